@@ -1,0 +1,59 @@
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	cliflag "k8s.io/component-base/cli/flag"
+)
+
+// Gates switches Plumbline's features. With all of them false, the controller is stock.
+type Gates struct {
+	ZoneIDAtBoot   bool
+	ZoneIDTopology bool
+	TemplateSync   bool
+	Explain        bool
+	FastPath       bool
+}
+
+func (g *Gates) byName() map[string]*bool {
+	return map[string]*bool{
+		"ZoneIDAtBoot":   &g.ZoneIDAtBoot,
+		"ZoneIDTopology": &g.ZoneIDTopology,
+		"TemplateSync":   &g.TemplateSync,
+		"Explain":        &g.Explain,
+		"FastPath":       &g.FastPath,
+	}
+}
+
+// GateNames lists the valid gates.
+func GateNames() []string {
+	return slices.Sorted(maps.Keys(new(Gates).byName()))
+}
+
+// ParseGates reads Karpenter's "A=true,B=false" form. A gate that is not named is true.
+func ParseGates(value string) (Gates, error) {
+	invalid := func(cause error) (Gates, error) {
+		return Gates{}, fmt.Errorf("invalid %s %q: %w; write Gate=true or Gate=false, separated by commas; the valid gates are %s",
+			gatesVariable, value, cause, strings.Join(GateNames(), ", "))
+	}
+	given := map[string]bool{}
+	if err := cliflag.NewMapStringBool(&given).Set(value); err != nil {
+		return invalid(err)
+	}
+	var gates Gates
+	fields := gates.byName()
+	for _, field := range fields {
+		*field = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		field, known := fields[name]
+		if !known {
+			return invalid(fmt.Errorf("there is no gate %q", name))
+		}
+		*field = given[name]
+	}
+	return gates, nil
+}

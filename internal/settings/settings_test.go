@@ -1,0 +1,36 @@
+package settings_test
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/plumbline/plumbline/internal/settings"
+)
+
+func TestGatesDefaultToTrue(t *testing.T) {
+	NewWithT(t).Expect(settings.ParseGates(" FastPath = false , Explain=true,")).To(Equal(
+		settings.Gates{ZoneIDAtBoot: true, ZoneIDTopology: true, TemplateSync: true, Explain: true}))
+}
+
+func TestBadGatesListTheValidOnes(t *testing.T) {
+	for _, value := range []string{"ZoneIdAtBoot=true", "Explain", "Explain=maybe", "Explain=true;FastPath=false", "NodeRepair=true"} {
+		_, err := settings.ParseGates(value)
+		NewWithT(t).Expect(err).To(MatchError(And(
+			ContainSubstring(value),
+			ContainSubstring("Explain, FastPath, TemplateSync, ZoneIDAtBoot, ZoneIDTopology"))))
+	}
+}
+
+func TestTemplateBudget(t *testing.T) {
+	g := NewWithT(t)
+	for value, want := range map[string]int{"": 500, "0": 0, " 40 ": 40} {
+		t.Setenv("PLUMBLINE_LAUNCH_TEMPLATE_BUDGET", value)
+		g.Expect(settings.FromEnvironment()).To(HaveField("TemplateBudget", want))
+	}
+	for _, value := range []string{"-1", "many", "1.5"} {
+		t.Setenv("PLUMBLINE_LAUNCH_TEMPLATE_BUDGET", value)
+		_, err := settings.FromEnvironment()
+		g.Expect(err).To(MatchError(ContainSubstring("PLUMBLINE_LAUNCH_TEMPLATE_BUDGET")))
+	}
+}
