@@ -1,0 +1,62 @@
+// Package text makes what users wrote safe to show in a terminal or an event.
+package text
+
+import (
+	"io"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const ellipsis = "..."
+
+// Escape writes every character that is not plainly visible as its Go escape: control characters, line breaks, marks
+// that reorder text, spaces other than U+0020, and invalid bytes. Escaping twice changes nothing more.
+func Escape(s string) string {
+	var out strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if strconv.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+			out.WriteString(s[:size])
+		} else {
+			quoted := strconv.Quote(s[:size])
+			out.WriteString(quoted[1 : len(quoted)-1])
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+// Truncate returns at most limit bytes of s. It cuts between characters, and ends in "..." if it cut.
+func Truncate(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	if limit <= len(ellipsis) {
+		return ellipsis[:max(limit, 0)]
+	}
+	end := limit - len(ellipsis)
+	for end > 0 && !utf8.RuneStart(s[end]) {
+		end--
+	}
+	return s[:end] + ellipsis
+}
+
+// Line returns s as one safe line of at most limit bytes.
+func Line(s string, limit int) string {
+	return Truncate(Escape(s), limit)
+}
+
+// Quote shows a value inside a sentence, so that stray spaces can be seen and a huge value cannot crowd out the fix.
+func Quote(value string) string {
+	const longest = 100
+	return strconv.Quote(Truncate(value, longest))
+}
+
+// Decode returns UTF-8 for a file that may start with a UTF-8 or UTF-16 byte-order mark.
+func Decode(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}

@@ -1,0 +1,42 @@
+package text_test
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+func TestEscape(t *testing.T) {
+	g := NewWithT(t)
+	for given, want := range map[string]string{
+		`plain "zoné" \ 東京`:  `plain "zoné" \ 東京`,
+		"a\x1b[2Jb":          `a\x1b[2Jb`,
+		"a\r\nb\t":           `a\r\nb\t`,
+		"\u009b31m\x7f":      `\u009b31m\x7f`,
+		"\u202eab\u200b\xff": `\u202eab\u200b\xff`,
+		"a\u00a0b":           `a\u00a0b`,
+	} {
+		g.Expect(text.Escape(given)).To(Equal(want))
+		g.Expect(text.Escape(want)).To(Equal(want))
+	}
+}
+
+func TestTruncateCutsBetweenCharacters(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(text.Truncate("abcdef", 6)).To(Equal("abcdef"))
+	g.Expect(text.Truncate("abcdefg", 6)).To(Equal("abc..."))
+	g.Expect(text.Truncate("東京東京", 8)).To(Equal("東..."))
+	g.Expect(text.Truncate("abcdef", 2)).To(Equal(".."))
+	g.Expect(text.Line("\n\n\n\n", 7)).To(Equal(`\n\n...`))
+	g.Expect(text.Quote(" " + strings.Repeat("x", 500))).To(And(HavePrefix(`" x`), HaveLen(102)))
+}
+
+func TestDecodeFollowsTheByteOrderMark(t *testing.T) {
+	for _, given := range []string{"aé", "\xef\xbb\xbfaé", "\xff\xfea\x00\xe9\x00", "\xfe\xff\x00a\x00\xe9"} {
+		NewWithT(t).Expect(io.ReadAll(text.Decode(strings.NewReader(given)))).To(BeEquivalentTo("aé"))
+	}
+}

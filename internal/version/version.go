@@ -1,0 +1,48 @@
+// Package version names this build and the upstream modules that it was built from.
+package version
+
+import (
+	"runtime"
+	"runtime/debug"
+)
+
+const (
+	providerModule = "github.com/aws/karpenter-provider-aws"
+	coreModule     = "sigs.k8s.io/karpenter"
+	unknown        = "unknown"
+)
+
+// Version is set at link time, with -X github.com/plumbline/plumbline/internal/version.Version=v1.2.3.
+var Version = "dev"
+
+// Info describes a build.
+type Info struct {
+	Plumbline string `json:"plumbline"`
+	// Provider is the version of karpenter-provider-aws, which is what users call Karpenter's version.
+	Provider string `json:"karpenterProviderAWS"`
+	Core     string `json:"karpenterCore"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+// Get describes the running binary.
+func Get() Info {
+	return Info{
+		Plumbline: Version,
+		Provider:  dependency(providerModule),
+		Core:      dependency(coreModule),
+		Go:        runtime.Version(),
+		Platform:  runtime.GOOS + "/" + runtime.GOARCH,
+	}
+}
+
+func dependency(path string) string {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range build.Deps {
+			if module.Path == path {
+				return module.Version
+			}
+		}
+	}
+	return unknown
+}
