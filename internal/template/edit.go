@@ -1,0 +1,185 @@
+package template
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+// Subject is a NodeClaim and its surroundings.
+type Subject struct {
+	Pool  *karpv1.NodePool
+	Claim *karpv1.NodeClaim
+	// Node is nil until the claim has registered.
+	Node *corev1.Node
+	// DaemonSets and the node's Pods can only turn an Edit into a Replace, so a caller may fetch them on seeing an Edit.
+	DaemonSets []appsv1.DaemonSet
+	Pods       []corev1.Pod
+}
+
+// Action is what a claim needs in order to agree with its pool's template.
+type Action string
+
+const (
+	// None means that the claim agrees already.
+	None Action = "None"
+	// Adopt means that it agrees, and has no record yet.
+	Adopt Action = "Adopt"
+	// Edit means that it can be made to agree in place.
+	Edit Action = "Edit"
+	// Replace leaves it to Karpenter's drift.
+	Replace Action = "Replace"
+)
+
+// Plan is the verdict on one claim.
+type Plan struct {
+	Action Action
+	// Reason is set when an InPlace pool's claim must be replaced. It completes "The node is replaced because ...".
+	Reason string
+
+	record record
+	hash   string
+}
+
+// Assess compares a claim with its pool's template.
+func Assess(s Subject) Plan {
+	claimHash, hashed := s.Claim.Annotations[karpv1.NodePoolHashAnnotationKey]
+	if !hashed || s.Claim.Annotations[karpv1.NodePoolHashVersionAnnotationKey] != karpv1.NodePoolHashVersion {
+		// Karpenter does not compare such a claim either, until it has rehashed it.
+		return Plan{Action: None}
+	}
+	mode, _ := ModeOf(s.Pool)
+	hash, target := s.Pool.Hash(), fieldsOf(s.Pool)
+	current, err := recordOf(s.Claim)
+	if claimHash == hash {
+		if err != nil {
+			return Plan{Action: Adopt, record: record{Version: recordVersion, Template: target}, hash: hash}
+		}
+		// An upgrade that rehashes claims in the middle of an edit leaves the hashes equal and the record behind.
+		if mode != InPlace || changed(current.Template, target).empty() {
+			return Plan{Action: None}
+		}
+		return planEdit(s, current, hash)
+	}
+	if mode != InPlace {
+		return Plan{Action: Replace}
+	}
+	if current, err = startingPoint(s.Pool, s.Claim); err != nil {
+		return Plan{Action: Replace, Reason: err.Error()}
+	}
+	return planEdit(s, current, hash)
+}
+
+// startingPoint returns the record to edit from, provided that only editable fields have changed since.
+func startingPoint(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (record, error) {
+	current, err := recordOf(claim)
+	unrecorded := errors.Is(err, errNoRecord)
+	switch {
+	case err == nil && explains(pool, claim, current.Template):
+		return current, nil
+	case err != nil && !unrecorded:
+		return record{}, err
+	case unrecorded && drifted(claim):
+		return record{}, errors.New("it had already drifted when Plumbline first saw it")
+	case unrecorded:
+		if from, ok := origin(pool, claim); ok {
+			return record{Template: from}, nil
+		}
+	}
+	if field, ok := fixedFieldChanged(pool, claim); ok {
+		return record{}, fmt.Errorf("spec.template.spec.%s changed, which only a new node can take", field)
+	}
+	return record{}, errors.New("it was made from a template that Plumbline cannot reconstruct")
+}
+
+func planEdit(s Subject, current record, hash string) Plan {
+	next := current.next(fieldsOf(s.Pool), s.Node)
+	reason := objection(s.Pool, changed(current.Template, next.Template))
+	if reason == "" && s.Node != nil {
+		reason = displacement(s, current.Template.Taints, next.applyTo(s.Node))
+	}
+	if reason != "" {
+		return Plan{Action: Replace, Reason: reason}
+	}
+	return Plan{Action: Edit, record: next, hash: hash}
+}
+
+func objection(pool *karpv1.NodePool, edited keys) string {
+	spec := pool.Spec.Template.Spec
+	for _, taint := range spec.Taints {
+		if taint.Effect == corev1.TaintEffectNoExecute && slices.Contains(edited.Taints, taintName(taint)) {
+			return fmt.Sprintf("taint %q is new or changed, and would evict pods past their disruption budgets", taint.ToString())
+		}
+	}
+	for _, key := range edited.Labels {
+		if wellKnown(key) {
+			return fmt.Sprintf("label %q changed, and is a well-known label that describes the machine", key)
+		}
+		if constrains(spec.Requirements, key) {
+			return fmt.Sprintf("label %q changed, and the pool's requirements also name it", key)
+		}
+	}
+	if key, found := lo.Find(edited.Annotations, bookkeeping); found {
+		return fmt.Sprintf("annotation %q changed, and the controller keeps that one for itself", key)
+	}
+	return ""
+}
+
+// drifted reads the conditions directly, because StatusConditions() initialises those that are missing.
+func drifted(claim *karpv1.NodeClaim) bool {
+	return hasCondition(claim, karpv1.ConditionTypeDrifted)
+}
+
+func hasCondition(claim *karpv1.NodeClaim, conditionType string) bool {
+	for _, condition := range claim.Status.Conditions {
+		if condition.Type == conditionType {
+			return condition.IsTrue()
+		}
+	}
+	return false
+}
+
+// Stamp returns the claim with an Adopt or Edit plan carried out: its labels, annotations, record and Karpenter's own hash.
+// They must be stored in one write, and before the Node is changed.
+func Stamp(claim *karpv1.NodeClaim, plan Plan) *karpv1.NodeClaim {
+	claim = claim.DeepCopy()
+	if plan.Action != Adopt && plan.Action != Edit {
+		return claim
+	}
+	claim.Labels = copyKeys(claim.Labels, plan.record.Template.Labels, plan.record.Edited.Labels)
+	claim.Annotations = copyKeys(claim.Annotations, plan.record.Template.Annotations, plan.record.Edited.Annotations)
+	claim.Annotations[RecordAnnotation] = plan.record.String()
+	claim.Annotations[karpv1.NodePoolHashAnnotationKey] = plan.hash
+	return claim
+}
+
+// CatchUp returns the node with the edits that its claim has taken and it has not, and whether there were any.
+// If there were none, it returns its argument.
+func CatchUp(claim *karpv1.NodeClaim, node *corev1.Node) (*corev1.Node, bool) {
+	current, err := recordOf(claim)
+	if err != nil || !current.aheadOf(node) {
+		return node, false
+	}
+	node = current.applyTo(node)
+	// Registration copied the hash to the Node. Nothing reads it there, but a stale one would mislead.
+	node.Annotations = copyKeys(node.Annotations, claim.Annotations, []string{karpv1.NodePoolHashAnnotationKey})
+	return node, true
+}
+
+// Unfinished tells whether an edit in place has yet to reach the claim or its node.
+// Going back to the official controller now would replace the node, or leave it without the edit.
+func Unfinished(s Subject) bool {
+	if !s.Claim.DeletionTimestamp.IsZero() {
+		return false
+	}
+	if current, err := recordOf(s.Claim); err == nil && s.Node != nil && current.aheadOf(s.Node) {
+		return true
+	}
+	mode, _ := ModeOf(s.Pool)
+	return mode == InPlace && Assess(s).Action == Edit
+}

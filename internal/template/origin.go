@@ -1,0 +1,88 @@
+package template
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+// explains tells whether the pool, with these fields in place of its own, has the claim's hash.
+// If so the fields are the claim's, and nothing else that Karpenter hashes has changed, whatever upstream adds to a template.
+func explains(pool *karpv1.NodePool, claim *karpv1.NodeClaim, f fields) bool {
+	past := karpv1.NodePool{Spec: karpv1.NodePoolSpec{Template: pool.Spec.Template}}
+	template := &past.Spec.Template
+	for _, template.Labels = range mapSpellings(f.Labels) {
+		for _, template.Annotations = range mapSpellings(f.Annotations) {
+			for _, template.Spec.Taints = range listSpellings(f.Taints) {
+				for _, template.Spec.StartupTaints = range listSpellings(pool.Spec.Template.Spec.StartupTaints) {
+					if past.Hash() == claim.Annotations[karpv1.NodePoolHashAnnotationKey] {
+						return true
+					}
+				}
+			}
+		}
+	}
+	return false
+}
+
+// Karpenter hashes "labels: {}" and no labels differently, and a claim does not show which its pool had.
+func mapSpellings(m map[string]string) []map[string]string {
+	if len(m) == 0 {
+		return []map[string]string{nil, {}}
+	}
+	return []map[string]string{m}
+}
+
+func listSpellings(taints []corev1.Taint) [][]corev1.Taint {
+	if len(taints) == 0 {
+		return [][]corev1.Taint{nil, {}}
+	}
+	return [][]corev1.Taint{taints}
+}
+
+// origin works out the fields that a claim with no record was made from. That is the lot of a claim
+// which is launching, or being created, while its pool is edited. The hash confirms the answer.
+func origin(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (fields, bool) {
+	now := pool.Spec.Template
+	labels := lo.PickBy(claim.Labels, func(key, _ string) bool {
+		if wellKnown(key) || constrains(now.Spec.Requirements, key) {
+			return lo.HasKey(now.Labels, key)
+		}
+		return pinned(claim, key)
+	})
+	all := lo.OmitBy(claim.Annotations, func(key, _ string) bool { return bookkeeping(key) })
+	// Anyone may have annotated the claim since, so fewer annotations are worth a try.
+	for _, annotations := range []map[string]string{all, lo.PickByKeys(all, slices.Collect(maps.Keys(now.Annotations))), nil} {
+		if guess := (fields{Labels: labels, Annotations: annotations, Taints: claim.Spec.Taints}); explains(pool, claim, guess) {
+			return guess, true
+		}
+	}
+	return fields{}, false
+}
+
+// pinned tells a template's label from one added later: Karpenter copies the former into the claim's immutable requirements.
+func pinned(claim *karpv1.NodeClaim, key string) bool {
+	return slices.ContainsFunc(claim.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool {
+		return r.Key == key && r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1
+	})
+}
+
+// fixedFieldChanged names a field that differs between the pool and the claim and that only a new node can take.
+func fixedFieldChanged(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (string, bool) {
+	now, then := pool.Spec.Template.Spec, claim.Spec
+	switch {
+	case !maps.Equal(taintValues(now.StartupTaints), taintValues(then.StartupTaints)):
+		return "startupTaints", true
+	case !equality.Semantic.DeepEqual(now.NodeClassRef, then.NodeClassRef):
+		return "nodeClassRef", true
+	case !equality.Semantic.DeepEqual(now.ExpireAfter.Duration, then.ExpireAfter.Duration):
+		return "expireAfter", true
+	case !equality.Semantic.DeepEqual(now.TerminationGracePeriod, then.TerminationGracePeriod):
+		return "terminationGracePeriod", true
+	}
+	return "", false
+}
