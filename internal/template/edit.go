@@ -85,7 +85,7 @@ func startingPoint(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (record, erro
 	case err != nil && !unrecorded:
 		return record{}, err
 	case unrecorded && drifted(claim):
-		return record{}, errors.New("it had already drifted when Plumbline first saw it")
+		return record{}, errors.New("it had already drifted before Plumbline could record its template")
 	case unrecorded:
 		if from, ok := origin(pool, claim); ok {
 			return record{Template: from}, nil

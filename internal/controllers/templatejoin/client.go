@@ -1,0 +1,115 @@
+// Package templatejoin gives a joining node the pool's taints that it came without.
+//
+// Upstream's registration hooks see only the claim, and a controller of our own would act after the node had opened to pods.
+// So this package wraps the client of Karpenter's lifecycle controller, and adds to the very patch that registers the node.
+package templatejoin
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
+	"sigs.k8s.io/karpenter/pkg/events"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+const detailLimit = 700
+
+var lifecycleController = new(lifecycle.Controller).Name()
+
+// Decorate returns the client to give to Karpenter's controllers. Every call but that one patch passes straight through.
+func Decorate(kubeClient client.Client, recorder events.Recorder) client.Client {
+	return &decorator{Client: kubeClient, recorder: recorder}
+}
+
+type decorator struct {
+	client.Client
+	recorder events.Recorder
+}
+
+func (d *decorator) Patch(ctx context.Context, object client.Object, patch client.Patch, options ...client.PatchOption) error {
+	store := func(object client.Object) error { return d.Client.Patch(ctx, object, patch, options...) }
+	node, isNode := object.(*corev1.Node)
+	if !isNode || injection.GetControllerName(ctx) != lifecycleController || !registered(node) {
+		return store(object)
+	}
+	completed, added, err := d.complete(ctx, node)
+	if err != nil {
+		return d.fallBack(node, err, store)
+	}
+	if len(added) == 0 {
+		return store(node)
+	}
+	if err := store(completed); err != nil {
+		if apierrors.IsConflict(err) || equality.Semantic.DeepEqual(completed.Spec.Taints, node.Spec.Taints) {
+			return err
+		}
+		return d.fallBack(node, err, store)
+	}
+	*node = *completed
+	d.recorder.Publish(completedEvent(node, added))
+	return nil
+}
+
+// complete finds nothing to add unless this patch is the one that registers the node.
+func (d *decorator) complete(ctx context.Context, node *corev1.Node) (*corev1.Node, []template.Difference, error) {
+	joined := &corev1.Node{}
+	if err := d.Get(ctx, client.ObjectKeyFromObject(node), joined); err != nil {
+		return nil, nil, fmt.Errorf("getting the Node: %w", err)
+	}
+	// If the cache has moved on, Karpenter's optimistic lock will fail and it will come again.
+	if registered(joined) || joined.ResourceVersion != node.ResourceVersion {
+		return node, nil, nil
+	}
+	var claims karpv1.NodeClaimList
+	if err := d.List(ctx, &claims, nodeclaimutils.ForProviderID(node.Spec.ProviderID)); err != nil {
+		return nil, nil, fmt.Errorf("listing NodeClaims: %w", err)
+	}
+	if len(claims.Items) != 1 {
+		return nil, nil, fmt.Errorf("found %d NodeClaims for the node", len(claims.Items))
+	}
+	class := &awsv1.EC2NodeClass{}
+	if err := d.Get(ctx, client.ObjectKey{Name: claims.Items[0].Spec.NodeClassRef.Name}, class); err != nil {
+		return nil, nil, fmt.Errorf("getting the EC2NodeClass: %w", err)
+	}
+	completed, added := template.Join(&claims.Items[0], class, joined, node)
+	return completed, added, nil
+}
+
+// fallBack registers the node as Karpenter would have. The templatesync controller reports whatever it then lacks.
+func (d *decorator) fallBack(node *corev1.Node, cause error, store func(client.Object) error) error {
+	if err := store(node); err != nil {
+		return err
+	}
+	fallbacks.Inc()
+	d.recorder.Publish(events.Event{
+		InvolvedObject: node, Type: corev1.EventTypeWarning, Reason: "TemplateSyncFailed",
+		Message: "Registered without adding any taints that the node may lack: " + text.Line(cause.Error(), detailLimit),
+	})
+	return nil
+}
+
+func registered(node *corev1.Node) bool {
+	return node.Labels[karpv1.NodeRegisteredLabelKey] == "true"
+}
+
+func completedEvent(node *corev1.Node, added []template.Difference) events.Event {
+	names := lo.Map(added, func(d template.Difference, _ int) string { return d.Declared() })
+	return events.Event{
+		InvolvedObject: node, Type: corev1.EventTypeNormal, Reason: "TemplateCompleted",
+		Message: fmt.Sprintf("The node joined without these from NodePool %s, which were added at registration: %s.",
+			node.Labels[karpv1.NodePoolLabelKey], text.Line(strings.Join(names, ", "), detailLimit)),
+	}
+}

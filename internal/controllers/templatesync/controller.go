@@ -1,0 +1,164 @@
+// Package templatesync keeps registered nodes in step with their NodePool's template.
+// The decisions are those of package template; this one fetches, writes, and tells the operator.
+package templatesync
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/events"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/plumbline/plumbline/internal/template"
+)
+
+const (
+	// Half of Karpenter's default client rate, so that a large edit leaves room for launches.
+	writesPerSecond = 100
+	workers         = 10
+	conflictRetry   = 250 * time.Millisecond
+)
+
+// Controller reconciles a NodeClaim and its Node.
+type Controller struct {
+	clock         clock.PassiveClock
+	kubeClient    client.Client
+	cloudProvider cloudprovider.CloudProvider
+	recorder      events.Recorder
+	writes        *rate.Limiter
+	// memories holds a *memory by claim name. Each is used by one reconcile at a time.
+	memories sync.Map
+}
+
+// memory only saves writes and paces them. Losing it in a restart changes no outcome.
+type memory struct {
+	// overwritten is, for the claim and the node, the last version that we replaced.
+	overwritten map[string]string
+	disputes    disputes
+}
+
+// NewController returns the controller. It must run together with [Shield].
+func NewController(clk clock.PassiveClock, kubeClient client.Client, cloudProvider cloudprovider.CloudProvider, recorder events.Recorder) *Controller {
+	return &Controller{
+		clock:         clk,
+		kubeClient:    kubeClient,
+		cloudProvider: cloudProvider,
+		recorder:      recorder,
+		writes:        rate.NewLimiter(writesPerSecond, writesPerSecond),
+	}
+}
+
+// Name is the controller's name in logs and metrics.
+func (*Controller) Name() string {
+	return "nodeclaim.templatesync"
+}
+
+// Register adds the controller and its gauges to the manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	if err := metrics.Registry.Register(&gauges{reader: c.kubeClient, elected: m.Elected()}); err != nil {
+		return fmt.Errorf("registering the gauges of %s: %w", c.Name(), err)
+	}
+	return builder.ControllerManagedBy(m).
+		Named(c.Name()).
+		For(&karpv1.NodeClaim{}, builder.WithPredicates(nodeclaimutils.IsManagedPredicateFuncs(c.cloudProvider))).
+		Watches(&corev1.Node{}, nodeclaimutils.NodeEventHandler(c.kubeClient, c.cloudProvider),
+			builder.WithPredicates(predicate.Funcs{UpdateFunc: nodeChanged})).
+		Watches(&karpv1.NodePool{}, nodeclaimutils.NodePoolEventHandler(c.kubeClient, c.cloudProvider),
+			builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
+		Complete(c)
+}
+
+// nodeChanged drops the kubelet's status updates.
+func nodeChanged(e event.UpdateEvent) bool {
+	before, _ := e.ObjectOld.(*corev1.Node)
+	after, _ := e.ObjectNew.(*corev1.Node)
+	return !maps.Equal(before.Labels, after.Labels) || !maps.Equal(before.Annotations, after.Annotations) ||
+		!equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints)
+}
+
+// Reconcile carries out any edit, then looks for differences.
+func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	wait, err := c.reconcile(injection.WithControllerName(ctx, c.Name()), request.NamespacedName)
+	switch {
+	case apierrors.IsConflict(err), errors.Is(err, errStaleCache):
+		return reconcile.Result{RequeueAfter: conflictRetry}, nil
+	case apierrors.IsNotFound(err):
+		c.memories.Delete(request.Name)
+		return reconcile.Result{}, nil
+	}
+	return reconcile.Result{RequeueAfter: wait}, err
+}
+
+func (c *Controller) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	claim := &karpv1.NodeClaim{}
+	if err := c.kubeClient.Get(ctx, key, claim); err != nil {
+		return 0, fmt.Errorf("getting the NodeClaim: %w", err)
+	}
+	subject, err := load(ctx, c.kubeClient, claim)
+	// A claim that is still joining is left alone. Its user data is already written, so it will arrive with
+	// the old template, and a write now could make Karpenter's own conflict and retry.
+	if err != nil || !template.Running(claim, subject.Node) {
+		return 0, err
+	}
+	stored, _ := c.memories.LoadOrStore(key.Name, &memory{overwritten: map[string]string{}, disputes: disputes{}})
+	remembered, _ := stored.(*memory)
+	if remembered.stale(claim) || remembered.stale(subject.Node) {
+		return 0, errStaleCache
+	}
+	editErr := c.edit(ctx, &subject, remembered)
+	if apierrors.IsConflict(editErr) {
+		return 0, editErr
+	}
+	// An edit that the API server refuses must not stop repairs.
+	wait, err := c.repair(ctx, subject, remembered)
+	if err = errors.Join(editErr, err); err != nil {
+		return 0, err
+	}
+	return wait, nil
+}
+
+var errStaleCache = errors.New("the cache has yet to see our last write")
+
+func (m *memory) stale(object client.Object) bool {
+	return m.overwritten[string(object.GetUID())] == object.GetResourceVersion()
+}
+
+// patch stores after, on condition that before is still current.
+func (c *Controller) patch(ctx context.Context, remembered *memory, before, after client.Object) error {
+	if err := c.writes.Wait(ctx); err != nil {
+		return fmt.Errorf("waiting for a turn to write: %w", err)
+	}
+	patch := client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
+	if err := c.kubeClient.Patch(ctx, after, patch, client.FieldOwner(template.FieldManager)); err != nil {
+		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) && ctx.Err() == nil {
+			c.recorder.Publish(writeFailedEvent(before, err))
+		}
+		return fmt.Errorf("patching %s: %w", before.GetName(), err)
+	}
+	// A webhook can reduce a patch to nothing, and then no new version will come.
+	if after.GetResourceVersion() != before.GetResourceVersion() {
+		remembered.overwritten[string(before.GetUID())] = before.GetResourceVersion()
+	}
+	return nil
+}

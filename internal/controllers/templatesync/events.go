@@ -1,0 +1,94 @@
+package templatesync
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+const (
+	// reminderInterval renews the event about a lasting problem before the API server drops it, by default after an hour.
+	reminderInterval = 45 * time.Minute
+	// detailLimit leaves room for the way out within an event's 1,024 bytes.
+	detailLimit = 600
+)
+
+// standing is an event about a state. It is repeated only as a reminder, or for a new occasion.
+func standing(object client.Object, eventType, reason, message, occasion string) events.Event {
+	return events.Event{
+		InvolvedObject: object, Type: eventType, Reason: reason, Message: message,
+		DedupeValues:  []string{string(object.GetUID()), message, occasion},
+		DedupeTimeout: reminderInterval - time.Minute,
+	}
+}
+
+func list(differences []template.Difference) string {
+	return text.Line(strings.Join(lo.Map(differences, func(d template.Difference, _ int) string { return d.String() }), "; "), detailLimit)
+}
+
+func divergedEvent(s template.Subject, differences []template.Difference, since time.Time) events.Event {
+	message := fmt.Sprintf("Node differs from NodePool %s: %s.", s.Pool.Name, list(differences))
+	if !lo.EveryBy(differences, template.Difference.Evicts) {
+		message += fmt.Sprintf(" Annotate the pool with %s=%s to have it put back.", template.ModeAnnotation, template.Repair)
+	}
+	if slices.ContainsFunc(differences, template.Difference.Evicts) {
+		message += " A NoExecute taint could evict pods, so it is never put back: drain the node and add it, or replace the node."
+	}
+	return standing(s.Node, corev1.EventTypeWarning, "TemplateDiverged", message, since.String())
+}
+
+func contestedEvent(s template.Subject, differences []template.Difference, since time.Time) events.Event {
+	return standing(s.Node, corev1.EventTypeWarning, "TemplateRepairBackOff", fmt.Sprintf(
+		"Backing off, because something keeps undoing the repair: %s. Stop that writer, or remove the key from NodePool %s.",
+		list(differences), s.Pool.Name), since.String())
+}
+
+func repairedEvent(s template.Subject, differences []template.Difference) events.Event {
+	return events.Event{
+		InvolvedObject: s.Node, Type: corev1.EventTypeNormal, Reason: "TemplateRepaired",
+		Message: fmt.Sprintf("Put back what NodePool %s declares, on finding that %s.", s.Pool.Name, list(differences)),
+	}
+}
+
+// editedEvent goes on the pool, once an edit: an event a node would be a third write for each.
+func editedEvent(pool *karpv1.NodePool) events.Event {
+	return standing(pool, corev1.EventTypeNormal, "TemplateEditedInPlace",
+		"Applying the template's labels, annotations and taints to existing nodes.", fmt.Sprint(pool.Generation))
+}
+
+func replacementEvents(pool *karpv1.NodePool, claim *karpv1.NodeClaim, reason string) []events.Event {
+	const name = "TemplateNeedsReplacement"
+	reason, occasion := text.Line(reason, detailLimit), pool.Hash()
+	return []events.Event{
+		standing(claim, corev1.EventTypeNormal, name, fmt.Sprintf("Left to drift, not edited in place, because %s.", reason), occasion),
+		standing(pool, corev1.EventTypeNormal, name, fmt.Sprintf("At least one node is left to drift, not edited in place, because %s.", reason), occasion),
+	}
+}
+
+func problemEvent(pool *karpv1.NodePool, message string) events.Event {
+	return standing(pool, corev1.EventTypeWarning, "ConfigurationProblem", message, "")
+}
+
+func invalidTemplateEvent(pool *karpv1.NodePool, err error) events.Event {
+	event := problemEvent(pool, fmt.Sprintf("Existing nodes keep their labels and taints until the template is valid: %s.", text.Line(err.Error(), detailLimit)))
+	// Karpenter lists several faults in no fixed order.
+	event.DedupeValues = []string{string(pool.UID), fmt.Sprint(pool.Generation)}
+	return event
+}
+
+func writeFailedEvent(object client.Object, err error) events.Event {
+	event := standing(object, corev1.EventTypeWarning, "TemplateSyncFailed",
+		fmt.Sprintf("Could not write the pool's labels, annotations or taints, and will try again: %s", text.Line(err.Error(), detailLimit)), "")
+	event.DedupeValues = []string{string(object.GetUID())}
+	return event
+}

@@ -1,0 +1,68 @@
+package templatesync
+
+import (
+	"context"
+
+	"github.com/awslabs/operatorpkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/template"
+)
+
+// Shield wraps Karpenter's nodeclaim.disruption controller so that it does not mark a claim Drifted for an edit
+// that is being applied in place. Restamping the claim would come too late, as the controller wakes on the same edit.
+//
+// Upstream has no seam for this. The controller skips the comparison of hashes for a claim that has none, and reads
+// claims through the manager's client, so it is given a manager whose client leaves the hash out. That is in memory
+// only, and every other kind of drift is checked as usual.
+func Shield(drift controller.Controller) controller.Controller {
+	return shielded{drift}
+}
+
+type shielded struct{ drift controller.Controller }
+
+func (s shielded) Register(ctx context.Context, m manager.Manager) error {
+	return s.drift.Register(ctx, shieldManager{m})
+}
+
+type shieldManager struct{ manager.Manager }
+
+func (m shieldManager) GetClient() client.Client {
+	return shieldClient{m.Manager.GetClient()}
+}
+
+type shieldClient struct{ client.Client }
+
+func (c shieldClient) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	err := c.Client.Get(ctx, key, object, options...)
+	claim, isClaim := object.(*karpv1.NodeClaim)
+	if err != nil || !isClaim {
+		return err
+	}
+	drifted, err := c.staticallyDrifted(ctx, claim)
+	if err == nil && !drifted {
+		delete(claim.Annotations, karpv1.NodePoolHashAnnotationKey)
+	}
+	return client.IgnoreNotFound(err)
+}
+
+// staticallyDrifted decides from one read of the pool. Karpenter reads the pool again, and may get a newer one:
+// that is why the hash is also hidden when it matches, in any mode. Otherwise a pool that opts in and is edited between
+// the two reads would drift its nodes. If the newer pool does call for drift, its own event brings the claim back here.
+func (c shieldClient) staticallyDrifted(ctx context.Context, claim *karpv1.NodeClaim) (bool, error) {
+	subject, err := load(ctx, c.Client, claim)
+	if err != nil {
+		return false, err
+	}
+	poolHash, hashed := subject.Pool.Annotations[karpv1.NodePoolHashAnnotationKey]
+	if !hashed || poolHash == claim.Annotations[karpv1.NodePoolHashAnnotationKey] {
+		return false, nil
+	}
+	if mode, _ := template.ModeOf(subject.Pool); mode != template.InPlace {
+		return true, nil
+	}
+	plan, err := assess(ctx, c.Client, subject)
+	return plan.Action == template.Replace, err
+}

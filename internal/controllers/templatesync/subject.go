@@ -1,0 +1,63 @@
+package templatesync
+
+import (
+	"context"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/template"
+)
+
+// load fetches a claim's pool and node. They are the cache's own objects, and must not be changed.
+// For a claim without a pool, the error is NotFound.
+func load(ctx context.Context, reader client.Reader, claim *karpv1.NodeClaim) (template.Subject, error) {
+	subject := template.Subject{Pool: &karpv1.NodePool{}, Claim: claim}
+	if err := reader.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, subject.Pool, client.UnsafeDisableDeepCopy); err != nil {
+		return subject, fmt.Errorf("getting the NodePool: %w", err)
+	}
+	if claim.Status.NodeName == "" {
+		return subject, nil
+	}
+	node := &corev1.Node{}
+	if err := reader.Get(ctx, client.ObjectKey{Name: claim.Status.NodeName}, node, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+		return subject, fmt.Errorf("getting the Node: %w", err)
+	}
+	// Node names come from IP addresses, which are reused.
+	if node.Name != "" && node.Spec.ProviderID == claim.Status.ProviderID {
+		subject.Node = node
+	}
+	return subject, nil
+}
+
+// assess is the one verdict that the controller and the shield share.
+func assess(ctx context.Context, reader client.Reader, subject template.Subject) (template.Plan, error) {
+	if plan := template.Assess(subject); plan.Action != template.Edit {
+		return plan, nil
+	}
+	subject, err := withDaemonSets(ctx, reader, subject)
+	if err != nil {
+		return template.Plan{}, err
+	}
+	return template.Assess(subject), nil
+}
+
+// withDaemonSets adds what matters only while an edit is waiting.
+func withDaemonSets(ctx context.Context, reader client.Reader, subject template.Subject) (template.Subject, error) {
+	if subject.Node == nil {
+		return subject, nil
+	}
+	var sets appsv1.DaemonSetList
+	if err := reader.List(ctx, &sets, client.UnsafeDisableDeepCopy); err != nil {
+		return subject, fmt.Errorf("listing DaemonSets: %w", err)
+	}
+	var pods corev1.PodList
+	if err := reader.List(ctx, &pods, client.MatchingFields{"spec.nodeName": subject.Node.Name}, client.UnsafeDisableDeepCopy); err != nil {
+		return subject, fmt.Errorf("listing the node's pods: %w", err)
+	}
+	subject.DaemonSets, subject.Pods = sets.Items, pods.Items
+	return subject, nil
+}
