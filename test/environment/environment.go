@@ -1,0 +1,99 @@
+// Package environment is a cluster in which to run the controller with no AWS account and no container engine: a real
+// control plane, a simulated AWS account, and an agent for the nodes. It touches nothing of the user's, and talks only
+// to loopback. See docs/testing.md.
+package environment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/plumbline/plumbline/test/environment/agent"
+	"github.com/plumbline/plumbline/test/environment/awssim"
+	"github.com/plumbline/plumbline/test/environment/controlplane"
+)
+
+// Environment is a running cluster with Karpenter's CRDs and RBAC, and no controller until one is started.
+type Environment struct {
+	*Connection
+	Paths Paths
+	// Dir holds the state and the logs, and goes with Stop.
+	Dir          string
+	ControlPlane *controlplane.ControlPlane
+	AWS          *awssim.Simulator
+	Agent        *agent.Agent
+
+	chart       chart
+	controllers []*Controller
+}
+
+// New brings an environment up. The seed is the simulator's.
+func New(ctx context.Context, seed uint64) (*Environment, error) {
+	e := &Environment{}
+	if err := e.start(ctx, seed); err != nil {
+		e.Stop()
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Environment) start(ctx context.Context, seed uint64) (err error) {
+	if e.Paths, err = FindPaths(ctx); err != nil {
+		return err
+	}
+	if err := mustExist(filepath.Join(e.Paths.Kubernetes, "kube-apiserver"), "kubernetes"); err != nil {
+		return err
+	}
+	if e.Dir, err = os.MkdirTemp("", "plumbline-"); err != nil {
+		return err
+	}
+	if e.ControlPlane, err = controlplane.Start(ctx, e.Paths.Kubernetes, e.Dir); err != nil {
+		return err
+	}
+	if e.Connection, err = Connect(ctx, e.ControlPlane.Config); err != nil {
+		return err
+	}
+	if err := e.install(ctx); err != nil {
+		return fmt.Errorf("installing Karpenter's CRDs and RBAC: %w", err)
+	}
+	return e.openAccount(seed)
+}
+
+func (e *Environment) openAccount(seed uint64) (err error) {
+	if e.Agent, err = agent.Start(e.Config); err != nil {
+		return err
+	}
+	e.AWS = awssim.Start(awssim.Options{Seed: seed, ClusterEndpoint: e.Config.Host, OnLaunch: e.Agent.Observe, OnTerminate: e.Agent.Observe})
+	return nil
+}
+
+func (e *Environment) closeAccount() {
+	for _, controller := range e.controllers {
+		controller.Kill()
+	}
+	if e.AWS != nil {
+		e.AWS.Close()
+		e.Agent.Stop()
+	}
+	e.controllers, e.AWS, e.Agent = nil, nil, nil
+}
+
+// Reset kills the controllers, empties the cluster and opens a new AWS account, which takes far less than New.
+func (e *Environment) Reset(ctx context.Context, seed uint64) error {
+	e.closeAccount()
+	return errors.Join(e.wipe(ctx), e.openAccount(seed))
+}
+
+// Stop ends every process and removes Dir.
+func (e *Environment) Stop() {
+	e.closeAccount()
+	if e.Connection != nil {
+		e.Close()
+	}
+	if e.ControlPlane != nil {
+		e.ControlPlane.Stop()
+	}
+	_ = os.RemoveAll(e.Dir)
+}
