@@ -1,0 +1,28 @@
+package main
+
+import (
+	"context"
+	"fmt"
+)
+
+// scene shows one feature, and fails unless what it shows is true. Each builds on the cluster that the last one left.
+type scene struct {
+	title string
+	play  func(context.Context, *stage) error
+}
+
+var scenes = []scene{
+	{"Every node is born with its AZ ID", bornWithZoneID},
+}
+
+func demo(ctx context.Context, s *stage) error {
+	for i, scene := range scenes {
+		fmt.Printf("\n== %d. %s\n\n", i+1, scene.title)
+		if err := scene.play(ctx, s); err != nil {
+			return err
+		}
+	}
+	fmt.Println()
+	s.say("Done. Kubernetes was real; AWS and the nodes were simulated.")
+	return nil
+}

@@ -1,0 +1,77 @@
+// Command sandbox runs the controller on a throwaway local cluster with a simulated AWS account.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/plumbline/plumbline/test/environment"
+)
+
+// seed gives the account the zone IDs that the examples name.
+const seed = 0
+
+func main() {
+	var stock bool
+	command := func(use, short string, run func(context.Context, *stage) error) *cobra.Command {
+		return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+			cmd.SilenceUsage = true
+			return onStage(cmd.Context(), stock, run)
+		}}
+	}
+	root := &cobra.Command{Use: "sandbox", Short: "Run the controller on a throwaway local cluster"}
+	root.PersistentFlags().BoolVar(&stock, "stock", false, "run the official controller instead")
+	root.AddCommand(command("demo", "Show the features, check what is shown, and stop", demo), command("up", "Keep running until Ctrl-C", up))
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	err := root.ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		os.Exit(1)
+	}
+}
+
+func onStage(ctx context.Context, stock bool, run func(context.Context, *stage) error) error {
+	s := newStage()
+	err := s.open(ctx, stock)
+	if s.Environment != nil {
+		defer s.Stop()
+	}
+	if err == nil {
+		err = run(ctx, s)
+	}
+	if err != nil && ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
+	return err
+}
+
+func up(ctx context.Context, s *stage) error {
+	fmt.Printf(`
+The sandbox runs until Ctrl-C. Its logs are in %s, and its metrics at %s/metrics.
+In another terminal:
+
+  export KUBECONFIG=%s
+  export PATH=%s:%s:$PATH
+  kubectl apply -f examples/
+  kubectl create deployment web --image=pause --replicas=3
+  kubectl get nodes -L %s,%s --watch
+
+`, s.Dir, s.controller.MetricsURL, s.ControlPlane.Kubeconfig, filepath.Join(s.Paths.Root, "bin"), s.Paths.Kubernetes,
+		environment.ZoneLabel, environment.ZoneIDLabel)
+	for {
+		if err := s.pause(ctx); err != nil {
+			if ctx.Err() != nil {
+				return nil
+			}
+			return err
+		}
+	}
+}
