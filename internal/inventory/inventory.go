@@ -1,0 +1,148 @@
+// Package inventory gives Karpenter's scheduling code a cluster to read without a controller's caches behind it.
+// That code reads object by object, so each kind is listed once and then served from memory.
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/samber/lo"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+)
+
+const nodeNameField = "spec.nodeName"
+
+// Inventory is a client that can only read. It is not safe for concurrent use.
+type Inventory struct {
+	// Nil. Upstream asks for a whole client where it only reads.
+	client.Client
+	// source is nil if the inventory was given its objects.
+	source  client.Reader
+	shelves map[schema.GroupVersionKind]*shelf
+}
+
+// A shelf holds the objects of one kind.
+type shelf struct {
+	all    []client.Object
+	byKey  map[client.ObjectKey]client.Object
+	byNode map[string][]client.Object
+}
+
+// New returns an inventory that lists each kind from source when it is first needed.
+func New(source client.Reader) *Inventory {
+	return &Inventory{source: source, shelves: map[schema.GroupVersionKind]*shelf{}}
+}
+
+// Of returns an inventory of the given objects.
+func Of(objects ...client.Object) *Inventory {
+	i := New(nil)
+	for kind, ofKind := range lo.GroupBy(objects, func(o client.Object) schema.GroupVersionKind { return kindOf(o) }) {
+		i.shelves[kind] = newShelf(ofKind)
+	}
+	return i
+}
+
+// kindOf gives a list the kind of its items.
+func kindOf(object runtime.Object) schema.GroupVersionKind {
+	kind := lo.Must(apiutil.GVKForObject(object, scheme.Scheme))
+	kind.Kind = strings.TrimSuffix(kind.Kind, "List")
+	return kind
+}
+
+func newShelf(objects []client.Object) *shelf {
+	s := &shelf{all: objects, byKey: lo.KeyBy(objects, client.ObjectKeyFromObject), byNode: map[string][]client.Object{}}
+	for _, object := range objects {
+		if pod, ok := object.(*corev1.Pod); ok {
+			s.byNode[pod.Spec.NodeName] = append(s.byNode[pod.Spec.NodeName], pod)
+		}
+	}
+	return s
+}
+
+// Load lists the kinds of the given objects side by side, unless it has them.
+func (i *Inventory) Load(ctx context.Context, examples ...runtime.Object) error {
+	kinds := lo.FilterMap(examples, func(example runtime.Object, _ int) (schema.GroupVersionKind, bool) {
+		kind := kindOf(example)
+		return kind, i.shelves[kind] == nil
+	})
+	shelves := make([]*shelf, len(kinds))
+	var group errgroup.Group
+	for n, kind := range kinds {
+		group.Go(func() (err error) {
+			shelves[n], err = i.fetch(ctx, kind)
+			return err
+		})
+	}
+	err := group.Wait()
+	for n, kind := range kinds {
+		i.shelves[kind] = shelves[n]
+	}
+	return err
+}
+
+func (i *Inventory) fetch(ctx context.Context, kind schema.GroupVersionKind) (*shelf, error) {
+	if i.source == nil {
+		return newShelf(nil), nil
+	}
+	list := lo.Must(scheme.Scheme.New(kind.GroupVersion().WithKind(kind.Kind + "List"))).(client.ObjectList)
+	if err := i.source.List(ctx, list); err != nil {
+		return nil, fmt.Errorf("kind %s: %w", kind.Kind, err)
+	}
+	items, err := meta.ExtractList(list)
+	return newShelf(lo.Map(items, func(item runtime.Object, _ int) client.Object { return item.(client.Object) })), err
+}
+
+// Get implements client.Reader.
+func (i *Inventory) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	if err := i.Load(ctx, into); err != nil {
+		return err
+	}
+	kind := kindOf(into)
+	byKey := i.shelves[kind].byKey
+	// Upstream gives a namespace when it gets a PersistentVolume, which real clients ignore.
+	found := lo.CoalesceOrEmpty(byKey[key], byKey[client.ObjectKey{Name: key.Name}])
+	if found == nil {
+		resource, _ := meta.UnsafeGuessKindToResource(kind)
+		return apierrors.NewNotFound(resource.GroupResource(), key.Name)
+	}
+	reflect.ValueOf(into).Elem().Set(reflect.ValueOf(found.DeepCopyObject()).Elem())
+	return nil
+}
+
+// List implements client.Reader. The only field that it can select by is a pod's node.
+func (i *Inventory) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
+	if err := i.Load(ctx, into); err != nil {
+		return err
+	}
+	o := new(client.ListOptions).ApplyOptions(opts)
+	s := i.shelves[kindOf(into)]
+	candidates := s.all
+	if o.FieldSelector != nil {
+		node, ok := o.FieldSelector.RequiresExactMatch(nodeNameField)
+		if !ok {
+			return fmt.Errorf("cannot select by %s, only by %s", o.FieldSelector, nodeNameField)
+		}
+		candidates = s.byNode[node]
+	}
+	var items []runtime.Object
+	for _, object := range candidates {
+		if (o.Namespace != "" && object.GetNamespace() != o.Namespace) || (o.LabelSelector != nil && !o.LabelSelector.Matches(labels.Set(object.GetLabels()))) {
+			continue
+		}
+		if items = append(items, object); !lo.FromPtr(o.UnsafeDisableDeepCopy) {
+			items[len(items)-1] = object.DeepCopyObject()
+		}
+	}
+	return meta.SetList(into, items)
+}

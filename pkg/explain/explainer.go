@@ -1,0 +1,210 @@
+package explain
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	// Its init function makes the EBS driver's zone label an alias of the standard one.
+	_ "github.com/aws/karpenter-provider-aws/pkg/operator"
+	"github.com/go-logr/logr"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+)
+
+// ControllerName is the name under which the scheduler runs here. Its metrics carry it.
+const ControllerName = "plumbline.explain"
+
+// Cluster is where an Explainer gets its facts.
+type Cluster struct {
+	Client client.Reader
+	// State is Karpenter's view of nodes and of the pods on them.
+	State *state.Cluster
+	// InstanceTypes is a CloudProvider's GetInstanceTypes. It is also given pools with their requirements removed.
+	InstanceTypes func(context.Context, *karpv1.NodePool) ([]*cloudprovider.InstanceType, error)
+	// Obstacle says why an offering is not available, though EC2 offers the type in a zone that has a subnet.
+	// If it is nil, the type is taken not to suit the class.
+	Obstacle func(context.Context, *awsv1.EC2NodeClass, *cloudprovider.InstanceType, *cloudprovider.Offering) Obstacle
+	// Clock defaults to the real one.
+	Clock clock.Clock
+}
+
+// Verdict is what the running controller last made of a pod. The zero value means that nothing is known.
+type Verdict struct {
+	// Failure is its scheduler's message, if that found no node. It is passed on when no cause can be found.
+	Failure string
+	// NodeClaim is the claim that it expects the pod to run on.
+	NodeClaim string
+	// LaunchError is EC2's error code, if launches for this pod are being refused.
+	LaunchError string
+}
+
+// Explainer answers for any number of pods from one view of a cluster, which it fills as it goes and never refreshes.
+// It is not safe for concurrent use.
+type Explainer struct {
+	cluster Cluster
+	client  client.Client
+	// vacant is a cluster with no pods, for trials that other pods' anti-affinity has no part in.
+	vacant  *state.Cluster
+	pools   []*pool
+	nodes   state.StateNodes
+	daemons []*corev1.Pod
+	zones   zones
+
+	catalogs     map[string]*catalog
+	allocatables map[sizeKey]corev1.ResourceList
+}
+
+// New reads the cluster's pools, classes, nodes and DaemonSets.
+func New(ctx context.Context, cluster Cluster) (*Explainer, error) {
+	ctx = quiet(ctx)
+	if cluster.Clock == nil {
+		cluster.Clock = clock.RealClock{}
+	}
+	e := &Explainer{
+		cluster:      cluster,
+		client:       &snapshot{source: cluster.Client, answers: map[string]answer{}},
+		nodes:        cluster.State.DeepCopyNodes().Active(),
+		zones:        zones{},
+		catalogs:     map[string]*catalog{},
+		allocatables: map[sizeKey]corev1.ResourceList{},
+	}
+	e.vacant = state.NewCluster(cluster.Clock, e.client, nil)
+	for _, node := range e.nodes {
+		e.zones.learn(node.Labels()[corev1.LabelTopologyZone], node.Labels()[awsv1.LabelTopologyZoneID])
+	}
+	if err := e.readDaemons(ctx); err != nil {
+		return nil, err
+	}
+	if err := e.readPools(ctx); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// quiet keeps our scheduler runs out of the provisioner's log and metrics.
+func quiet(ctx context.Context) context.Context {
+	return log.IntoContext(injection.WithControllerName(ctx, ControllerName), logr.Discard())
+}
+
+// Explain says why a pending pod gets no node, or that it can get one. With an error, such as the end of ctx, it still
+// returns an explanation: that it cannot tell.
+func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, verdict Verdict) (Explanation, error) {
+	ctx = quiet(ctx)
+	q := e.newInquiry(ctx, pod)
+	explanation := q.explain(ctx, verdict)
+	if err := cmp.Or(q.err, ctx.Err()); err != nil {
+		return unknown(verdict), fmt.Errorf("explaining pod %s: %w", client.ObjectKeyFromObject(pod), err)
+	}
+	return explanation, nil
+}
+
+// An inquiry is the work on one pod.
+type inquiry struct {
+	*Explainer
+	pod *corev1.Pod
+	// repellers are the running pods whose anti-affinity selects this one.
+	repellers []repeller
+	// err is the first failure to read or to ask. After it, no answer counts.
+	err error
+}
+
+func (e *Explainer) newInquiry(ctx context.Context, pod *corev1.Pod) *inquiry {
+	q := &inquiry{Explainer: e, pod: pod.DeepCopy()}
+	// The scheduler reports pods in the phase Pending in a gauge that people sum.
+	q.pod.Status.Phase = ""
+	scheduler.NewDefaultTopologySpreadInjector(e.client).Inject(ctx, []*corev1.Pod{q.pod})
+	q.repellers = q.findRepellers()
+	return q
+}
+
+func (q *inquiry) fail(err error) { q.err = cmp.Or(q.err, err) }
+
+func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
+	if explanation, ignored := q.ignored(ctx, verdict); ignored {
+		return explanation
+	}
+	node := q.existingNode(ctx, verdict.NodeClaim)
+	if node != nil && verdict.Failure == "" {
+		return q.onNode(node)
+	}
+	problems := q.problems(q.pod, q.pools)
+	taker, fits := q.firstTaker(ctx, problems)
+	if fits {
+		return q.onNewNode(ctx, taker.pool, verdict)
+	}
+	nearest := taker
+	if nearest == nil {
+		nearest = q.nearest(ctx, problems)
+	}
+	if nearest == nil {
+		return noPools()
+	}
+	explanation := nearest.explain(ctx, verdict)
+	if taker == nil && explanation.Stuck() && explanation.Cause != CauseUnknown {
+		explanation.OtherNodePools = len(q.pools) - 1
+	}
+	if node != nil && len(explanation.Conflict) > 0 {
+		explanation.Summary = fmt.Sprintf("other pending pods take the room on %s. For a new node, %s", node.Name(), explanation.Summary)
+	}
+	return explanation
+}
+
+// firstTaker returns the pool that the scheduler would choose, and whether its node would launch. The scheduler does
+// not look at AMIs, so a pool without a suitable one takes the pod again and again, away from the pools behind it.
+func (q *inquiry) firstTaker(ctx context.Context, problems []*problem) (taker *problem, fits bool) {
+	for _, p := range problems {
+		if p.mismatch() > 0 || !p.pool.ready() || !p.load(ctx) {
+			continue
+		}
+		if p.passes(ctx, p.constraints) {
+			return p, true
+		}
+		if rest := p.constraints.except(kindAMI); taker == nil && len(rest) < len(p.constraints) && p.passes(ctx, rest) {
+			taker = p
+			// A preference may lead the scheduler past this pool.
+			if len(lo.FromPtr(lo.FromPtr(q.pod.Spec.Affinity).NodeAffinity).PreferredDuringSchedulingIgnoredDuringExecution) == 0 {
+				break
+			}
+		}
+	}
+	return taker, false
+}
+
+// nearest returns the problem of the pool that the pod is aimed at. Among equals it is the one with least to change.
+func (q *inquiry) nearest(ctx context.Context, problems []*problem) *problem {
+	if len(problems) == 0 {
+		return nil
+	}
+	aim := slices.Max(lo.Map(problems, func(p *problem, _ int) int { return p.aim() }))
+	aimed := lo.Filter(problems, func(p *problem, _ int) bool { return p.aim() == aim })
+	slices.SortStableFunc(aimed, func(a, b *problem) int { return a.mismatch() - b.mismatch() })
+	best, least := aimed[0], aimed[0].distance(ctx)
+	for _, p := range aimed[1:] {
+		if max(p.mismatch(), costOfWaiting) >= least {
+			break
+		}
+		if distance := p.distance(ctx); distance < least {
+			best, least = p, distance
+		}
+	}
+	return best
+}
+
+func unknown(verdict Verdict) Explanation {
+	summary := "Plumbline cannot tell why."
+	if verdict.Failure != "" {
+		summary += " Karpenter says: " + verdict.Failure
+	}
+	return Explanation{Cause: CauseUnknown, Summary: summary}
+}

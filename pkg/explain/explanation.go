@@ -1,0 +1,141 @@
+package explain
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// Cause is the kind of an explanation. The values are metric labels: they may be added to, but never renamed.
+type Cause string
+
+// The causes. docs/causes.md describes each.
+const (
+	CauseNone                 Cause = "None"
+	CauseSelector             Cause = "Selector"
+	CauseTaint                Cause = "Taint"
+	CauseResources            Cause = "Resources"
+	CauseZone                 Cause = "Zone"
+	CauseVolume               Cause = "Volume"
+	CauseTopology             Cause = "Topology"
+	CauseLimit                Cause = "Limit"
+	CauseNodePoolRequirements Cause = "NodePoolRequirements"
+	CauseNodePoolNotReady     Cause = "NodePoolNotReady"
+	CauseAMI                  Cause = "AMI"
+	CauseNoOffering           Cause = "NoOffering"
+	CauseCapacity             Cause = "Capacity"
+	CauseQuota                Cause = "Quota"
+	CauseSubnetFull           Cause = "SubnetFull"
+	CauseLaunchFailed         Cause = "LaunchFailed"
+	CauseNodeNotReady         Cause = "NodeNotReady"
+	CauseContention           Cause = "Contention"
+	CauseUnsupported          Cause = "Unsupported"
+	CauseUnknown              Cause = "Unknown"
+)
+
+// Waiting says whether the pod can get a node with no change by its owner. It is empty when that is not known.
+type Waiting string
+
+// The answers to "does waiting help?".
+const (
+	WaitingWillNotHelp  Waiting = "WillNotHelp"
+	WaitingUnlikely     Waiting = "Unlikely"
+	WaitingHelpsIfFreed Waiting = "HelpsIfFreed"
+	WaitingMayHelp      Waiting = "MayHelp"
+)
+
+// Sentence is empty when it is not known whether waiting helps.
+func (w Waiting) Sentence() string {
+	return map[Waiting]string{
+		WaitingWillNotHelp:  "Waiting will not help.",
+		WaitingUnlikely:     "Waiting is unlikely to help.",
+		WaitingHelpsIfFreed: "Waiting helps only if other nodes or pods go away.",
+		WaitingMayHelp:      "Waiting may help: Karpenter keeps trying.",
+	}[w]
+}
+
+// Explanation is the answer for one pod. Its strings hold users' text unescaped; Message escapes them.
+type Explanation struct {
+	Cause Cause `json:"cause"`
+	// NodePool is the pool that the pod was meant for, or else the nearest.
+	NodePool string `json:"nodePool,omitempty"`
+	// Summary states the cause in a sentence or two.
+	Summary string `json:"summary"`
+	// Conflict is a minimal set of constraints that cannot all hold: without any one, the rest can.
+	Conflict []Constraint `json:"conflict,omitempty"`
+	// Fixes are alternatives, best first. Unless Remaining is set, each is enough.
+	Fixes []Fix `json:"fixes,omitempty"`
+	// Remaining is what would still keep the pod from NodePool after a fix.
+	Remaining []Constraint `json:"remaining,omitempty"`
+	Waiting   Waiting      `json:"waiting,omitempty"`
+	// OtherNodePools counts the pools that cannot take the pod either.
+	OtherNodePools int `json:"otherNodePools,omitempty"`
+}
+
+// Object identifies a Kubernetes object.
+type Object struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// Constraint is one fact that limits where a pod can run, and where it comes from.
+// A fact about EC2 has the kind "EC2", and its error code or ObstacleKind as its name.
+type Constraint struct {
+	Object
+	Field     string `json:"field,omitempty"`
+	Statement string `json:"statement"`
+}
+
+// Fix is one way out.
+type Fix struct {
+	Text string `json:"text"`
+	// Patches make the change. There are none for a change outside the cluster, or one that needs a person's choice.
+	Patches []Patch `json:"patches,omitempty"`
+}
+
+// Patch is a JSON merge patch. One for a Pod belongs in the template of the workload that owns it.
+type Patch struct {
+	Object
+	Merge json.RawMessage `json:"merge"`
+}
+
+// MaxMessageLength is the most bytes that Message returns.
+const MaxMessageLength = 500
+
+// Stuck reports whether something is wrong.
+func (e Explanation) Stuck() bool { return e.Cause != CauseNone }
+
+// Message is the explanation as one safe line: the cause, the fix, and whether waiting helps.
+func (e Explanation) Message() string {
+	if !e.Stuck() {
+		return text.Line(e.Summary, MaxMessageLength)
+	}
+	var fix, alternative, remaining, others string
+	if len(e.Fixes) > 0 {
+		fix = text.Line(e.Fixes[0].Text, 180)
+	}
+	if len(e.Fixes) > 1 {
+		alternative = text.Escape("Or " + strings.ToLower(e.Fixes[1].Text[:1]) + e.Fixes[1].Text[1:])
+	}
+	if len(e.Remaining) > 0 {
+		remaining = text.Line("One more conflict follows: "+e.Remaining[0].Statement+".", 120)
+	}
+	if e.OtherNodePools > 0 {
+		others = fmt.Sprintf("%d other %s cannot take it either.", e.OtherNodePools, plural(e.OtherNodePools, "NodePool"))
+	}
+	// A long cause gives way to the fix, and the extras give way to both.
+	waiting := e.Waiting.Sentence()
+	cause := text.Line("No node for this pod: "+e.Summary, MaxMessageLength-1-len(sentences(fix, remaining, waiting)))
+	for _, message := range []string{
+		sentences(cause, fix, alternative, remaining, waiting, others),
+		sentences(cause, fix, remaining, waiting, others),
+	} {
+		if len(message) <= MaxMessageLength {
+			return message
+		}
+	}
+	return sentences(cause, fix, remaining, waiting)
+}

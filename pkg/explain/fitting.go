@@ -1,0 +1,165 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+)
+
+// This file is about pods that the scheduler has a place for, and that may be stuck all the same.
+
+const (
+	// A node that keeps a startup taint, or does not become usable, for this long is no longer just starting.
+	startupTaintPatience = 2 * time.Minute
+	startupPatience      = 5 * time.Minute
+)
+
+// existingNode returns the node, running or starting, that the scheduler would put the pod on.
+func (q *inquiry) existingNode(ctx context.Context, expectedClaim string) *state.StateNode {
+	requests := resources.RequestsForPods(q.pod)
+	candidates := lo.Filter(q.nodes, func(n *state.StateNode, _ int) bool {
+		return hardTaints(n.Taints()).ToleratesPod(q.pod) == nil && resources.Fits(requests, n.Available())
+	})
+	if len(candidates) == 0 {
+		return nil
+	}
+	expected := lo.Filter(candidates, func(n *state.StateNode, _ int) bool { return n.NodeClaim != nil && n.NodeClaim.Name == expectedClaim })
+	for _, nodes := range [][]*state.StateNode{expected, candidates} {
+		if len(nodes) == 0 {
+			continue
+		}
+		// The scheduler books the pod on the nodes that it is given.
+		nodes = lo.Map(nodes, func(n *state.StateNode, _ int) *state.StateNode { return n.DeepCopy() })
+		asked := question{pod: q.pod, nodes: nodes, daemons: q.daemons, domains: q.allDomains(ctx, q.pod, q.pools), repelled: len(q.repellers) > 0}
+		for _, node := range q.ask(ctx, asked).ExistingNodes {
+			if len(node.Pods) > 0 {
+				return node.StateNode
+			}
+		}
+	}
+	return nil
+}
+
+func (q *inquiry) onNode(node *state.StateNode) Explanation {
+	e := Explanation{Cause: CauseNone, NodePool: node.Labels()[karpv1.NodePoolLabelKey]}
+	if node.Initialized() {
+		e.Summary = fmt.Sprintf("Karpenter expects the pod to fit on node %s, so it launches nothing.", node.Name())
+		return e
+	}
+	reason, advice := q.stalled(node)
+	if advice == "" {
+		e.Summary = fmt.Sprintf("The pod fits on %s, which is starting.", node.Name())
+		return e
+	}
+	e.Cause, e.Conflict, e.Fixes = CauseNodeNotReady, []Constraint{reason}, []Fix{{Text: advice}}
+	e.Summary, e.Waiting = reason.Statement+". Karpenter counts on it and launches no other.", WaitingUnlikely
+	return e
+}
+
+// stalled returns no advice for a node that may simply be starting.
+func (q *inquiry) stalled(node *state.StateNode) (reason Constraint, advice string) {
+	claim := node.NodeClaim
+	if node.Node != nil {
+		age := q.cluster.Clock.Since(node.Node.CreationTimestamp.Time)
+		ready := slices.ContainsFunc(node.Node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		})
+		if taint, removed := lifecycle.StartupTaintsRemoved(node.Node, claim); !removed && ready && age >= startupTaintPatience {
+			return Constraint{Object{Kind: "Node", Name: node.Node.Name}, "spec.taints",
+					fmt.Sprintf("node %s is up, but has had the startup taint %s for %s", node.Node.Name, taint.ToString(), duration.HumanDuration(age))},
+				"Check that the DaemonSet that removes this taint runs there, or drop it from the pool's startupTaints."
+		}
+	}
+	age := q.cluster.Clock.Since(claim.CreationTimestamp.Time)
+	if age < startupPatience {
+		return Constraint{}, ""
+	}
+	step, advice := karpv1.ConditionTypeInitialized, "Check the node's conditions, and the pods of its network and device plugins."
+	if node.Node == nil {
+		step, advice = karpv1.ConditionTypeRegistered, "Check the instance's console output, its role's access to the cluster, and its route to the API server."
+	}
+	return Constraint{Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions[" + step + "]",
+		fmt.Sprintf("NodeClaim %s is %s old and has %s", claim.Name, duration.HumanDuration(age), describeCondition(condition(claim, step)))}, advice
+}
+
+func condition(claim *karpv1.NodeClaim, conditionType string) status.Condition {
+	return lo.FindOrElse(claim.Status.Conditions, status.Condition{Type: conditionType, Status: "Unknown", Reason: awaiting},
+		func(c status.Condition) bool { return c.Type == conditionType })
+}
+
+// awaiting is the reason of a condition that no controller has set yet.
+const awaiting = "AwaitingReconciliation"
+
+// onNewNode is for a pod that, taken alone, would get a node from target.
+func (q *inquiry) onNewNode(ctx context.Context, target *pool, verdict Verdict) Explanation {
+	if explanation, failing := q.failingLaunch(ctx, verdict); failing {
+		return explanation
+	}
+	if verdict.LaunchError != "" {
+		r := Obstacle{ObstacleRefused, verdict.LaunchError}.read("the nodes that Karpenter has tried so far")
+		return Explanation{Cause: r.cause, NodePool: target.Name, Summary: r.statement + ". Other types or zones are still to be tried.", Waiting: WaitingMayHelp,
+			Conflict: []Constraint{{Object: Object{Kind: "EC2", Name: verdict.LaunchError}, Statement: r.statement}},
+			Fixes:    []Fix{{Text: r.fix}}}
+	}
+	if verdict.Failure == "" {
+		return Explanation{Cause: CauseNone, NodePool: target.Name, Summary: fmt.Sprintf("NodePool %s can launch a node for this pod.", target.Name)}
+	}
+	var shared []string
+	if len(target.Spec.Limits) > 0 {
+		shared = append(shared, "the pool's limits")
+	}
+	if len(attractingKeys(q.pod))+len(antiAffinityTerms(q.pod)) > 0 {
+		shared = append(shared, "topology domains")
+	}
+	if len(shared) == 0 || !q.othersPending(ctx) {
+		return unknown(verdict)
+	}
+	return Explanation{Cause: CauseContention, NodePool: target.Name, Waiting: WaitingMayHelp, Summary: fmt.Sprintf(
+		"alone it would fit NodePool %s, but not together with the other pending pods, with which it shares %s. Karpenter says: %s.",
+		target.Name, strings.Join(shared, " and "), verdict.Failure)}
+}
+
+func (q *inquiry) othersPending(ctx context.Context) bool {
+	var pods corev1.PodList
+	q.fail(q.cluster.Client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}, client.UnsafeDisableDeepCopy))
+	return slices.ContainsFunc(lo.ToSlicePtr(pods.Items), func(other *corev1.Pod) bool {
+		return other.UID != q.pod.UID && podutils.IsProvisionable(other)
+	})
+}
+
+// failingLaunch finds a claim whose launch keeps failing. Until it launches or times out, the provisioner waits for
+// it and schedules nothing, so it holds up pods that it was not made for as well.
+func (q *inquiry) failingLaunch(ctx context.Context, verdict Verdict) (Explanation, bool) {
+	var claims karpv1.NodeClaimList
+	q.fail(q.client.List(ctx, &claims))
+	failing := lo.Filter(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim, _ int) bool {
+		launched := condition(claim, karpv1.ConditionTypeLaunched)
+		return claim.Spec.NodeClassRef != nil && isEC2(claim.Spec.NodeClassRef) && claim.DeletionTimestamp.IsZero() && !launched.IsTrue() && launched.Reason != awaiting
+	})
+	if len(failing) == 0 {
+		return Explanation{}, false
+	}
+	claim := lo.MinBy(failing, func(a, b *karpv1.NodeClaim) bool {
+		return a.Name == verdict.NodeClaim || (b.Name != verdict.NodeClaim && a.Name < b.Name)
+	})
+	launched := condition(claim, karpv1.ConditionTypeLaunched)
+	statement := fmt.Sprintf("NodeClaim %s fails to launch (%s): %s", claim.Name, launched.Reason, strings.TrimSuffix(launched.Message, "."))
+	return Explanation{Cause: CauseLaunchFailed, NodePool: claim.Labels[karpv1.NodePoolLabelKey],
+		Summary:  statement + ". Karpenter schedules no pod while a claim is unlaunched.",
+		Conflict: []Constraint{{Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions[Launched]", statement}},
+		Fixes:    []Fix{{Text: "Correct that error; the controller's log has it in full."}},
+		Waiting:  lo.Ternary(launched.Reason == "RequestLimitExceeded" || launched.Reason == "InternalError", WaitingMayHelp, WaitingUnlikely)}, true
+}

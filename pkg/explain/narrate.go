@@ -1,0 +1,171 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+)
+
+// explain words why this problem's pool cannot take the pod.
+func (p *problem) explain(ctx context.Context, verdict Verdict) Explanation {
+	if !p.pool.ready() || !p.load(ctx) {
+		return p.notReady(ctx)
+	}
+	// The search works on stand-ins, so the real thing has the last word.
+	if p.confirm(ctx) {
+		return p.onNewNode(ctx, p.pool, verdict)
+	}
+	f := p.find(ctx)
+	if f == nil {
+		return unknown(verdict)
+	}
+	p.specify(ctx, f)
+	e := Explanation{NodePool: p.pool.Name, Conflict: f.conflict.public(), Fixes: p.fixes(ctx, f)}
+	e.Cause, e.Waiting = p.classify(f)
+	e.Summary = sentences(p.statement(f), p.detail(e.Cause, f))
+	if len(f.remaining) > 0 {
+		e.Remaining = f.remaining.public()
+	}
+	return e
+}
+
+// specify rewords the constraints that cover many instance types to name those that matter here.
+func (p *problem) specify(ctx context.Context, f *finding) {
+	for _, c := range f.conflict.only(kindObstacle, kindAMI) {
+		s := f.ways[c]
+		if s == nil {
+			s = p.solve(ctx, f.conflict.without(c))
+		}
+		switch {
+		case s == nil:
+		case c.kind == kindAMI:
+			c.Statement = fmt.Sprintf("EC2NodeClass %s selects no AMI for %s", p.pool.class.Name, p.unbootable(s))
+		default:
+			r := c.obstacle.read(p.blockedOfferings(c.obstacle, s))
+			c.Statement = r.statement
+			// Where nothing can be done to the obstacle itself, a way round it is the better advice.
+			general := r.fix == waitOrWiden || r.cause == CauseNoOffering
+			c.remedies = func(*solution) []remedy { return []remedy{{text: r.fix, lastResort: general}} }
+		}
+	}
+}
+
+func (p *problem) classify(f *finding) (Cause, Waiting) {
+	onlyZones := lo.EveryBy(f.conflict.except(kindVolume, kindSubnets), func(c *constraint) bool { return c.requirement != nil && isZoneKey(c.requirement.Key) })
+	cause, waiting := CauseNodePoolRequirements, WaitingWillNotHelp
+	switch culprit := f.culprit; {
+	case culprit.kind == kindObstacle:
+		r := culprit.obstacle.read("")
+		cause, waiting = r.cause, r.waiting
+	case culprit.kind == kindLimit:
+		_, size := f.unblocked.smallest(culprit.resource)
+		cause, waiting = CauseLimit, lo.Ternary(size.Cmp(p.pool.Spec.Limits[culprit.resource]) > 0, WaitingWillNotHelp, WaitingHelpsIfFreed)
+	case f.conflict.has(kindRepeller, kindPodAffinity, kindSpread):
+		cause, waiting = CauseTopology, waitingOnPods(f)
+	case f.conflict.has(kindVolume) && !f.conflict.has(kindSubnets):
+		cause = CauseVolume
+	case onlyZones:
+		cause = CauseZone
+	default:
+		cause = causeByKind(f)
+	}
+	if len(f.remaining) > 0 && waiting != WaitingWillNotHelp {
+		waiting = WaitingUnlikely
+	}
+	return cause, waiting
+}
+
+func waitingOnPods(f *finding) Waiting {
+	switch {
+	case slices.ContainsFunc(f.conflict, func(c *constraint) bool { return strings.HasPrefix(c.Field, "spec.affinity.podAffinity") }):
+		return WaitingMayHelp // the pod that it wants to be near may yet start
+	case f.conflict.has(kindSpread):
+		return WaitingUnlikely
+	}
+	return WaitingHelpsIfFreed
+}
+
+func causeByKind(f *finding) Cause {
+	if cause, ok := map[kind]Cause{kindTaint: CauseTaint, kindAMI: CauseAMI, kindSubnets: CauseZone, kindMinValues: CauseNodePoolRequirements}[f.culprit.kind]; ok {
+		return cause
+	}
+	switch {
+	case f.conflict.has(kindRequest, kindHostPort):
+		return CauseResources
+	case f.conflict.has(kindSelector):
+		return CauseSelector
+	}
+	return CauseNodePoolRequirements
+}
+
+// statement sets what is asked for against what stands in its way. What EC2 or a limit refuses comes first, because
+// the rest only says why nothing else will do.
+func (p *problem) statement(f *finding) string {
+	asked := f.conflict.only(kindVolume, kindSelector, kindRequest, kindHostPort, kindPodAffinity, kindSpread)
+	against := f.conflict.without(asked...)
+	switch {
+	case len(f.conflict) == 1:
+		return f.culprit.Statement + "."
+	case f.culprit.kind >= kindLimit:
+		// That a few odd types could never have launched is true, and beside the point.
+		refusals := lo.Filter(f.conflict.only(kindLimit, kindObstacle), func(c *constraint, _ int) bool {
+			return c == f.culprit || c.cost() == costOfWaiting
+		})
+		slices.Reverse(refusals)
+		return strings.TrimSuffix(join(refusals)+"; "+join(f.conflict.except(kindLimit, kindObstacle)), "; ") + "."
+	case len(against) == 0 && len(asked.except(kindSelector)) == 0:
+		return join(asked) + ", which no node can have together."
+	case len(asked) == 0 || len(against) == 0:
+		asked, against = f.conflict[:len(f.conflict)-1], f.conflict[len(f.conflict)-1:]
+	}
+	return join(asked) + ", but " + join(against) + "."
+}
+
+// join lists statements without repeating their subjects.
+func join(cs constraints) string {
+	statements := lo.Map(cs, func(c *constraint, i int) string {
+		if i == 0 || c.Object != cs[i-1].Object {
+			return c.Statement
+		}
+		if subject, object, ok := strings.Cut(c.Statement, " asks "); ok && strings.HasPrefix(cs[i-1].Statement, subject+" asks ") {
+			return object
+		}
+		return strings.Replace(c.Statement, "NodePool "+c.Name+"'s", "its", 1)
+	})
+	return list(statements, len(statements), "and")
+}
+
+// detail adds the figure that makes the conflict plain.
+func (p *problem) detail(cause Cause, f *finding) string {
+	culprit := f.culprit
+	switch {
+	case culprit.kind == kindLimit && culprit.resource != resources.Node:
+		m, size := f.unblocked.smallest(culprit.resource)
+		return fmt.Sprintf("The smallest type that fits, %s, has %s.", m.Name, amount(culprit.resource, size))
+	case culprit.kind == kindRequest:
+		return p.shortfall(culprit.resource, f.unblocked)
+	case cause != CauseSelector && cause != CauseNodePoolRequirements, culprit.requirement == nil:
+		return ""
+	}
+	return p.noSuchNode(f)
+}
+
+// noSuchNode is for a conflict between labels that does not speak for itself, as two on one key do.
+func (p *problem) noSuchNode(f *finding) string {
+	key := f.culprit.requirement.Key
+	keys := scheduling.NewRequirements(f.conflict.requirements()...)
+	switch {
+	case len(keys) > 1 && len(f.conflict.except(kindSelector)) > 0:
+		return "No instance type has all of that."
+	case len(f.conflict) > 1:
+		return ""
+	case f.culprit.kind == kindSelector && !p.catalog.models[0].Requirements.Has(key) && p.pool.offers.Has(key):
+		return fmt.Sprintf("The nearest NodePool gives %s.", p.zones.describe(p.pool.offers.Get(key)))
+	}
+	return fmt.Sprintf("No instance type of EC2NodeClass %s has that.", p.pool.class.Name)
+}

@@ -1,0 +1,126 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+)
+
+// Obstacle is why one instance type cannot be launched in one zone with one capacity type.
+type Obstacle struct {
+	Kind ObstacleKind
+	// Code is EC2's error code for ObstacleRefused, if it is known.
+	Code string
+}
+
+// ObstacleKind is a kind of Obstacle.
+type ObstacleKind string
+
+// The obstacles that only a caller can know of.
+const (
+	// ObstacleIncompatible is a type that lacks a feature that the EC2NodeClass asks for.
+	ObstacleIncompatible ObstacleKind = "Incompatible"
+	// ObstacleNoPrice is an offering that Karpenter has no price for.
+	ObstacleNoPrice ObstacleKind = "NoPrice"
+	// ObstacleZonalShift is a zone that the cluster has been shifted away from.
+	ObstacleZonalShift ObstacleKind = "ZonalShift"
+	// ObstacleRefused is an offering that EC2 recently refused or took back.
+	ObstacleRefused ObstacleKind = "Refused"
+
+	obstacleNotOffered      ObstacleKind = "NotOffered"
+	obstacleReservationFull ObstacleKind = "ReservationFull"
+)
+
+// byPermanence puts what will pass last, where the search looks first for something to blame.
+func byPermanence(a, b Obstacle) int {
+	order := []ObstacleKind{obstacleNotOffered, ObstacleIncompatible, ObstacleNoPrice, obstacleReservationFull, ObstacleZonalShift, ObstacleRefused}
+	return cmp.Or(slices.Index(order, a.Kind)-slices.Index(order, b.Kind), cmp.Compare(a.Code, b.Code))
+}
+
+// A reading is what an obstacle means to an operator. In its statement, %s stands for the offerings.
+type reading struct {
+	cause     Cause
+	waiting   Waiting
+	statement string
+	fix       string
+}
+
+const waitOrWiden = "Wait for capacity, or allow more instance types, zones or capacity types."
+
+var (
+	byKind = map[ObstacleKind]reading{
+		obstacleNotOffered:      {CauseNoOffering, WaitingWillNotHelp, "EC2 does not offer %s", "Allow a type and a zone that EC2 offers together."},
+		ObstacleIncompatible:    {CauseNoOffering, WaitingWillNotHelp, "the EC2NodeClass's AMI family, network, CPU or placement settings rule out %s", "Allow a type that supports those settings, or drop them."},
+		ObstacleNoPrice:         {CauseNoOffering, WaitingWillNotHelp, "Karpenter knows no price for %s, and launches nothing without one", "Check that Karpenter can fetch prices, or set one with a NodeOverlay."},
+		obstacleReservationFull: {CauseCapacity, WaitingHelpsIfFreed, "the capacity reservation for %s is full", "Enlarge the reservation."},
+		ObstacleZonalShift:      {CauseCapacity, WaitingMayHelp, "a zonal shift stops launches of %s", "End the zonal shift once the zone has recovered."},
+		ObstacleRefused:         {CauseCapacity, WaitingMayHelp, "EC2 recently refused or took back %s", waitOrWiden},
+	}
+	byCode = map[string]reading{
+		"InsufficientInstanceCapacity":      {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", waitOrWiden},
+		"UnfulfillableCapacity":             {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", waitOrWiden},
+		"Unsupported":                       {CauseNoOffering, WaitingWillNotHelp, "EC2 does not support this configuration of %s", "Allow a type and a zone that support it."},
+		"VcpuLimitExceeded":                 {CauseQuota, WaitingHelpsIfFreed, "the account's vCPU quota has no room for %s", "Raise the On-Demand vCPU quota of that family in Service Quotas."},
+		"MaxSpotInstanceCountExceeded":      {CauseQuota, WaitingHelpsIfFreed, "the account's Spot quota has no room for %s", "Raise the Spot vCPU quota of that family in Service Quotas."},
+		"MaxFleetCountExceeded":             {CauseQuota, WaitingHelpsIfFreed, "the account's fleet quota has no room for %s", "Ask AWS to raise the EC2 Fleet quota."},
+		"InsufficientFreeAddressesInSubnet": {CauseSubnetFull, WaitingHelpsIfFreed, "there are no free addresses for %s", "Add a subnet in that zone to the EC2NodeClass, or free addresses."},
+		"AuthFailure.ServiceLinkedRoleCreationNotPermitted": {
+			CauseLaunchFailed, WaitingWillNotHelp, "the account lacks the Spot service-linked role needed for %s", "Create the role AWSServiceRoleForEC2Spot."},
+	}
+)
+
+func (o Obstacle) read(offerings string) reading {
+	r, ok := byCode[o.Code]
+	if !ok {
+		r = lo.ValueOr(byKind, o.Kind, byKind[ObstacleRefused])
+	}
+	r.statement = fmt.Sprintf(r.statement, offerings)
+	if o.Code != "" {
+		r.statement += " (" + o.Code + ")"
+	}
+	return r
+}
+
+func (p *problem) obstacleConstraints() constraints {
+	return lo.Map(slices.SortedFunc(slices.Values(p.catalog.obstacles.UnsortedList()), byPermanence), func(o Obstacle, _ int) *constraint {
+		return &constraint{
+			Constraint: Constraint{Object: Object{Kind: "EC2", Name: cmp.Or(o.Code, string(o.Kind))}, Statement: o.read("the suitable types").statement},
+			kind:       kindObstacle,
+			obstacle:   o,
+			impose:     func(t *trial) { t.obstacles = append(t.obstacles, o) },
+		}
+	})
+}
+
+// blockedOfferings words those offerings of a solution that an obstacle stands in the way of.
+func (p *problem) blockedOfferings(obstacle Obstacle, s *solution) string {
+	var names, zones, capacityTypes []string
+	for _, m := range s.models {
+		for o, reason := range m.blocked {
+			if reason == obstacle && s.labels.IsCompatible(o.Requirements, scheduling.AllowUndefinedWellKnownLabels) {
+				names, zones, capacityTypes = append(names, m.Name), append(zones, o.Zone()), append(capacityTypes, o.CapacityType())
+			}
+		}
+	}
+	if len(names) == 0 {
+		return "the suitable types"
+	}
+	where := list(sorted(zones), 3, "or")
+	if len(sorted(zones)) == 1 {
+		where = p.zones.values(corev1.LabelTopologyZone, zones, "or")
+	}
+	if obstacle.read("").cause == CauseSubnetFull {
+		full := lo.FilterMap(p.pool.class.Status.Subnets, func(s awsv1.Subnet, _ int) (string, bool) { return s.ID, slices.Contains(zones, s.Zone) })
+		return fmt.Sprintf("a node in %s, in %s", list(sorted(full), 3, "or"), where)
+	}
+	types := list(sorted(names), 3, "or")
+	if n := len(sorted(names)); n > 3 {
+		types = fmt.Sprintf("nodes of %d suitable types", n)
+	}
+	return fmt.Sprintf("%s %s in %s", list(sorted(capacityTypes), 3, "or"), types, where)
+}

@@ -1,0 +1,114 @@
+package explain
+
+import (
+	"context"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/events"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+)
+
+// A question is the input of one run of upstream's scheduler. This file is the only one that runs it.
+type question struct {
+	pod *corev1.Pod
+	// pool, with types, is where a new node may come from, and nodes are the existing ones. Either may be empty.
+	pool    *karpv1.NodePool
+	types   []*cloudprovider.InstanceType
+	nodes   []*state.StateNode
+	daemons []*corev1.Pod
+	domains map[string]map[*pool][]string
+	// repelled applies the anti-affinity of running pods.
+	repelled bool
+	// pin narrows the node without changing how the pod's spread is counted.
+	pin *scheduling.Requirement
+}
+
+// newNode returns the node that the scheduler would launch, or nil.
+//
+// Among equally empty domains the scheduler picks at random and does not turn back, but it gets a new try every few
+// seconds. So a failure counts only if each of those domains fails.
+func (q *inquiry) newNode(ctx context.Context, asked question) *scheduler.NodeClaim {
+	if claims := q.ask(ctx, asked).NewNodeClaims; len(claims) > 0 {
+		return claims[0]
+	}
+	for _, key := range attractingKeys(asked.pod) {
+		pinned := asked
+		pinned.pod = asked.pod.DeepCopy()
+		for i, spread := range pinned.pod.Spec.TopologySpreadConstraints {
+			if spread.TopologyKey == key {
+				// With this skew, only the emptiest domains pass.
+				pinned.pod.Spec.TopologySpreadConstraints[i].MaxSkew = 1
+			}
+		}
+		for _, domain := range lo.Slice(sorted(lo.Flatten(lo.Values(asked.domains[key]))), 0, mostDomains) {
+			pinned.pin = in(key, domain)
+			if claims := q.ask(ctx, pinned).NewNodeClaims; len(claims) > 0 {
+				return claims[0]
+			}
+		}
+	}
+	return nil
+}
+
+// ask builds the scheduler as Provisioner.NewScheduler does, but gives the topology its domains apart from the pool.
+// They can then stay fixed while the pool is relaxed, and the other pools need no instance types.
+func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
+	if q.fail(ctx.Err()); q.err != nil {
+		return scheduler.Results{}
+	}
+	pods := []*corev1.Pod{asked.pod.DeepCopy()}
+	// Preferences never decide whether a pod fits: the scheduler drops them one by one.
+	opts := []scheduler.Options{scheduler.IgnorePreferences, scheduler.MinValuesPolicy(options.FromContext(ctx).MinValuesPolicy)}
+	needs, err := scheduler.NewVolumeTopology(q.client).GetRequirements(ctx, pods[0])
+	q.fail(err)
+	if asked.pin != nil {
+		needs = lo.Map(lo.Ternary(len(needs) > 0, needs, []scheduling.Requirements{nil}), func(r scheduling.Requirements, _ int) scheduling.Requirements {
+			return scheduling.NewRequirements(append(r.Values(), asked.pin)...)
+		})
+	}
+	sources, noTypes := domainSources(asked.domains)
+	topology, err := scheduler.NewTopology(ctx, q.client, lo.Ternary(asked.repelled, q.cluster.State, q.vacant), q.nodes, sources, noTypes, pods, opts...)
+	if q.fail(err); q.err != nil {
+		return scheduler.Results{}
+	}
+	var nodePools []*karpv1.NodePool
+	instanceTypes := map[string][]*cloudprovider.InstanceType{}
+	if asked.pool != nil {
+		nodePools, instanceTypes[asked.pool.Name] = append(nodePools, asked.pool), asked.types
+	}
+	// The scheduler edits the daemon pods that it is given.
+	daemons := lo.Map(asked.daemons, func(pod *corev1.Pod, _ int) *corev1.Pod { return pod.DeepCopy() })
+	results, err := scheduler.NewScheduler(ctx, q.client, nodePools, q.vacant, asked.nodes, topology, instanceTypes, daemons,
+		silence{}, q.cluster.Clock, map[types.UID][]scheduling.Requirements{pods[0].UID: needs}, nil, opts...).Solve(ctx, pods)
+	q.fail(err)
+	return results
+}
+
+// domainSources returns pools that bring the given domains and nothing else.
+func domainSources(domains map[string]map[*pool][]string) ([]*karpv1.NodePool, map[string][]*cloudprovider.InstanceType) {
+	var sources []*karpv1.NodePool
+	noTypes := map[string][]*cloudprovider.InstanceType{}
+	for key, byPool := range domains {
+		for p, values := range byPool {
+			source := &karpv1.NodePool{}
+			source.Name = p.Name + " " + key
+			source.Spec.Template.Spec.Taints = p.Spec.Template.Spec.Taints
+			source.Spec.Template.Spec.Requirements = []karpv1.NodeSelectorRequirementWithMinValues{
+				{Key: key, Operator: corev1.NodeSelectorOpIn, Values: slices.Clone(values)}}
+			sources, noTypes[source.Name] = append(sources, source), nil
+		}
+	}
+	return sources, noTypes
+}
+
+type silence struct{}
+
+func (silence) Publish(...events.Event) {}

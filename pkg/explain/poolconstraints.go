@@ -1,0 +1,205 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+)
+
+const labelsField = "spec.template.metadata.labels"
+
+func (p *problem) poolConstraints() constraints {
+	var cs constraints
+	template := p.pool.Spec.Template
+	for _, key := range sortedKeys(template.Labels) {
+		cs = append(cs, p.labelConstraint(key, template.Labels[key]))
+	}
+	for _, key := range p.neededCustomLabels() {
+		if !p.pool.offers.Has(key) {
+			cs = append(cs, p.missingLabelConstraint(key))
+		}
+	}
+	for i, written := range template.Spec.Requirements {
+		cs = append(cs, p.requirementConstraint(i, written))
+		if written.MinValues != nil {
+			cs = append(cs, p.minValuesConstraint(i, written))
+		}
+	}
+	for _, taint := range p.untolerated() {
+		cs = append(cs, p.taintConstraint(taint))
+	}
+	for _, name := range sortedKeys(p.pool.Spec.Limits) {
+		cs = append(cs, p.limitConstraint(name))
+	}
+	return cs
+}
+
+func (p *problem) ofPool(field, format string, args ...any) Constraint {
+	return Constraint{p.pool.object(), field, "NodePool " + p.pool.Name + fmt.Sprintf(format, args...)}
+}
+
+func (p *problem) editPool(edit func(*karpv1.NodePool)) map[*pool]func(*karpv1.NodePool) {
+	return map[*pool]func(*karpv1.NodePool){p.pool: edit}
+}
+
+// labelConstraint has no remedy: other pods rely on the label.
+func (p *problem) labelConstraint(key, value string) *constraint {
+	r := in(key, value)
+	return (&constraint{
+		kind:       kindPoolLabel,
+		Constraint: p.ofPool(labelsField+"["+key+"]", " labels its nodes %s=%s", key, value),
+		impose: func(t *trial) {
+			t.closed.Insert(r.Key)
+			t.require(r.NodeSelectorRequirement())
+		},
+	}).onLabel(r)
+}
+
+func (p *problem) missingLabelConstraint(key string) *constraint {
+	c := &constraint{kind: kindPoolLabel, impose: func(t *trial) { t.closed.Insert(key) }}
+	c.Constraint = p.ofPool(labelsField, " does not give its nodes the label %s", key)
+	label := func(value string) map[*pool]func(*karpv1.NodePool) {
+		return p.editPool(func(np *karpv1.NodePool) {
+			np.Spec.Template.Labels = lo.Assign(np.Spec.Template.Labels, map[string]string{key: value})
+		})
+	}
+	if value, misplaced := p.pool.Labels[key]; misplaced && p.wants.Get(key).Has(value) {
+		c.Constraint = p.ofPool("metadata.labels["+key+"]", " has that label in its own metadata.labels, which never reach a node")
+		c.remedies = func(*solution) []remedy {
+			return []remedy{{text: "Move the label to " + labelsField + ".", likely: true, pools: label(value)}}
+		}
+		return c
+	}
+	c.remedies = func(s *solution) []remedy {
+		value := lo.FirstOr(s.values(key), "true")
+		return []remedy{{text: fmt.Sprintf("Add %s: %s to the pool's %s.", key, value, labelsField), pools: label(value)}}
+	}
+	return c
+}
+
+func (p *problem) requirementConstraint(i int, written karpv1.NodeSelectorRequirementWithMinValues) *constraint {
+	written.MinValues = nil
+	r := scheduling.NewRequirement(written.Key, written.Operator, slices.Clone(written.Values)...)
+	c := &constraint{
+		kind: kindPoolRequirement,
+		Constraint: p.ofPool(fmt.Sprintf("spec.template.spec.requirements[%d]", i), "'s requirements[%d] allows %s%s",
+			i, lo.Ternary(written.Operator == corev1.NodeSelectorOpNotIn, "", "only "), p.zones.describe(r)),
+		impose: func(t *trial) {
+			t.closed.Insert(r.Key)
+			t.require(written)
+		},
+	}
+	setValues := func(values []string) map[*pool]func(*karpv1.NodePool) {
+		return p.editPool(func(np *karpv1.NodePool) { np.Spec.Template.Spec.Requirements[i].Values = values })
+	}
+	c.remedies = func(s *solution) []remedy {
+		var remedies []remedy
+		if meant, advice := p.zones.confusion(r); len(meant) > 0 {
+			remedies = append(remedies, remedy{text: advice, likely: true, pools: setValues(meant)})
+		}
+		// A requirement that no type meets is a slip, and another value beside it would only hide that.
+		slip := c.admitted != nil && !slices.Contains(c.admitted, true)
+		if value := p.valueToAdd(r, s); written.Operator == corev1.NodeSelectorOpIn && value != "" && !slip {
+			remedies = append(remedies, remedy{text: fmt.Sprintf("Add %s to the pool's requirements[%d].", value, i),
+				pools: setValues(append(slices.Clone(written.Values), value))})
+		}
+		return append(remedies, remedy{text: fmt.Sprintf("%s or remove the pool's requirements[%d].", lo.Ternary(slip, "Correct", "Widen"), i), pools: p.editPool(func(np *karpv1.NodePool) {
+			np.Spec.Template.Spec.Requirements = slices.Delete(np.Spec.Template.Spec.Requirements, i, i+1)
+		})})
+	}
+	return c.onLabel(r)
+}
+
+// valueToAdd returns the value that the cheapest type of a solution has for a label, or "".
+func (p *problem) valueToAdd(r *scheduling.Requirement, s *solution) string {
+	cheapest := &solution{s.labels, []*model{lo.MinBy(s.models, func(a, b *model) bool { return a.price() < b.price() })}}
+	return lo.FindOrElse(cheapest.values(r.Key), "", func(value string) bool { return !r.Has(value) })
+}
+
+// price is the highest that is known, which is the on-demand price if there is one.
+func (m *model) price() float64 {
+	const unpriced = 1e9
+	price := 0.0
+	for _, o := range m.Offerings {
+		price = max(price, o.Price)
+	}
+	return lo.Ternary(price > 0, price, unpriced)
+}
+
+func (p *problem) minValuesConstraint(i int, written karpv1.NodeSelectorRequirementWithMinValues) *constraint {
+	return &constraint{
+		kind: kindMinValues,
+		Constraint: p.ofPool(fmt.Sprintf("spec.template.spec.requirements[%d].minValues", i),
+			" needs a choice of %d values of %s (minValues)", *written.MinValues, noun(written.Key)),
+		impose: func(t *trial) {
+			t.everyModel = true
+			t.require(written)
+		},
+		remedies: func(s *solution) []remedy {
+			left := len(s.values(written.Key))
+			return []remedy{{text: fmt.Sprintf("Lower minValues in the pool's requirements[%d] to %d, which is how many are left.", i, left),
+				pools: p.editPool(func(np *karpv1.NodePool) { np.Spec.Template.Spec.Requirements[i].MinValues = lo.EmptyableToPtr(left) })}}
+		},
+	}
+}
+
+func (p *problem) taintConstraint(taint corev1.Taint) *constraint {
+	i := slices.IndexFunc(p.pool.Spec.Template.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
+	toleration := corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpEqual, Value: taint.Value, Effect: taint.Effect}
+	written := fmt.Sprintf("{key: %s, value: %q, effect: %s}", taint.Key, taint.Value, taint.Effect)
+	if taint.Value == "" {
+		toleration.Operator = corev1.TolerationOpExists
+		written = fmt.Sprintf("{key: %s, operator: Exists, effect: %s}", taint.Key, taint.Effect)
+	}
+	return &constraint{
+		kind:       kindTaint,
+		Constraint: p.ofPool(fmt.Sprintf("spec.template.spec.taints[%d]", i), " has the taint %s, which the pod does not tolerate", taint.ToString()),
+		impose:     func(t *trial) { t.pool.Spec.Template.Spec.Taints = append(t.pool.Spec.Template.Spec.Taints, taint) },
+		remedies: func(*solution) []remedy {
+			return []remedy{{text: "Add the toleration " + written + " to the pod.",
+				pod: func(pod *corev1.Pod) { pod.Spec.Tolerations = append(pod.Spec.Tolerations, toleration) }}}
+		},
+	}
+}
+
+func (p *problem) limitConstraint(name corev1.ResourceName) *constraint {
+	limit, used, left := p.pool.Spec.Limits[name], p.pool.used[name], p.pool.remaining()[name]
+	return &constraint{
+		kind:       kindLimit,
+		resource:   name,
+		Constraint: p.ofPool("spec.limits."+string(name), " has a %s limit of %s with %s in use", name, amount(name, limit), amount(name, used)),
+		impose:     func(t *trial) { t.pool.Spec.Limits[name] = left },
+		admits:     func(m *model) bool { return resources.Cmp(m.Capacity[name], left) <= 0 },
+		remedies: func(s *solution) []remedy {
+			_, enough := s.smallest(name)
+			enough.Add(used)
+			if inBytes(name) {
+				enough = *resource.NewQuantity((enough.Value()+gibibyte-1)/gibibyte*gibibyte, resource.BinarySI)
+			}
+			return []remedy{
+				{text: fmt.Sprintf("Raise spec.limits.%s to at least %s.", name, amount(name, enough)),
+					pools: p.editPool(func(np *karpv1.NodePool) { np.Spec.Limits[name] = enough })},
+				// With minValues, one type that fits is not enough.
+				{text: fmt.Sprintf("Raise or remove spec.limits.%s.", name), pools: p.editPool(func(np *karpv1.NodePool) { delete(np.Spec.Limits, name) })},
+			}
+		},
+	}
+}
+
+// smallest returns the type of a solution that counts least against a limit, and how much it counts.
+func (s *solution) smallest(name corev1.ResourceName) (*model, resource.Quantity) {
+	m := lo.MinBy(s.models, func(a, b *model) bool {
+		order := resources.Cmp(a.Capacity[name], b.Capacity[name])
+		return order < 0 || (order == 0 && a.price() < b.price())
+	})
+	if name == resources.Node {
+		return m, resource.MustParse("1")
+	}
+	return m, m.Capacity[name].DeepCopy()
+}

@@ -1,0 +1,99 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+var fieldByCondition = map[string]string{
+	awsv1.ConditionTypeSubnetsReady:              "subnetSelectorTerms",
+	awsv1.ConditionTypeSecurityGroupsReady:       "securityGroupSelectorTerms",
+	awsv1.ConditionTypeAMIsReady:                 "amiSelectorTerms",
+	awsv1.ConditionTypeInstanceProfileReady:      "role or instanceProfile",
+	awsv1.ConditionTypeCapacityReservationsReady: "capacityReservationSelectorTerms",
+}
+
+func noPools() Explanation {
+	return Explanation{Cause: CauseNodePoolNotReady, Summary: "the cluster has no NodePool.",
+		Fixes: []Fix{{Text: "Create a NodePool and an EC2NodeClass."}}, Waiting: WaitingWillNotHelp}
+}
+
+// notReady says why the scheduler skips the pool, and what else stands between it and the pod.
+func (p *problem) notReady(ctx context.Context) Explanation {
+	reason, advice, waiting := p.skipped()
+	e := Explanation{Cause: CauseNodePoolNotReady, NodePool: p.pool.Name, Summary: reason.Statement + ".",
+		Conflict: []Constraint{reason}, Waiting: waiting}
+	if advice != "" {
+		e.Fixes = []Fix{{Text: advice}}
+	}
+	if p.load(ctx) {
+		e.Remaining = append(e.Remaining, p.correction(ctx).except(kindObstacle, kindSpread, kindPodAffinity, kindRepeller).public()...)
+	}
+	return e
+}
+
+func (p *problem) skipped() (reason Constraint, advice string, waiting Waiting) {
+	ref := p.pool.Spec.Template.Spec.NodeClassRef
+	const refField = "spec.template.spec.nodeClassRef"
+	switch {
+	case !isEC2(ref):
+		return p.ofPool(refField, " names a %s in group %s, so this Karpenter does not manage it", ref.Kind, ref.Group),
+			"Set nodeClassRef to group karpenter.k8s.aws and kind EC2NodeClass.", WaitingWillNotHelp
+	case !p.pool.DeletionTimestamp.IsZero():
+		return p.ofPool("metadata.deletionTimestamp", " is being deleted"), "Create the pool again.", WaitingWillNotHelp
+	case p.pool.Spec.Replicas != nil:
+		return p.ofPool("spec.replicas", " is static: it keeps %d nodes whatever is pending", *p.pool.Spec.Replicas),
+			"Raise its spec.replicas.", WaitingHelpsIfFreed
+	case p.pool.class == nil:
+		return p.ofPool(refField, " is not Ready: its EC2NodeClass, %s, does not exist", ref.Name),
+			"Create it, or correct nodeClassRef.name.", WaitingWillNotHelp
+	case p.pool.ready():
+		return p.ofPool(refField, " has no instance types: %v", p.catalog.err), "", ""
+	}
+	return p.failingCondition()
+}
+
+func (p *problem) failingCondition() (reason Constraint, advice string, waiting Waiting) {
+	own, found := failing(p.pool.Status.Conditions, karpv1.ConditionTypeNodeRegistrationHealthy)
+	if !found {
+		return p.ofPool("status.conditions", " is not Ready: no controller has looked at it"), "Check that Karpenter is running.", ""
+	}
+	condition, found := failing(p.pool.class.Status.Conditions, "")
+	if own.Type != karpv1.ConditionTypeNodeClassReady || !found {
+		return p.ofPool("status.conditions["+own.Type+"]", " is not Ready: %s", describeCondition(own)), "Correct what that names.", waitingOn(own)
+	}
+	reason = Constraint{p.pool.classObject(), "status.conditions[" + condition.Type + "]",
+		fmt.Sprintf("NodePool %s is not Ready, because EC2NodeClass %s has %s", p.pool.Name, p.pool.class.Name, describeCondition(condition))}
+	if broken, ok := brokenSubnetTerm(p.pool.class); ok && condition.Type == awsv1.ConditionTypeSubnetsReady && condition.IsFalse() {
+		return reason, broken.text, WaitingWillNotHelp
+	}
+	if field, ok := fieldByCondition[condition.Type]; ok {
+		return reason, "Check the class's " + field + ".", waitingOn(condition)
+	}
+	return reason, "Correct what that names.", waitingOn(condition)
+}
+
+// failing returns the condition at the root of an object's not being Ready. Validation fails whenever another
+// condition does, and one that is False says more than one that is Unknown.
+func failing(conditions []status.Condition, unrelated string) (status.Condition, bool) {
+	conditions = lo.Reject(conditions, func(c status.Condition, _ int) bool { return c.IsTrue() || c.Type == unrelated })
+	rank := func(c status.Condition) int {
+		return lo.Ternary(c.Type == status.ConditionReady, 4, 0) + lo.Ternary(c.IsFalse(), 0, 2) + lo.Ternary(c.Type == awsv1.ConditionTypeValidationSucceeded, 1, 0)
+	}
+	return lo.MinBy(conditions, func(a, b status.Condition) bool { return rank(a) < rank(b) }), len(conditions) > 0
+}
+
+func describeCondition(c status.Condition) string {
+	return fmt.Sprintf("%s=%s (%s)", c.Type, c.Status, strings.TrimSuffix(lo.CoalesceOrEmpty(c.Message, c.Reason), "."))
+}
+
+func waitingOn(c status.Condition) Waiting {
+	return lo.Ternary(c.Status == metav1.ConditionFalse, WaitingWillNotHelp, WaitingMayHelp)
+}

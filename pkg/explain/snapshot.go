@@ -1,0 +1,57 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// snapshot repeats the first answer to each read, so that one search sees one cluster.
+type snapshot struct {
+	// Nil. Upstream asks for a whole client, but its scheduler only reads.
+	client.Client
+	source  client.Reader
+	answers map[string]answer
+}
+
+type answer struct {
+	value reflect.Value
+	err   error
+}
+
+// Get shares the object's maps and slices between callers.
+func (s *snapshot) Get(ctx context.Context, key client.ObjectKey, into client.Object, opts ...client.GetOption) error {
+	return s.remember(key.String(), into, func(fresh any) error {
+		return s.source.Get(ctx, key, fresh.(client.Object), opts...)
+	})
+}
+
+// List shares the items between callers.
+func (s *snapshot) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
+	o := new(client.ListOptions).ApplyOptions(opts)
+	return s.remember(fmt.Sprint(o.Namespace, "|", o.LabelSelector, "|", o.FieldSelector), into, func(fresh any) error {
+		err := s.source.List(ctx, fresh.(client.ObjectList), opts...)
+		if pods, ok := fresh.(*corev1.PodList); ok {
+			// The scheduler lists pods only to count those on nodes, and thousands may be pending.
+			pods.Items = append([]corev1.Pod(nil), lo.Filter(pods.Items, func(p corev1.Pod, _ int) bool { return p.Spec.NodeName != "" })...)
+		}
+		return err
+	})
+}
+
+func (s *snapshot) remember(key string, into any, read func(fresh any) error) error {
+	key = fmt.Sprintf("%T %s", into, key)
+	target := reflect.ValueOf(into).Elem()
+	known, ok := s.answers[key]
+	if !ok {
+		known.value = reflect.New(target.Type())
+		known.err = read(known.value.Interface())
+		s.answers[key] = known
+	}
+	target.Set(known.value.Elem())
+	return known.err
+}

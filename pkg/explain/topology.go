@@ -1,0 +1,249 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+)
+
+// A repeller is a running pod whose required anti-affinity may select ours.
+type repeller struct {
+	Object
+	key, domain string
+}
+
+func (q *inquiry) findRepellers() []repeller {
+	var found []repeller
+	q.cluster.State.ForPodsWithAntiAffinity(func(other *corev1.Pod, node *corev1.Node) bool {
+		for _, term := range antiAffinityTerms(other) {
+			selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
+			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, q.pod.Namespace) ||
+				(len(term.Namespaces) == 0 && other.Namespace == q.pod.Namespace)
+			if err == nil && inScope && selector.Matches(labels.Set(q.pod.Labels)) {
+				found = append(found, repeller{Object{"Pod", other.Namespace, other.Name}, term.TopologyKey, node.Labels[term.TopologyKey]})
+			}
+		}
+		return true
+	})
+	return found
+}
+
+func affinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	return lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution
+}
+
+func antiAffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	return lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution
+}
+
+func termKey(term corev1.PodAffinityTerm, _ int) string { return term.TopologyKey }
+
+func spreadKeys(pod *corev1.Pod) []string {
+	return lo.FilterMap(pod.Spec.TopologySpreadConstraints, func(s corev1.TopologySpreadConstraint, _ int) (string, bool) {
+		return s.TopologyKey, s.WhenUnsatisfiable == corev1.DoNotSchedule
+	})
+}
+
+// attractingKeys are the topology keys on which the scheduler picks one domain for the pod.
+func attractingKeys(pod *corev1.Pod) []string {
+	return sorted(append(spreadKeys(pod), lo.Map(affinityTerms(pod), termKey)...))
+}
+
+func (p *problem) topologyConstraints(ctx context.Context) constraints {
+	p.domains = p.allDomains(ctx, p.pod, p.pools)
+	cs := p.domainConstraints(ctx)
+	for i, spread := range p.pod.Spec.TopologySpreadConstraints {
+		if spread.WhenUnsatisfiable == corev1.DoNotSchedule {
+			cs = append(cs, p.spreadConstraint(i, spread))
+		}
+	}
+	for i, term := range affinityTerms(p.pod) {
+		cs = append(cs, p.affinityConstraint("podAffinity", i, term, "needs a "+noun(term.TopologyKey)+" that already runs", func(a *corev1.Affinity) *[]corev1.PodAffinityTerm {
+			return &a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+		}))
+	}
+	for i, term := range antiAffinityTerms(p.pod) {
+		cs = append(cs, p.affinityConstraint("podAntiAffinity", i, term, "rules out each "+noun(term.TopologyKey)+" that runs", func(a *corev1.Affinity) *[]corev1.PodAffinityTerm {
+			return &a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+		}))
+	}
+	// A new node is a new host, so only wider domains can be held against it.
+	if wide := lo.Reject(p.repellers, func(r repeller, _ int) bool { return r.key == corev1.LabelHostname }); len(wide) > 0 {
+		cs = append(cs, p.repellerConstraint(wide))
+	}
+	return cs
+}
+
+func (p *problem) spreadConstraint(i int, spread corev1.TopologySpreadConstraint) *constraint {
+	statement := fmt.Sprintf("the pod must spread over %s with maxSkew %d", noun(spread.TopologyKey), spread.MaxSkew)
+	if spread.MinDomains != nil {
+		statement += fmt.Sprintf(" and minDomains %d", *spread.MinDomains)
+	}
+	if spread.TopologyKey != corev1.LabelHostname && !karpv1.WellKnownLabels.Has(spread.TopologyKey) && !p.pool.offers.Has(spread.TopologyKey) {
+		statement += fmt.Sprintf(", a label that NodePool %s does not set", p.pool.Name)
+	}
+	return &constraint{
+		kind:       kindSpread,
+		Constraint: Constraint{p.podObject(), fmt.Sprintf("spec.topologySpreadConstraints[%d]", i), statement},
+		impose: func(t *trial) {
+			t.pod.Spec.TopologySpreadConstraints = append(t.pod.Spec.TopologySpreadConstraints, spread)
+		},
+		remedies: func(*solution) []remedy {
+			return []remedy{{text: fmt.Sprintf("Set whenUnsatisfiable: ScheduleAnyway in the pod's topologySpreadConstraints[%d].", i), pod: func(pod *corev1.Pod) {
+				relaxed := &pod.Spec.TopologySpreadConstraints[i]
+				relaxed.WhenUnsatisfiable, relaxed.MinDomains = corev1.ScheduleAnyway, nil
+			}}}
+		},
+	}
+}
+
+func (p *problem) affinityConstraint(name string, i int, term corev1.PodAffinityTerm, demand string, terms func(*corev1.Affinity) *[]corev1.PodAffinityTerm) *constraint {
+	return &constraint{
+		kind: kindPodAffinity,
+		Constraint: Constraint{p.podObject(), fmt.Sprintf("spec.affinity.%s.%s[%d]", name, required, i),
+			fmt.Sprintf("the pod's %s %s a pod with %s", name, demand, metav1.FormatLabelSelector(term.LabelSelector))},
+		impose: func(t *trial) { *terms(t.pod.Spec.Affinity) = append(*terms(t.pod.Spec.Affinity), term) },
+		remedies: func(*solution) []remedy {
+			return []remedy{{text: fmt.Sprintf("Remove that %s term, or make it preferred.", name), pod: func(pod *corev1.Pod) {
+				*terms(pod.Spec.Affinity) = slices.Delete(*terms(pod.Spec.Affinity), i, i+1)
+			}}}
+		},
+	}
+}
+
+func (p *problem) repellerConstraint(repellers []repeller) *constraint {
+	first := lo.MinBy(repellers, func(a, b repeller) bool { return a.Name < b.Name })
+	names := lo.Map(repellers, func(r repeller, _ int) string { return r.Namespace + "/" + r.Name })
+	held := lo.FilterMap(repellers, func(r repeller, _ int) (string, bool) { return r.domain, r.key == first.key })
+	return &constraint{
+		kind: kindRepeller,
+		Constraint: Constraint{first.Object, "spec.affinity.podAntiAffinity", fmt.Sprintf("the podAntiAffinity of %s keeps this pod out of %s %s",
+			list(sorted(names), 1, "and"), noun(first.key), list(sorted(held), 4, "and"))},
+		impose: func(t *trial) { t.repelled = true },
+		remedies: func(*solution) []remedy {
+			return []remedy{{text: "Narrow that podAntiAffinity, or make it preferred."}}
+		},
+	}
+}
+
+// mostDomains bounds the work on a topology key with very many values, such as the instance type.
+const mostDomains = 8
+
+// domains are the values of a topology key that a pool makes the scheduler count.
+type domains struct {
+	counted []string
+	// launchable leaves out values that the pool names though none of its types has them.
+	launchable []string
+}
+
+func (q *inquiry) allDomains(ctx context.Context, pod *corev1.Pod, pools []*pool) map[string]map[*pool][]string {
+	keys := slices.Concat(attractingKeys(pod), lo.Map(antiAffinityTerms(pod), termKey), lo.Map(q.repellers, func(r repeller, _ int) string { return r.key }))
+	all := map[string]map[*pool][]string{}
+	for _, key := range lo.Without(sorted(keys), corev1.LabelHostname) {
+		all[key] = map[*pool][]string{}
+		for _, p := range pools {
+			if p.ready() {
+				all[key][p] = q.domainsOf(ctx, p, key).counted
+			}
+		}
+	}
+	return all
+}
+
+// domainsOf follows the scheduler: a pool brings the values that it allows and a type has, and those that it names.
+func (e *Explainer) domainsOf(ctx context.Context, p *pool, key string) domains {
+	if known, ok := p.domains[key]; ok {
+		return known
+	}
+	types, err := e.cluster.InstanceTypes(ctx, p.NodePool)
+	if err != nil || len(types) == 0 {
+		return domains{}
+	}
+	written := scheduling.NewNodeSelectorRequirementsWithMinValues(p.Spec.Template.Spec.Requirements...)
+	written.Add(scheduling.NewLabelRequirements(p.Spec.Template.Labels).Values()...)
+	allowed := written.Get(key)
+	var had, named []string
+	for _, it := range types {
+		if it.Requirements.Has(key) {
+			had = append(had, it.Requirements.Get(key).Values()...)
+		} else {
+			// For NotIn these are the excluded values. The scheduler counts them all the same.
+			named = allowed.Values()
+		}
+	}
+	if allowed.Operator() == corev1.NodeSelectorOpIn {
+		named = allowed.Values()
+	}
+	launchable := lo.Filter(lo.Uniq(lo.Ternary(len(had) > 0, had, named)), func(value string, _ int) bool { return allowed.Has(value) })
+	p.domains[key] = domains{sorted(slices.Concat(launchable, named)), launchable}
+	return p.domains[key]
+}
+
+// domainConstraints are the domains that the pod's spread counts though this pool cannot launch there.
+func (p *problem) domainConstraints(ctx context.Context) constraints {
+	var cs constraints
+	for _, key := range lo.Without(sorted(spreadKeys(p.pod)), corev1.LabelHostname) {
+		foreign := lo.Without(sorted(lo.Flatten(lo.Values(p.domains[key]))), p.domainsOf(ctx, p.pool, key).launchable...)
+		for _, domain := range lo.Slice(foreign, 0, mostDomains) {
+			cs = append(cs, p.domainConstraint(ctx, key, domain))
+		}
+	}
+	return cs
+}
+
+func (p *problem) domainConstraint(ctx context.Context, key, domain string) *constraint {
+	bringers := lo.Filter(p.pools, func(other *pool, _ int) bool { return slices.Contains(p.domains[key][other], domain) })
+	names := list(sorted(lo.Map(bringers, func(other *pool, _ int) string { return other.Name })), 2, "and")
+	r := in(key, domain)
+	c := &constraint{kind: kindDomain, requirement: r, impose: func(*trial) {}}
+	c.Constraint = Constraint{bringers[0].object(), "spec.template.spec.requirements",
+		fmt.Sprintf("%s counts as a domain because of %s %s", p.zones.describe(r), plural(len(bringers), "NodePool"), names)}
+	if slices.ContainsFunc(bringers, func(other *pool) bool { return slices.Contains(p.domainsOf(ctx, other, key).launchable, domain) }) {
+		return c
+	}
+	// No pool can launch there, so none loses by dropping it.
+	drop := func(np *karpv1.NodePool) {
+		for i, written := range np.Spec.Template.Spec.Requirements {
+			if written.Key == key && written.Operator == corev1.NodeSelectorOpIn && len(written.Values) > 1 {
+				np.Spec.Template.Spec.Requirements[i].Values = lo.Without(written.Values, domain)
+			}
+		}
+	}
+	c.remedies = func(*solution) []remedy {
+		return []remedy{{text: fmt.Sprintf("Remove %s from the requirements of %s, which cannot launch there.", domain, names), likely: true,
+			pools: lo.SliceToMap(bringers, func(other *pool) (*pool, func(*karpv1.NodePool)) { return other, drop })}}
+	}
+	return c
+}
+
+// trialDomains are the real domains less those that are lifted. They do not grow when the pool is relaxed, or that
+// could make a spread harder. The exception is a pod that is pinned outside all of them: to reach its zone would make
+// that a domain, and without this its spread would be blamed for a missing subnet.
+func (p *problem) trialDomains(t *trial, active constraints) map[string]map[*pool][]string {
+	pins := slices.Concat(p.volumeNeeds, active.only(kindSelector).requirements())
+	wanted := slices.Concat(pins, active.only(kindPoolLabel, kindPoolRequirement).requirements())
+	if len(admitted(subnetPlaces(p.pool.class), wanted)) == 0 {
+		there := admitted(p.unreachable, wanted)
+		pins = append(pins, in(corev1.LabelTopologyZone, placeNames(there)...), in(awsv1.LabelTopologyZoneID, placeIDs(there)...))
+	}
+	all := maps.Clone(p.domains)
+	for key, byPool := range p.domains {
+		all[key] = lo.MapValues(byPool, func(values []string, _ *pool) []string { return lo.Without(values, t.ignoredDomains[key]...) })
+		counted := lo.Flatten(lo.Values(all[key]))
+		for _, pin := range pins {
+			if pin.Key == key && pin.Operator() == corev1.NodeSelectorOpIn && !slices.ContainsFunc(counted, pin.Has) {
+				all[key][p.pool] = append(all[key][p.pool], pin.Values()...)
+			}
+		}
+	}
+	return all
+}

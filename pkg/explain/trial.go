@@ -1,0 +1,151 @@
+package explain
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+)
+
+// A trial is a world in which only some of a problem's constraints hold. It starts with none.
+type trial struct {
+	question
+	// expressions become the pod's one affinity term.
+	expressions []corev1.NodeSelectorRequirement
+	// closed are the custom labels that the pool has had its say on.
+	closed sets.Set[string]
+	// ignoredDomains are the topology domains, by key, that do not count.
+	ignoredDomains map[string][]string
+	obstacles      []Obstacle
+	onlySubnets    bool
+	everyModel     bool
+}
+
+// A solution is a node that the scheduler would launch.
+type solution struct {
+	labels scheduling.Requirements
+	models []*model
+}
+
+func (p *problem) passes(ctx context.Context, active constraints) bool {
+	return p.solve(ctx, active) != nil
+}
+
+// solve asks the scheduler for a node under the active constraints alone. It returns nil if there is none.
+// One instance type stands in for all that are like it, so a trial costs about as much as with a few dozen types.
+func (p *problem) solve(ctx context.Context, active constraints) *solution {
+	sieves := lo.Filter(active, func(c *constraint, _ int) bool { return c.admitted != nil })
+	sifted := lo.Filter(p.catalog.models, func(m *model, _ int) bool {
+		return lo.EveryBy(sieves, func(c *constraint) bool { return c.admitted[m.index] })
+	})
+	if len(sifted) == 0 {
+		return nil
+	}
+	t := p.newTrial(active)
+	group := func(m *model) int { return lo.Ternary(t.everyModel, m.index, p.likeness[m.index]) }
+	groupOf := map[*cloudprovider.InstanceType]int{}
+	for _, m := range lo.UniqBy(sifted, group) {
+		it := p.instanceType(m, t)
+		t.types, groupOf[it] = append(t.types, it), group(m)
+	}
+	claim := p.newNode(ctx, t.question)
+	if claim == nil {
+		return nil
+	}
+	passed := sets.New(lo.Map(claim.InstanceTypeOptions, func(it *cloudprovider.InstanceType, _ int) int { return groupOf[it] })...)
+	return &solution{claim.Requirements, lo.Filter(sifted, func(m *model, _ int) bool { return passed.Has(group(m)) })}
+}
+
+func (p *problem) newTrial(active constraints) *trial {
+	t := &trial{closed: sets.New[string](), ignoredDomains: map[string][]string{}}
+	t.daemons = p.pool.daemons.pods
+	t.pod = &corev1.Pod{ObjectMeta: p.pod.ObjectMeta, Spec: corev1.PodSpec{
+		Tolerations:  p.pod.Spec.Tolerations,
+		NodeSelector: map[string]string{},
+		Affinity:     &corev1.Affinity{PodAffinity: &corev1.PodAffinity{}, PodAntiAffinity: &corev1.PodAntiAffinity{}},
+		Containers:   []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{}}}},
+	}}
+	t.pool = &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: p.pool.Name}, Spec: karpv1.NodePoolSpec{Limits: karpv1.Limits{}}}
+	t.pool.Spec.Template.Spec.NodeClassRef = p.pool.Spec.Template.Spec.NodeClassRef
+	for _, c := range p.constraints.only(kindDomain).without(active...) {
+		t.ignoredDomains[c.requirement.Key] = append(t.ignoredDomains[c.requirement.Key], c.requirement.Any())
+	}
+	for _, c := range active {
+		c.impose(t)
+	}
+	if len(t.expressions) > 0 {
+		t.pod.Spec.Affinity.NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: t.expressions}}}}
+	}
+	// A custom label that a pool does not mention is forbidden, so to lift a constraint on one is to allow any value.
+	for _, key := range p.neededCustomLabels() {
+		if !t.closed.Has(key) {
+			t.require(karpv1.NodeSelectorRequirementWithMinValues{Key: key, Operator: corev1.NodeSelectorOpExists})
+		}
+	}
+	t.domains = p.trialDomains(t, active)
+	return t
+}
+
+func (t *trial) require(r karpv1.NodeSelectorRequirementWithMinValues) {
+	t.pool.Spec.Template.Spec.Requirements = append(t.pool.Spec.Template.Spec.Requirements, r)
+}
+
+// neededCustomLabels are those that the node must have for the pod or its volumes.
+func (p *problem) neededCustomLabels() []string {
+	return sorted(lo.FilterMap(append(p.wants.Values(), p.volumeNeeds...), func(r *scheduling.Requirement, _ int) (string, bool) {
+		positive := r.Operator() == corev1.NodeSelectorOpIn || r.Operator() == corev1.NodeSelectorOpExists
+		return r.Key, positive && !karpv1.WellKnownLabels.Has(r.Key) && r.Key != corev1.LabelHostname
+	}))
+}
+
+// instanceType returns a model as it would be without the obstacles and the subnet limits that the trial lacks.
+func (p *problem) instanceType(m *model, t *trial) *cloudprovider.InstanceType {
+	it := &cloudprovider.InstanceType{Name: m.Name, Requirements: m.Requirements, Capacity: m.Capacity,
+		Overhead: m.Overhead, VolumeAttachmentLimits: m.VolumeAttachmentLimits}
+	var gained []place
+	for _, o := range m.Offerings {
+		if obstacle, blocked := m.blocked[o]; blocked && !slices.Contains(t.obstacles, obstacle) {
+			open := *o
+			open.Available, open.ReservationCapacity = true, 1
+			o = &open
+			if obstacle.Kind == obstacleNotOffered {
+				gained = subnetPlaces(p.pool.class)
+			}
+		}
+		if o.Available {
+			it.Offerings = append(it.Offerings, o)
+		}
+	}
+	if !t.onlySubnets {
+		gained = append(gained, p.unreachable...)
+		for _, capacityType := range m.Requirements.Get(karpv1.CapacityTypeLabelKey).Values() {
+			it.Offerings = append(it.Offerings, p.imagined[capacityType]...)
+		}
+	}
+	if len(gained) > 0 {
+		it.Requirements = maps.Clone(m.Requirements)
+		for key, values := range map[string][]string{corev1.LabelTopologyZone: placeNames(gained), awsv1.LabelTopologyZoneID: placeIDs(gained)} {
+			it.Requirements[key] = in(key, append(values, m.Requirements.Get(key).Values()...)...)
+		}
+	}
+	return it
+}
+
+// confirm asks about the pool with nothing abridged: the real pod, the real pool and every instance type.
+func (p *problem) confirm(ctx context.Context) (fits bool) {
+	types, err := p.cluster.InstanceTypes(ctx, p.pool.NodePool)
+	p.fail(err)
+	nodePool := p.pool.DeepCopy()
+	nodePool.Spec.Limits = p.pool.remaining()
+	return p.newNode(ctx, question{pod: p.pod, pool: nodePool, types: withAMI(types, p.pool), daemons: p.daemons,
+		domains: p.domains, repelled: len(p.repellers) > 0}) != nil
+}
