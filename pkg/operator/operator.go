@@ -88,6 +88,7 @@ func (w *wiring) buildOperator(ctx context.Context, core *coreoperator.Operator)
 func (w *wiring) buildProviders(ctx context.Context) {
 	zonalLaunches := w.useZonalTemplates(ctx)
 	w.launchTemplates = w.LaunchTemplateProvider
+	w.completeJoiningNodes()
 	w.InstanceProvider = zonalLaunches(instance.NewDefaultProvider(ctx, w.Config.Region, w.EventRecorder, w.launchAPI,
 		w.UnavailableOfferingsCache, w.SubnetProvider, w.launchTemplates, w.CapacityReservationProvider,
 		w.PlacementGroupProvider, w.ZonalShiftProvider, cache.New(cache.NoExpiration, cache.NoExpiration)))
@@ -122,7 +123,9 @@ func (w *wiring) buildControllers(ctx context.Context) error {
 	w.controllers = slices.Concat(core, aws, w.controllers)
 
 	// Features that add to upstream's controllers, or wrap one.
-	for _, wire := range []func(context.Context) error{} {
+	for _, wire := range []func(context.Context) error{
+		w.syncTemplates,
+	} {
 		if err := wire(ctx); err != nil {
 			return err
 		}
