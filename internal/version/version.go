@@ -46,3 +46,6 @@ func dependency(path string) string {
 	}
 	return unknown
 }
+
+// TagInfix joins the two versions in an image's tag, as in v0.1.0-karpenter-1.15.3. `check` reads them back from it.
+const TagInfix = "-karpenter-"

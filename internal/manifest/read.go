@@ -1,0 +1,135 @@
+// Package manifest reads YAML and JSON as kubectl would, but keeps each value's line and tolerates the ${VARIABLES}
+// that a later step will expand.
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// The limits on one file. docs/cli.md states them.
+const (
+	maxBytes = 8 << 20
+	maxDepth = 100
+	// maxAliased bounds the values that aliases may add. A string counts once more for each 64 bytes.
+	maxAliased = 100_000
+)
+
+// ErrTooLarge is wrapped by the error for input that is over a limit.
+var ErrTooLarge = errors.New("refused")
+
+// SyntaxError is a document that does not parse.
+type SyntaxError struct {
+	Line  int
+	Cause string
+	// Templated says that the document holds {{ }}, so it is probably a template that has not been rendered.
+	Templated bool
+}
+
+func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
+
+// File is what was read from one input.
+type File struct {
+	// Objects are the documents that have a kind, with lists replaced by their items.
+	Objects []*Node
+	// Broken are the documents that did not parse. They do not hide the others.
+	Broken []*SyntaxError
+}
+
+// Read reads every document in r. It fails only if r does, or is over a limit.
+func Read(r io.Reader) (File, error) {
+	data, err := io.ReadAll(io.LimitReader(text.Decode(r), maxBytes+1))
+	if err != nil {
+		return File{}, err
+	}
+	if len(data) > maxBytes {
+		return File{}, fmt.Errorf("%w: larger than %d MiB; split it into several files", ErrTooLarge, maxBytes>>20)
+	}
+	var file File
+	aliased := 0
+	for _, document := range split(string(data)) {
+		roots, isJSON, err := parseJSON(document)
+		if !isJSON {
+			roots, err = parseYAML(document, &aliased)
+		}
+		if broken, ok := errors.AsType[*SyntaxError](err); ok {
+			file.Broken = append(file.Broken, broken)
+		} else if err != nil {
+			return File{}, err
+		}
+		for _, root := range roots {
+			file.add(root)
+		}
+	}
+	return file, nil
+}
+
+func (f *File) add(n *Node) {
+	kind := n.Field("kind").Text()
+	switch items := n.Field("items"); {
+	case items != nil && strings.HasSuffix(kind, "List"):
+		n = items
+	case kind != "":
+		f.Objects = append(f.Objects, n)
+	case strings.HasPrefix(n.Field("apiVersion").Text(), "karpenter."):
+		f.Objects = append(f.Objects, n) // so that the missing kind can be reported
+	}
+	for _, item := range n.Items {
+		f.add(item)
+	}
+}
+
+// document is part of a file.
+type document struct {
+	text string
+	// before is the number of lines that precede it.
+	before int
+}
+
+var (
+	separator  = regexp.MustCompile(`(?m)^---[ \t]*(#.*)?\r?(\n|\z)`)
+	directives = regexp.MustCompile(`^(([%#].*)?\r?\n)*$`)
+)
+
+// split cuts at "---" before parsing, as kubectl does.
+func split(content string) []document {
+	var documents []document
+	start, before := 0, 0
+	for _, at := range separator.FindAllStringIndex(content, -1) {
+		// Directives belong to the document after them.
+		if part := content[start:at[0]]; !directives.MatchString(part) {
+			documents = append(documents, document{part, before})
+		}
+		before += strings.Count(content[start:at[1]], "\n")
+		start = at[1]
+	}
+	return append(documents, document{content[start:], before})
+}
+
+func tooDeep(line int) error {
+	return fmt.Errorf("%w: line %d is nested more than %d levels deep", ErrTooLarge, line, maxDepth)
+}
+
+// variable matches ${NAME}, with whatever a shell or Terraform allows in the braces, and envsubst's bare $NAME.
+var variable = regexp.MustCompile(`\$\{[A-Za-z_][^{}\n]*\}|\$[A-Z_][A-Z0-9_]*`)
+
+// set adds a field. The last of two with one key wins, as it does in kubectl.
+func (n *Node) set(key string, line int, value *Node) {
+	value.Line = line
+	value.Variables = append(variable.FindAllString(key, -1), value.Variables...)
+	if earlier := n.Fields[key]; earlier != nil {
+		value.Overrides = earlier.Line
+	}
+	n.Fields[key] = value
+}
+
+func scalar(value any, line int) *Node {
+	n := &Node{Line: line, Scalar: value}
+	n.Variables = variable.FindAllString(n.Text(), -1)
+	return n
+}

@@ -1,0 +1,69 @@
+package check
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/samber/lo"
+
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// Severity keeps what is certainly wrong apart from what may be meant.
+type Severity string
+
+const (
+	// Error is something that cannot do what it says.
+	Error Severity = "error"
+	// Note is something that may be intended, or that could not be judged.
+	Note Severity = "note"
+)
+
+// Code names a kind of problem. Codes are metric labels, so they are added but never renamed.
+type Code string
+
+// The codes that this package reports. docs/checks.md describes them.
+const (
+	Invalid                  Code = "Invalid"
+	MalformedID              Code = "MalformedID"
+	Misplaced                Code = "Misplaced"
+	MisspelledKey            Code = "MisspelledKey"
+	NodeClassRef             Code = "NodeClassRef"
+	NoInstanceType           Code = "NoInstanceType"
+	TaintsDiscarded          Code = "TaintsDiscarded"
+	TermMatchesNothing       Code = "TermMatchesNothing"
+	UnregisteredTaintMissing Code = "UnregisteredTaintMissing"
+	ZoneConflict             Code = "ZoneConflict"
+	ZoneValue                Code = "ZoneValue"
+	ZoneWithoutSubnet        Code = "ZoneWithoutSubnet"
+)
+
+// Finding is one problem in one object. It may quote the user's text, but never user data.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	Code     Code     `json:"code"`
+	// Field is a path such as spec.subnetSelectorTerms[1].id or metadata.labels[team]. It is empty for the whole object.
+	Field string `json:"field,omitempty"`
+	// Problem and Fix are sentences. Problem names the field and the value.
+	Problem string `json:"problem"`
+	Fix     string `json:"fix,omitempty"`
+}
+
+// Message is the problem and then the fix, safe to print, in at most limit bytes. The problem is cut before the fix is.
+func (f Finding) Message(limit int) string {
+	fix := text.Line(f.Fix, limit/2)
+	return strings.TrimSpace(text.Line(f.Problem, limit-len(fix)-1) + " " + fix)
+}
+
+// list joins items for a sentence, and counts those beyond the first few.
+func list(items []string) string {
+	const most = 6
+	if len(items) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+	}
+	return strings.Join(items, ", ")
+}
+
+func quotedList(items []string) string {
+	return list(lo.Map(items, func(item string, _ int) string { return text.Quote(item) }))
+}

@@ -1,0 +1,132 @@
+package check
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+)
+
+var (
+	// accountKeys have values that depend on what the class's selectors find in AWS.
+	accountKeys = sets.New(corev1.LabelTopologyZone, awsv1.LabelTopologyZoneID, corev1.LabelTopologyRegion,
+		awsv1.LabelCapacityReservationID, awsv1.LabelCapacityReservationType, awsv1.LabelCapacityReservationInterruptible)
+
+	// growingKeys gain values as EC2 gains types. Each has the form that a future value would take.
+	growingKeys = map[string]*regexp.Regexp{
+		corev1.LabelInstanceTypeStable:     regexp.MustCompile(`^[a-z][a-z0-9-]*[0-9][a-z0-9-]*\.(nano|micro|small|medium|large|[0-9]*xlarge|metal[a-z0-9-]*)$`),
+		awsv1.LabelInstanceFamily:          regexp.MustCompile(`^[a-z][a-z0-9-]*[0-9][a-z0-9-]*$`),
+		awsv1.LabelInstanceGeneration:      regexp.MustCompile(`^[0-9]+$`),
+		awsv1.LabelInstanceGPUName:         regexp.MustCompile(`^[a-z0-9-]+$`),
+		awsv1.LabelInstanceAcceleratorName: regexp.MustCompile(`^[a-z0-9-]+$`),
+	}
+)
+
+// instanceTypes reports requirements that no instance type satisfies. Unless located, the types' zones and reservations
+// are not the account's, and are not held against the pool.
+func instanceTypes(constraints []constraint, facts Facts, located bool) []Finding {
+	if conflict := smallestConflict(constraints, consistent); len(conflict) > 0 {
+		if accountKeys.Has(conflict[0].parsed.Key) && len(currentSubnets(facts.Class)) > 0 && !located {
+			return nil // already reported as a zone problem
+		}
+		return []Finding{{
+			Severity: Error, Code: NoInstanceType, Field: conflict[0].field,
+			Problem: fmt.Sprintf("No node can satisfy all of these: %s.", describeConstraints(conflict)),
+			Fix:     "Keep one of them. Requirements on one key must all hold, so alternatives belong in one list of values.",
+		}}
+	}
+	types := lo.Filter(facts.InstanceTypes, func(it *cloudprovider.InstanceType, _ int) bool {
+		return it.Requirements.Get(corev1.LabelTopologyZone).Len() > 0
+	})
+	if len(types) == 0 {
+		return nil
+	}
+	judged := lo.Filter(constraints, func(c constraint, _ int) bool { return canJudge(c, facts, located) })
+	conflict := smallestConflict(judged, func(subset []constraint) bool { return leavesTypes(merge(subset), types, facts.IgnoreMinValues) })
+	if len(conflict) == 0 {
+		return nil
+	}
+	return []Finding{noInstanceType(conflict, types, facts)}
+}
+
+func canJudge(c constraint, facts Facts, located bool) bool {
+	switch key := c.parsed.Key; {
+	case key == corev1.LabelWindowsBuild:
+		return facts.Class != nil
+	case key == karpv1.CapacityTypeLabelKey && c.parsed.Has(karpv1.CapacityTypeReserved), accountKeys.Has(key):
+		return located
+	}
+	return true
+}
+
+// consistent reports whether each key that must be present has a value left.
+func consistent(constraints []constraint) bool {
+	merged := merge(constraints)
+	return !slices.ContainsFunc(constraints, func(c constraint) bool {
+		return c.Operator != corev1.NodeSelectorOpNotIn && c.Operator != corev1.NodeSelectorOpDoesNotExist && merged.Get(c.parsed.Key).Len() == 0
+	})
+}
+
+func leavesTypes(requirements scheduling.Requirements, types []*cloudprovider.InstanceType, ignoreMinValues bool) bool {
+	fits := func(it *cloudprovider.InstanceType) bool { return it.Requirements.Intersects(requirements) == nil }
+	if ignoreMinValues || !requirements.HasMinValues() {
+		return slices.ContainsFunc(types, fits)
+	}
+	left := lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return fits(it) })
+	_, _, err := cloudprovider.InstanceTypes(left).SatisfiesMinValues(requirements)
+	return len(left) > 0 && err == nil
+}
+
+func noInstanceType(conflict []constraint, types []*cloudprovider.InstanceType, facts Facts) Finding {
+	subject := "No instance type"
+	if leavesTypes(merge(conflict), types, true) {
+		subject = "No large enough set of instance types"
+	}
+	if facts.Class != nil {
+		subject += " of EC2NodeClass " + facts.Class.Name
+	}
+	finding := Finding{
+		Severity: Error, Code: NoInstanceType, Field: conflict[0].field,
+		Problem: fmt.Sprintf("%s satisfies all of these: %s.", subject, describeConstraints(conflict)),
+		Fix:     "Widen or remove one of them.",
+	}
+	if len(conflict) == 1 {
+		finding.Problem = fmt.Sprintf("%s satisfies %s.", subject, conflict[0])
+		finding.Fix = "Correct it or remove it."
+		if values := valuesOf(conflict[0].parsed.Key, types); len(values) > 0 && len(values) <= 6 {
+			finding.Fix = fmt.Sprintf("Correct it or remove it; the values on offer are %s.", quotedList(sets.List(values)))
+		}
+	}
+	if newer := possiblyNewer(conflict, types); facts.Recorded && len(newer) > 0 {
+		finding.Severity = Note
+		finding.Fix = fmt.Sprintf("The catalogue has no %s. If EC2 has, pass --instance-types to check against your region.", list(newer))
+	}
+	return finding
+}
+
+func valuesOf(key string, types []*cloudprovider.InstanceType) sets.Set[string] {
+	values := sets.New[string]()
+	for _, it := range types {
+		values.Insert(it.Requirements.Get(key).Values()...)
+	}
+	return values
+}
+
+// possiblyNewer returns the values in a conflict that no known type has, but a later one could.
+func possiblyNewer(conflict []constraint, types []*cloudprovider.InstanceType) []string {
+	var newer []string
+	for _, c := range conflict {
+		if form := growingKeys[c.parsed.Key]; form != nil && c.Operator == corev1.NodeSelectorOpIn {
+			known := valuesOf(c.parsed.Key, types)
+			newer = append(newer, lo.Filter(c.Values, func(value string, _ int) bool { return !known.Has(value) && form.MatchString(value) })...)
+		}
+	}
+	return newer
+}

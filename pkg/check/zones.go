@@ -1,0 +1,130 @@
+package check
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// zoneKey is one of the two labels that name a zone.
+type zoneKey struct {
+	label, noun, example string
+	// form also fits Local and Wavelength Zones: us-west-2-lax-1a is usw2-lax1-az1.
+	form *regexp.Regexp
+	of   func(awsv1.Subnet) string
+}
+
+var (
+	byName = zoneKey{
+		corev1.LabelTopologyZone, "a zone name", "us-east-1a",
+		regexp.MustCompile(`^[a-z]+(-[a-z]+)+-[0-9]+([a-z]|-[a-z0-9-]+)$`), func(s awsv1.Subnet) string { return s.Zone },
+	}
+	byID = zoneKey{
+		awsv1.LabelTopologyZoneID, "a zone ID", "use1-az1",
+		regexp.MustCompile(`^[a-z]+[0-9]+(-[a-z0-9]+)*-[a-z]+[0-9]+$`), func(s awsv1.Subnet) string { return s.ZoneID },
+	}
+)
+
+func (k zoneKey) find(subnets []awsv1.Subnet, value string) (awsv1.Subnet, bool) {
+	return lo.Find(subnets, func(s awsv1.Subnet) bool { return k.of(s) == value })
+}
+
+// currentSubnets returns nothing unless the class's status answers its present spec.
+func currentSubnets(class *awsv1.EC2NodeClass) []awsv1.Subnet {
+	if class == nil {
+		return nil
+	}
+	if _, current := condition(class, awsv1.ConditionTypeSubnetsReady); !current {
+		return nil
+	}
+	return class.Status.Subnets
+}
+
+func zones(constraints []constraint, class *awsv1.EC2NodeClass, subnets []awsv1.Subnet) []Finding {
+	var findings []Finding
+	merged := merge(constraints)
+	for _, keys := range [][2]zoneKey{{byName, byID}, {byID, byName}} {
+		key, other := keys[0], keys[1]
+		for _, c := range withKeys(constraints, key.label) {
+			var unreachable []string
+			for _, value := range lo.Uniq(c.Values) {
+				switch _, reachable := key.find(subnets, value); {
+				case reachable:
+				case !key.form.MatchString(value):
+					findings = append(findings, wrongZoneValue(c, value, key, other, subnets))
+				case len(subnets) > 0 && c.Operator == corev1.NodeSelectorOpIn && merged.Get(key.label).Has(value):
+					unreachable = append(unreachable, value)
+				}
+			}
+			if len(unreachable) > 0 {
+				findings = append(findings, zoneWithoutSubnet(c, unreachable, class))
+			}
+		}
+	}
+	if len(findings) == 0 && len(subnets) > 0 {
+		return zoneConflict(withKeys(constraints, byName.label, byID.label), class)
+	}
+	return findings
+}
+
+func withKeys(constraints []constraint, keys ...string) []constraint {
+	return lo.Filter(constraints, func(c constraint, _ int) bool { return slices.Contains(keys, c.parsed.Key) })
+}
+
+func wrongZoneValue(c constraint, value string, key, other zoneKey, subnets []awsv1.Subnet) Finding {
+	finding := Finding{
+		Severity: Error, Code: ZoneValue, Field: c.field,
+		Problem: fmt.Sprintf("%s gives %s for %s, which is not %s.", c.field, text.Quote(value), c.Key, key.noun),
+		Fix:     fmt.Sprintf("Write %s, such as %s.", key.noun, key.example),
+	}
+	if other.form.MatchString(value) {
+		finding.Problem = fmt.Sprintf("%s gives %s for %s, which is %s and not %s.", c.field, text.Quote(value), c.Key, other.noun, key.noun)
+		finding.Fix = fmt.Sprintf("Write %s, such as %s, or use the key %s.", key.noun, key.example, other.label)
+		if subnet, ok := other.find(subnets, value); ok {
+			finding.Fix = fmt.Sprintf("Write %s, or use the key %s.", key.of(subnet), other.label)
+		}
+	}
+	return finding
+}
+
+func zoneWithoutSubnet(c constraint, values []string, class *awsv1.EC2NodeClass) Finding {
+	where := "spec.subnetSelectorTerms"
+	if class.Annotations[zoneIDsAnnotation] != "" {
+		where += " and its " + zoneIDsAnnotation + " annotation"
+	}
+	return Finding{
+		Severity: Error, Code: ZoneWithoutSubnet, Field: c.field,
+		Problem: fmt.Sprintf("%s allows %s, where EC2NodeClass %s has no subnet: its subnets are in %s. No node can launch there, and a hard topology spread can stall on it.",
+			c.field, list(values), class.Name, describeZones(class.Status.Subnets)),
+		Fix: fmt.Sprintf("Take the zone out of the NodePool, or select a subnet there with the class's %s.", where),
+	}
+}
+
+func zoneConflict(constraints []constraint, class *awsv1.EC2NodeClass) []Finding {
+	conflict := smallestConflict(constraints, func(subset []constraint) bool {
+		merged := merge(subset)
+		return slices.ContainsFunc(class.Status.Subnets, func(s awsv1.Subnet) bool {
+			return merged.Get(byName.label).Has(s.Zone) && merged.Get(byID.label).Has(s.ZoneID)
+		})
+	})
+	if len(conflict) == 0 {
+		return nil
+	}
+	return []Finding{{
+		Severity: Error, Code: ZoneConflict, Field: conflict[0].field,
+		Problem: fmt.Sprintf("No zone satisfies %s. EC2NodeClass %s has subnets in %s.", describeConstraints(conflict), class.Name, describeZones(class.Status.Subnets)),
+		Fix:     "Make them admit one of those zones. Names map to IDs differently in each account, so it is safest to use only one of the two keys.",
+	}}
+}
+
+func describeZones(subnets []awsv1.Subnet) string {
+	names := lo.Uniq(lo.Map(subnets, func(s awsv1.Subnet, _ int) string { return s.Zone + " (" + s.ZoneID + ")" }))
+	slices.Sort(names)
+	return list(names)
+}
