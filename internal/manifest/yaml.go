@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -91,7 +92,7 @@ func (p *yamlParser) locate(err error) error {
 }
 
 func (p *yamlParser) syntaxError(line int, cause string) error {
-	return &SyntaxError{Line: p.before + line, Cause: cause, Templated: strings.Contains(p.text, "{{")}
+	return &SyntaxError{Line: p.before + line, Cause: cause + hint(strings.Split(p.text, "\n"), line), Templated: strings.Contains(p.text, "{{")}
 }
 
 func (p *yamlParser) convert(n *yaml.Node, depth int, aliased bool) (*Node, error) {
@@ -174,4 +175,18 @@ func (p *yamlParser) scalarValue(n *yaml.Node) any {
 		}
 		return token
 	})
+}
+
+// hint names a cause that cannot be seen in an editor, or that the parser's words do not point to.
+func hint(lines []string, line int) string {
+	here := strings.Join(lo.Slice(lines, line-1, line), "")
+	switch {
+	case strings.HasPrefix(strings.TrimLeft(here, " "), "\t"):
+		return " (the line is indented with a tab; use spaces)"
+	case strings.HasPrefix(here, "```"):
+		return " (the line is a Markdown fence)"
+	case strings.Contains(strings.Join(lo.Slice(lines, line-2, line), ""), "\u00a0"):
+		return " (this line or the one before has a no-break space; use a plain one)"
+	}
+	return ""
 }
