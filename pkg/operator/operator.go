@@ -21,6 +21,7 @@ import (
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/patrickmn/go-cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/overlay"
@@ -40,6 +41,7 @@ func Run() error {
 		return err
 	}
 	ctx, core := coreoperator.NewOperator()
+	log.FromContext(ctx).Info("starting Plumbline", "version", coreoperator.Version, "gates", config.Gates)
 	w := &wiring{settings: config}
 	ctx = w.buildOperator(ctx, core)
 	w.buildProviders(ctx)
@@ -125,6 +127,7 @@ func (w *wiring) buildControllers(ctx context.Context) error {
 	// Features that add to upstream's controllers, or wrap one.
 	for _, wire := range []func(context.Context) error{
 		w.syncTemplates,
+		w.checkConfiguration,
 	} {
 		if err := wire(ctx); err != nil {
 			return err

@@ -1,0 +1,140 @@
+package check_test
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	. "github.com/plumbline/plumbline/test/environment"
+	"github.com/plumbline/plumbline/test/environment/awssim"
+	. "github.com/plumbline/plumbline/test/environment/suite"
+)
+
+func TestCheck(t *testing.T) { Run(t, "check") }
+
+const (
+	reason = "ConfigurationProblem"
+	gauge  = "plumbline_configuration_problems"
+	// promptly is well over the three seconds that a finding takes to settle.
+	promptly = 30 * time.Second
+)
+
+// kubectl runs the real kubectl, with the plugin on its PATH and no AWS settings.
+func kubectl(stdin string, args ...string) (output string, code int) {
+	paths := Env().Paths
+	cmd := exec.Command(filepath.Join(paths.Kubernetes, "kubectl"), args...)
+	cmd.Env = []string{"HOME=" + Env().Dir, "KUBECONFIG=" + Env().ControlPlane.Kubeconfig, "PATH=" + filepath.Join(paths.Root, "bin")}
+	cmd.Stdin = strings.NewReader(stdin)
+	out, _ := cmd.CombinedOutput()
+	return string(out), cmd.ProcessState.ExitCode()
+}
+
+func ready(pool *karpv1.NodePool) func() bool {
+	return func() bool { return Get(pool).StatusConditions().Root().IsTrue() }
+}
+
+var _ = Describe("The controller", func() {
+	It("reports a stray space and the zone that it costs, leaves both objects Ready, and stops once they are mended", Ours, func() {
+		controller := Start()
+		class := NodeClass("main")
+		class.Spec.SubnetSelectorTerms = []awsv1.SubnetSelectorTerm{{ID: "subnet-0a"}, {ID: " subnet-0d"}}
+		pool := NodePool("monitoring", "main", In(ZoneLabel, "us-east-1a", "us-east-1d"))
+		// The pool comes first, as it may in one apply. That its class is missing for a moment is not a problem.
+		Create(pool, class)
+
+		Eventually(Messages(reason, "main"), promptly).Should(ConsistOf(
+			`spec.subnetSelectorTerms[1].id is " subnet-0d", which matches no subnet. Remove the leading space.`))
+		Eventually(Messages(reason, "monitoring"), promptly).Should(ConsistOf(ContainSubstring("allows us-east-1d, where EC2NodeClass main has no subnet")))
+		Expect(Metric(controller, gauge, "kind", "EC2NodeClass", "name", "main", "code", "MalformedID", "severity", "error")()).To(Equal(1.0))
+		Expect(Metric(controller, gauge)()).To(Equal(2.0))
+		Eventually(ready(pool)).Should(BeTrue())
+		Expect(Get(class).Status.Subnets).To(ConsistOf(HaveField("ID", "subnet-0a")), "the ID is not trimmed")
+
+		Edit(class, func(class *awsv1.EC2NodeClass) { class.Spec.SubnetSelectorTerms[1].ID = "subnet-0d" })
+		Eventually(Metric(controller, gauge), promptly).Should(BeZero())
+	})
+
+	It("asks EC2 about each of several terms, and names only those that match nothing", Ours, func() {
+		controller := Start()
+		typo := map[string]string{"karpenter.sh/discovery": "sandbx"}
+		class := NodeClass("main")
+		class.Spec.SubnetSelectorTerms = append(class.Spec.SubnetSelectorTerms, awsv1.SubnetSelectorTerm{Tags: typo})
+		class.Spec.SecurityGroupSelectorTerms = append(class.Spec.SecurityGroupSelectorTerms, awsv1.SecurityGroupSelectorTerm{Tags: typo})
+		Create(class)
+		Eventually(func() []awsv1.AMI { return Get(class).Status.AMIs }).ShouldNot(BeEmpty())
+		Edit(class, func(class *awsv1.EC2NodeClass) {
+			class.Spec.AMIFamily = new(awsv1.AMIFamilyAL2023)
+			class.Spec.AMISelectorTerms = []awsv1.AMISelectorTerm{{ID: "ami-0gone"}, {ID: class.Status.AMIs[0].ID}}
+		})
+
+		Eventually(Metric(controller, gauge, "code", "TermMatchesNothing"), promptly).Should(Equal(3.0))
+		Eventually(Messages(reason, "main")).Should(ConsistOf(
+			HavePrefix(`spec.subnetSelectorTerms[1] (tag "karpenter.sh/discovery=sandbx") matches no subnet.`),
+			HavePrefix("spec.securityGroupSelectorTerms[1]"),
+			HavePrefix(`spec.amiSelectorTerms[0] (id "ami-0gone")`)))
+		Expect(Get(class).Status.Subnets).To(HaveLen(3), "asking must not disturb what the class resolves to")
+
+		Delete(class)
+		Eventually(Metric(controller, gauge), promptly).Should(BeZero())
+	})
+
+	It("reports pruned taints and impossible requirements, but not a shortage of capacity", Ours, func() {
+		controller := Start()
+		AWS().SetFleetErrors(func(awssim.Offering) string { return "InsufficientInstanceCapacity" })
+		short := NodePool("short", "main", In(corev1.LabelInstanceTypeStable, "m5.large"))
+		Create(NodeClass("main"), short, Pods("web", 1, OnPool("short")))
+		Eventually(Messages("InsufficientCapacityError")).ShouldNot(BeEmpty())
+		Edit(short, func(pool *karpv1.NodePool) { pool.Spec.Weight = new(int32(1)) })
+
+		Create(NodePool("impossible", "main", In(corev1.LabelArchStable, "arm64"), In(awsv1.LabelInstanceCPUManufacturer, "intel")))
+		Expect(kubectl(`{"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": "builds"}, "spec": {
+			"taints": [{"key": "builds", "effect": "NoSchedule"}],
+			"template": {"spec": {"requirements": [], "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "main"}}}}}`,
+			"apply", "--validate=false", "-f", "-")).To(ContainSubstring("created"))
+
+		Eventually(Messages(reason, "builds"), promptly).Should(ConsistOf(HaveSuffix("Move it to spec.template.spec.taints.")))
+		Eventually(Messages(reason, "impossible"), promptly).Should(ConsistOf(ContainSubstring(
+			"requirements[0] kubernetes.io/arch In [arm64]; requirements[1] karpenter.k8s.aws/instance-cpu-manufacturer In [intel].")))
+		Expect(Metric(controller, gauge, "name", "short")()).To(BeZero())
+	})
+
+	It("says nothing with the Explain gate off", Parity, func() {
+		Start(Gates("Explain=false"))
+		pool := NodePool("main", "main", In(ZoneLabel, "us-east-1a", "us-east-1d"))
+		Create(NodeClass("main"), pool)
+		Eventually(ready(pool)).Should(BeTrue())
+		Consistently(Messages(reason), 6*time.Second).Should(BeEmpty())
+	})
+})
+
+var _ = Describe("kubectl plumbline", func() {
+	It("checks a cluster that runs the official controller, and lists its zones", Parity, func() {
+		StartStock()
+		pool := NodePool("main", "main", In(ZoneIDLabel, AWS().ZoneID("us-east-1b")))
+		pool.Spec.Template.Labels = map[string]string{"team": "a"}
+		web := Pods("web", 1)
+		Create(NodeClass("main"), pool, web)
+		node := Bound(web)[0]
+
+		Expect(kubectl("", "plumbline", "check")).To(HavePrefix("Checked 3 Karpenter objects: 0 errors, 0 notes."))
+		Expect(kubectl("", "plumbline", "zones")).To(And(
+			MatchRegexp(`us-east-1a +%s +0 +subnet-0a +<none>`, AWS().ZoneID("us-east-1a")),
+			MatchRegexp(`us-east-1b +%s +1 +subnet-0b +main`, AWS().ZoneID("us-east-1b"))))
+
+		Edit(&node, func(node *corev1.Node) { delete(node.Labels, "team") })
+		Create(NodePool("crossed", "main", In(ZoneLabel, "us-east-1a"), In(ZoneIDLabel, AWS().ZoneID("us-east-1b"))))
+		output, code := kubectl("", "plumbline", "check")
+		Expect(output).To(And(
+			ContainSubstring("error: Node %s: It differs from NodePool main: label team=a is missing.", node.Name),
+			ContainSubstring("error: NodePool crossed: No zone satisfies")))
+		Expect(code).To(Equal(1))
+	})
+})
