@@ -113,7 +113,7 @@ var (
 )
 
 func (a *account) tryLaunch(pool string, types []string, requirements ...karpv1.NodeSelectorRequirementWithMinValues) (*instance.Instance, error) {
-	if len(requirements) == 0 {
+	if len(requirements) == 0 || requirements[0].Key != karpv1.CapacityTypeLabelKey {
 		requirements = append(requirements, environment.In(karpv1.CapacityTypeLabelKey, "on-demand"))
 	}
 	claim := &karpv1.NodeClaim{
