@@ -1,6 +1,7 @@
 package check_test
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -116,6 +118,32 @@ var _ = Describe("The controller", func() {
 })
 
 var _ = Describe("kubectl plumbline", func() {
+	It("agrees with the API server about which files are valid", Parity, func() {
+		example := string(lo.Must(os.ReadFile(filepath.Join(Env().Paths.Provider, "examples", "v1", "general-purpose.yaml"))))
+		example = strings.ReplaceAll(example, "${CLUSTER_NAME}", "prod")
+		for _, c := range []struct {
+			old, replacement string
+			code             int
+		}{
+			{"", "", 0},
+			{`["2"]`, `["4"]`, 0},
+			{"  template:", "  limits:\n  weight: 0x10\n  template:", 0},
+			{`["2"]`, `[2]`, 1},
+			{`["2"]`, `["2", "3"]`, 1},
+			{"  template:", "  limits: {cpu: 1.5}\n  template:", 1},
+			{"  template:", "  disruption: {consolidationPolicy: WhenEmpty}\n  template:", 0},
+			{"  template:", "  template:\n    metadata: {labels: {gpu: on}}", 1},
+			{"  template:", "  wieght: 1\n  template:", 1},
+			{"  role:", "  instanceProfile: nodes\n  role:", 1},
+		} {
+			Expect(example).To(ContainSubstring(c.old))
+			manifest := strings.Replace(example, c.old, c.replacement, 1)
+			server, serverCode := kubectl(manifest, "create", "--dry-run=server", "-f", "-")
+			ours, ourCode := kubectl(manifest, "plumbline", "check", "-f", "-")
+			Expect([]int{serverCode, ourCode}).To(HaveEach(c.code), "%s\n%s%s", c.replacement, server, ours)
+		}
+	})
+
 	It("checks a cluster that runs the official controller, and lists its zones", Parity, func() {
 		StartStock()
 		pool := NodePool("main", "main", In(ZoneIDLabel, AWS().ZoneID("us-east-1b")))

@@ -25,6 +25,6 @@ var _ = Describe("make install", Parity, func() {
 		}
 		example := filepath.Join(Env().Paths.Provider, "examples", "v1", "spot.yaml")
 		Expect(kubectl("plumbline", "check", "-f", example)).To(ContainSubstring("Checked 2 Karpenter objects: 0 errors"))
-		Expect(kubectl("__complete", "plumbline", "zo")).To(HavePrefix("zones"))
+		Expect(kubectl("__complete", "plumbline", "zo")).To(ContainSubstring("zones\tList"))
 	})
 })

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -59,7 +60,8 @@ var _ = Describe("The image", Ordered, Parity, func() {
 		}
 		const both = `\d+\.\d+\.\d+\+plumbline\.v9\.9\.9`
 		Expect(controller.Samples(ctx, "karpenter_build_info")).To(ConsistOf(HaveField("Labels", HaveKeyWithValue("version", MatchRegexp(both)))))
-		Expect(controller.Log()).To(MatchRegexp(both))
+		logFile := fmt.Sprintf("controller-%s.log", lo.Must(url.Parse(controller.MetricsURL)).Port())
+		Expect(os.ReadFile(filepath.Join(Env().Dir, logFile))).To(MatchRegexp(`"level":"INFO".*starting Plumbline.*` + both))
 
 		web := Pods("web", 1)
 		Create(NodeClass("main"), NodePool("main", "main"), web)
