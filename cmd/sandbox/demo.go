@@ -13,6 +13,7 @@ type scene struct {
 
 var scenes = []scene{
 	{"Every node is born with its AZ ID", bornWithZoneID},
+	{"A label is edited in place, and no node is replaced", editedInPlace},
 }
 
 func demo(ctx context.Context, s *stage) error {

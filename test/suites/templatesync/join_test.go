@@ -114,5 +114,4 @@ var _ = Describe("A joining node", Ours, func() {
 		Expect(taintsOf(owned)()).To(BeEmpty())
 		Expect(Messages("TemplateDiverged", script.Name, custom.Name)()).To(BeEmpty())
 	})
-
 })
