@@ -14,6 +14,7 @@ type scene struct {
 var scenes = []scene{
 	{"Every node is born with its AZ ID", bornWithZoneID},
 	{"A label is edited in place, and no node is replaced", editedInPlace},
+	{"A stuck pod is told why", stuckPodIsToldWhy},
 }
 
 func demo(ctx context.Context, s *stage) error {

@@ -91,6 +91,7 @@ Exit codes: 0 nothing is wrong, 1 there are findings, 2 it could not run.`,
 	root.PersistentFlags().VarP(&a.output, "output", "o", "Output format: text or json")
 	a.completeGlobalFlags(root)
 
+	root.AddCommand(a.whyCommand())
 	root.AddCommand(a.checkCommand())
 	root.AddCommand(a.zonesCommand())
 	root.AddCommand(a.versionCommand())

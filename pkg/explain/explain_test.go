@@ -106,11 +106,14 @@ func TestCausesThatNoReportListed(t *testing.T) {
 func TestPodsThatFitAndAreStuck(t *testing.T) {
 	limited := func(w *world) {
 		w.pools[0].Spec.Limits, w.verdict.Failure = karpv1.Limits(quantities("cpu", "2")), "exceeds limits"
-		w.others = append(w.others, newPod("rival"))
+		w.request("cpu", "1200m")
+		rival := w.pod.DeepCopy()
+		rival.Name, rival.UID = "rival", "rival"
+		w.others = append(w.others, rival)
 	}
 	runAll(t, []stuckCase{{
 		name: "alone but not in a batch", given: limited, cause: explain.CauseContention, scheduled: true,
-		says: []string{"alone it would fit", "the pool's limits", "Karpenter says: exceeds limits"},
+		says: []string{"alone it would fit", "the pool's limits"},
 	}, {
 		name: "the last node is spoken for", cause: explain.CauseLimit, scheduled: true,
 		given: func(w *world) { limited(w); startingNode(time.Second)(w) }, says: []string{"other pending pods take the room on node-1", "limit of 2"},
@@ -180,6 +183,24 @@ func TestWhenItCannotTellItPassesOnKarpentersMessage(t *testing.T) {
 	e, err := explainer.Explain(ctx, w.pod, w.verdict)
 	g.Expect(err).To(MatchError(context.Canceled))
 	g.Expect(e.Cause).To(Equal(explain.CauseUnknown))
+}
+
+func TestContentionIsNotGuessedAt(t *testing.T) {
+	w := newWorld()
+	w.pools[0].Spec.Limits, w.verdict.Failure = karpv1.Limits(quantities("cpu", "1000")), "no offering"
+	w.others = append(w.others, newPod("rival"))
+	NewWithT(t).Expect(w.explain(t)).To(And(HaveField("Cause", explain.CauseUnknown), HaveField("FitsAlone", true)))
+}
+
+func TestTheKeyFollowsTheLimitAndNotTheUsage(t *testing.T) {
+	g, w := NewWithT(t), newWorld()
+	w.pools[0].Spec.Limits = karpv1.Limits(quantities("cpu", "10"))
+	w.addFullNode(zoneA, "10")
+	first := w.explain(t)
+	w.addFullNode(zoneA, "2")
+	g.Expect(w.explain(t)).To(And(HaveField("Key()", first.Key()), Not(HaveField("Summary", first.Summary))))
+	w.pools[0].Spec.Limits = karpv1.Limits(quantities("cpu", "11"))
+	g.Expect(w.explain(t).Key()).NotTo(Equal(first.Key()))
 }
 
 func TestALongCauseGivesWayToTheFix(t *testing.T) {

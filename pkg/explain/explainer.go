@@ -104,7 +104,7 @@ func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, verdict Verdic
 	q := e.newInquiry(ctx, pod)
 	explanation := q.explain(ctx, verdict)
 	if err := cmp.Or(q.err, ctx.Err()); err != nil {
-		return unknown(verdict), fmt.Errorf("explaining pod %s: %w", client.ObjectKeyFromObject(pod), err)
+		return Unknown(verdict), fmt.Errorf("explaining pod %s: %w", client.ObjectKeyFromObject(pod), err)
 	}
 	return explanation, nil
 }
@@ -121,8 +121,6 @@ type inquiry struct {
 
 func (e *Explainer) newInquiry(ctx context.Context, pod *corev1.Pod) *inquiry {
 	q := &inquiry{Explainer: e, pod: pod.DeepCopy()}
-	// The scheduler reports pods in the phase Pending in a gauge that people sum.
-	q.pod.Status.Phase = ""
 	scheduler.NewDefaultTopologySpreadInjector(e.client).Inject(ctx, []*corev1.Pod{q.pod})
 	q.repellers = q.findRepellers()
 	return q
@@ -135,7 +133,7 @@ func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
 		return explanation
 	}
 	node := q.existingNode(ctx, verdict.NodeClaim)
-	if node != nil && verdict.Failure == "" {
+	if node != nil && (verdict.Failure == "" || len(q.rivals(ctx)) == 0) {
 		return q.onNode(node)
 	}
 	problems := q.problems(q.pod, q.pools)
@@ -155,6 +153,7 @@ func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
 		explanation.OtherNodePools = len(q.pools) - 1
 	}
 	if node != nil && len(explanation.Conflict) > 0 {
+		explanation.FitsAlone = true
 		explanation.Summary = fmt.Sprintf("other pending pods take the room on %s. For a new node, %s", node.Name(), explanation.Summary)
 	}
 	return explanation
@@ -201,7 +200,8 @@ func (q *inquiry) nearest(ctx context.Context, problems []*problem) *problem {
 	return best
 }
 
-func unknown(verdict Verdict) Explanation {
+// Unknown is the explanation that names no cause, and passes on what Karpenter said.
+func Unknown(verdict Verdict) Explanation {
 	summary := "Plumbline cannot tell why."
 	if verdict.Failure != "" {
 		summary += " Karpenter says: " + verdict.Failure

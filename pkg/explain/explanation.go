@@ -1,8 +1,12 @@
 package explain
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/plumbline/plumbline/internal/text"
@@ -70,6 +74,8 @@ type Explanation struct {
 	// Remaining is what would still keep the pod from NodePool after a fix.
 	Remaining []Constraint `json:"remaining,omitempty"`
 	Waiting   Waiting      `json:"waiting,omitempty"`
+	// FitsAlone is set if the pod is stuck only by the word of Verdict.Failure, which may be out of date.
+	FitsAlone bool `json:"fitsAlone,omitempty"`
 	// OtherNodePools counts the pools that cannot take the pod either.
 	OtherNodePools int `json:"otherNodePools,omitempty"`
 }
@@ -102,11 +108,33 @@ type Patch struct {
 	Merge json.RawMessage `json:"merge"`
 }
 
+// EventReason is the reason of the event in which the controller gives a pod its Message.
+const EventReason = "SchedulingExplained"
+
 // MaxMessageLength is the most bytes that Message returns.
 const MaxMessageLength = 500
 
 // Stuck reports whether something is wrong.
 func (e Explanation) Stuck() bool { return e.Cause != CauseNone }
+
+// Key is equal for explanations that differ only in figures that drift, such as an age or a pool's usage.
+func (e Explanation) Key() string {
+	hash := sha256.New()
+	fmt.Fprintln(hash, e.Cause, e.NodePool)
+	for _, c := range slices.Concat(e.Conflict, e.Remaining) {
+		switch c.Kind {
+		case "EC2", "Node":
+			fmt.Fprintln(hash, c.Name)
+		case "NodeClaim": // each new attempt has a new name
+			fmt.Fprintln(hash, c.Field)
+		default:
+			fmt.Fprintln(hash, usage.ReplaceAllString(c.Statement, ""))
+		}
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:8])
+}
+
+var usage = regexp.MustCompile(`with \S+ in use$`)
 
 // Message is the explanation as one safe line: the cause, the fix, and whether waiting helps.
 func (e Explanation) Message() string {

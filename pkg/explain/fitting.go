@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
@@ -117,27 +118,42 @@ func (q *inquiry) onNewNode(ctx context.Context, target *pool, verdict Verdict) 
 	if verdict.Failure == "" {
 		return Explanation{Cause: CauseNone, NodePool: target.Name, Summary: fmt.Sprintf("NodePool %s can launch a node for this pod.", target.Name)}
 	}
-	var shared []string
-	if len(target.Spec.Limits) > 0 {
-		shared = append(shared, "the pool's limits")
+	e := Unknown(verdict)
+	if q.crowdedOut(ctx, target) {
+		e = Explanation{Cause: CauseContention, NodePool: target.Name, Waiting: WaitingMayHelp, Summary: fmt.Sprintf(
+			"alone it would fit NodePool %s, but not together with the other pending pods, with which it shares %s.",
+			target.Name, lo.Ternary(len(target.Spec.Limits) > 0, "the pool's limits and its zones", "the pool's zones"))}
 	}
-	if len(attractingKeys(q.pod))+len(antiAffinityTerms(q.pod)) > 0 {
-		shared = append(shared, "topology domains")
-	}
-	if len(shared) == 0 || !q.othersPending(ctx) {
-		return unknown(verdict)
-	}
-	return Explanation{Cause: CauseContention, NodePool: target.Name, Waiting: WaitingMayHelp, Summary: fmt.Sprintf(
-		"alone it would fit NodePool %s, but not together with the other pending pods, with which it shares %s. Karpenter says: %s.",
-		target.Name, strings.Join(shared, " and "), verdict.Failure)}
+	e.FitsAlone = true
+	return e
 }
 
-func (q *inquiry) othersPending(ctx context.Context) bool {
+// rivals are the other pending pods. They are the client's own copies.
+func (q *inquiry) rivals(ctx context.Context) []*corev1.Pod {
 	var pods corev1.PodList
 	q.fail(q.cluster.Client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}, client.UnsafeDisableDeepCopy))
-	return slices.ContainsFunc(lo.ToSlicePtr(pods.Items), func(other *corev1.Pod) bool {
+	return lo.Filter(lo.ToSlicePtr(pods.Items), func(other *corev1.Pod, _ int) bool {
 		return other.UID != q.pod.UID && podutils.IsProvisionable(other)
 	})
+}
+
+// crowdedOut reports whether a pod of this shape goes without when it is scheduled in a batch with its rivals.
+func (q *inquiry) crowdedOut(ctx context.Context, target *pool) bool {
+	const mostRivals = 50
+	if len(target.Spec.Limits)+len(attractingKeys(q.pod))+len(antiAffinityTerms(q.pod)) == 0 {
+		return false // there is nothing to compete for
+	}
+	asked := q.whole(ctx, target)
+	for _, rival := range q.rivals(ctx) {
+		eligible := slices.ContainsFunc(q.problems(rival, []*pool{target}), func(p *problem) bool { return p.mismatch() == 0 })
+		if eligible && scheduler.NewVolumeTopology(q.client).ValidatePersistentVolumeClaims(ctx, rival) == nil {
+			if asked.rivals = append(asked.rivals, rival); len(asked.rivals) == mostRivals {
+				break
+			}
+		}
+	}
+	shape := Shape(q.pod)
+	return len(asked.rivals) > 0 && slices.ContainsFunc(lo.Keys(q.ask(ctx, asked).PodErrors), func(pod *corev1.Pod) bool { return Shape(pod) == shape })
 }
 
 // failingLaunch finds a claim whose launch keeps failing. Until it launches or times out, the provisioner waits for

@@ -49,7 +49,7 @@ func (q *inquiry) ignored(ctx context.Context, verdict Verdict) (Explanation, bo
 	if verdict.Failure == "" {
 		return Explanation{Cause: CauseNone, Summary: "Plumbline does not simulate resourceClaims, and Karpenter reports no failure."}, true
 	}
-	return unknown(verdict), true
+	return Unknown(verdict), true
 }
 
 func (q *inquiry) refusedVolume(ctx context.Context) (Explanation, bool) {

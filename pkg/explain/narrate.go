@@ -17,12 +17,12 @@ func (p *problem) explain(ctx context.Context, verdict Verdict) Explanation {
 		return p.notReady(ctx)
 	}
 	// The search works on stand-ins, so the real thing has the last word.
-	if p.confirm(ctx) {
+	if p.newNode(ctx, p.whole(ctx, p.pool)) != nil {
 		return p.onNewNode(ctx, p.pool, verdict)
 	}
 	f := p.find(ctx)
 	if f == nil {
-		return unknown(verdict)
+		return Unknown(verdict)
 	}
 	p.specify(ctx, f)
 	e := Explanation{NodePool: p.pool.Name, Conflict: f.conflict.public(), Fixes: p.fixes(ctx, f)}

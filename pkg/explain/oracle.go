@@ -19,6 +19,8 @@ import (
 // A question is the input of one run of upstream's scheduler. This file is the only one that runs it.
 type question struct {
 	pod *corev1.Pod
+	// rivals are scheduled in the same batch.
+	rivals []*corev1.Pod
 	// pool, with types, is where a new node may come from, and nodes are the existing ones. Either may be empty.
 	pool    *karpv1.NodePool
 	types   []*cloudprovider.InstanceType
@@ -64,13 +66,16 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 	if q.fail(ctx.Err()); q.err != nil {
 		return scheduler.Results{}
 	}
-	pods := []*corev1.Pod{asked.pod.DeepCopy()}
+	pods, daemons := copies(append([]*corev1.Pod{asked.pod}, asked.rivals...)), copies(asked.daemons)
 	// Preferences never decide whether a pod fits: the scheduler drops them one by one.
 	opts := []scheduler.Options{scheduler.IgnorePreferences, scheduler.MinValuesPolicy(options.FromContext(ctx).MinValuesPolicy)}
-	needs, err := scheduler.NewVolumeTopology(q.client).GetRequirements(ctx, pods[0])
-	q.fail(err)
-	if asked.pin != nil {
-		needs = lo.Map(lo.Ternary(len(needs) > 0, needs, []scheduling.Requirements{nil}), func(r scheduling.Requirements, _ int) scheduling.Requirements {
+	volumeNeeds := lo.SliceToMap(pods, func(pod *corev1.Pod) (types.UID, []scheduling.Requirements) {
+		needs, err := scheduler.NewVolumeTopology(q.client).GetRequirements(ctx, pod)
+		q.fail(err)
+		return pod.UID, needs
+	})
+	if needs := volumeNeeds[asked.pod.UID]; asked.pin != nil {
+		volumeNeeds[asked.pod.UID] = lo.Map(lo.Ternary(len(needs) > 0, needs, []scheduling.Requirements{nil}), func(r scheduling.Requirements, _ int) scheduling.Requirements {
 			return scheduling.NewRequirements(append(r.Values(), asked.pin)...)
 		})
 	}
@@ -84,12 +89,17 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 	if asked.pool != nil {
 		nodePools, instanceTypes[asked.pool.Name] = append(nodePools, asked.pool), asked.types
 	}
-	// The scheduler edits the daemon pods that it is given.
-	daemons := lo.Map(asked.daemons, func(pod *corev1.Pod, _ int) *corev1.Pod { return pod.DeepCopy() })
 	results, err := scheduler.NewScheduler(ctx, q.client, nodePools, q.vacant, asked.nodes, topology, instanceTypes, daemons,
-		silence{}, q.cluster.Clock, map[types.UID][]scheduling.Requirements{pods[0].UID: needs}, nil, opts...).Solve(ctx, pods)
+		silence{}, q.cluster.Clock, volumeNeeds, nil, opts...).Solve(ctx, pods)
 	q.fail(err)
 	return results
+}
+
+// copies are for the scheduler, which edits pods, and reports those in the phase Pending in a gauge that people sum.
+func copies(pods []*corev1.Pod) []*corev1.Pod {
+	return lo.Map(pods, func(pod *corev1.Pod, _ int) *corev1.Pod {
+		return edited(pod, func(pod *corev1.Pod) { pod.Status.Phase = "" })
+	})
 }
 
 // domainSources returns pools that bring the given domains and nothing else.

@@ -56,7 +56,15 @@ func (p *problem) distance(ctx context.Context) int {
 	if !p.load(ctx) {
 		return p.mismatch() + costOfReadiness
 	}
-	return lo.SumBy(p.correction(ctx), (*constraint).cost) + lo.Ternary(p.pool.ready(), 0, costOfReadiness)
+	lifted := p.correction(ctx)
+	if len(lifted) > 1 {
+		// One slip in the pool can be at odds with several things that the pod asks for.
+		slips := p.constraints.only(kindPoolRequirement, kindSelector)
+		if slip, ok := lo.Find(slips, func(c *constraint) bool { return p.passes(ctx, p.constraints.without(c)) }); ok {
+			lifted = constraints{slip}
+		}
+	}
+	return lo.SumBy(lifted, (*constraint).cost) + lo.Ternary(p.pool.ready(), 0, costOfReadiness)
 }
 
 // A finding is a conflict with the ways out of it.

@@ -140,12 +140,12 @@ func (p *problem) instanceType(m *model, t *trial) *cloudprovider.InstanceType {
 	return it
 }
 
-// confirm asks about the pool with nothing abridged: the real pod, the real pool and every instance type.
-func (p *problem) confirm(ctx context.Context) (fits bool) {
-	types, err := p.cluster.InstanceTypes(ctx, p.pool.NodePool)
-	p.fail(err)
-	nodePool := p.pool.DeepCopy()
-	nodePool.Spec.Limits = p.pool.remaining()
-	return p.newNode(ctx, question{pod: p.pod, pool: nodePool, types: withAMI(types, p.pool), daemons: p.daemons,
-		domains: p.domains, repelled: len(p.repellers) > 0}) != nil
+// whole is the question about a pool with nothing abridged: the real pod, the real pool and every instance type.
+func (q *inquiry) whole(ctx context.Context, target *pool) question {
+	types, err := q.cluster.InstanceTypes(ctx, target.NodePool)
+	q.fail(err)
+	nodePool := target.DeepCopy()
+	nodePool.Spec.Limits = target.remaining()
+	return question{pod: q.pod, pool: nodePool, types: withAMI(types, target), daemons: q.daemons,
+		domains: q.allDomains(ctx, q.pod, q.pools), repelled: len(q.repellers) > 0}
 }

@@ -29,7 +29,7 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/plumbline/plumbline/internal/inventory"
+	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
@@ -228,7 +228,7 @@ func (w *world) cluster(t testing.TB) (context.Context, client.Client, explain.C
 	w.class.Status.Subnets = lo.FilterMap(w.class.Spec.SubnetSelectorTerms, func(term awsv1.SubnetSelectorTerm, _ int) (awsv1.Subnet, bool) {
 		return subnets[term.ID], subnets[term.ID].ID != ""
 	})
-	stock := inventory.Of(w.objects()...)
+	stock := mirror.Of(w.objects()...)
 	return ctx, stock, explain.Cluster{
 		Client: stock, State: lo.Must(stock.State(ctx)), InstanceTypes: w.GetInstanceTypes, Clock: clocktesting.NewFakeClock(now),
 		Obstacle: func(_ context.Context, _ *awsv1.EC2NodeClass, it *cloudprovider.InstanceType, o *cloudprovider.Offering) explain.Obstacle {

@@ -68,6 +68,7 @@ type wiring struct {
 	instanceTypes instancetype.Provider
 	// coreClient is the client that core's controllers are given.
 	coreClient client.Client
+	taps       explainTaps
 
 	withoutOverlays, cloudProvider cloudprovider.CloudProvider
 	cluster                        *state.Cluster
@@ -75,6 +76,7 @@ type wiring struct {
 }
 
 func (w *wiring) buildOperator(ctx context.Context, core *coreoperator.Operator) context.Context {
+	w.tapVerdicts(core)
 	ctx, w.Operator = awsoperator.NewOperator(ctx, w.withoutTemplateAdoption(core))
 	w.Manager = core.Manager
 	w.launchAPI = w.EC2API
@@ -91,6 +93,7 @@ func (w *wiring) buildProviders(ctx context.Context) {
 	zonalLaunches := w.useZonalTemplates(ctx)
 	w.launchTemplates = w.LaunchTemplateProvider
 	w.completeJoiningNodes()
+	w.tapRefusals()
 	w.InstanceProvider = zonalLaunches(instance.NewDefaultProvider(ctx, w.Config.Region, w.EventRecorder, w.launchAPI,
 		w.UnavailableOfferingsCache, w.SubnetProvider, w.launchTemplates, w.CapacityReservationProvider,
 		w.PlacementGroupProvider, w.ZonalShiftProvider, cache.New(cache.NoExpiration, cache.NoExpiration)))
@@ -128,6 +131,7 @@ func (w *wiring) buildControllers(ctx context.Context) error {
 	for _, wire := range []func(context.Context) error{
 		w.syncTemplates,
 		w.checkConfiguration,
+		w.explainStuckPods,
 	} {
 		if err := wire(ctx); err != nil {
 			return err

@@ -150,3 +150,6 @@ func SpreadBy(key string) PodOption {
 		})
 	}
 }
+
+// MonitoringCase is the path, from Paths.Root, of a manifest whose pod is stuck because of one space in a subnet ID.
+const MonitoringCase = "pkg/explain/testdata/monitoring.yaml"

@@ -1,4 +1,4 @@
-package inventory
+package mirror
 
 import (
 	"context"
@@ -18,18 +18,18 @@ import (
 
 // State builds what Karpenter's state controllers would have. It sets Karpenter's node count metric, so it is not for
 // use inside the controller.
-func (i *Inventory) State(ctx context.Context) (*state.Cluster, error) {
+func (m *Mirror) State(ctx context.Context) (*state.Cluster, error) {
 	var (
 		claims  karpv1.NodeClaimList
 		nodes   corev1.NodeList
 		pods    corev1.PodList
 		daemons appsv1.DaemonSetList
 	)
-	if err := i.Load(ctx, &karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &claims, &nodes, &pods, &daemons, &storagev1.CSINode{}); err != nil {
+	if err := m.Load(ctx, &karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &claims, &nodes, &pods, &daemons, &storagev1.CSINode{}); err != nil {
 		return nil, err
 	}
-	errs := []error{i.List(ctx, &claims), i.List(ctx, &nodes), i.List(ctx, &pods, client.UnsafeDisableDeepCopy), i.List(ctx, &daemons)}
-	cluster := state.NewCluster(clock.RealClock{}, i, nil)
+	errs := []error{m.List(ctx, &claims), m.List(ctx, &nodes), m.List(ctx, &pods, client.UnsafeDisableDeepCopy), m.List(ctx, &daemons)}
+	cluster := state.NewCluster(clock.RealClock{}, m, nil)
 	for _, claim := range lo.ToSlicePtr(claims.Items) {
 		cluster.UpdateNodeClaim(claim)
 	}

@@ -1,6 +1,6 @@
-// Package inventory gives Karpenter's scheduling code a cluster to read without a controller's caches behind it.
+// Package mirror gives Karpenter's scheduling code a cluster to read without a controller's caches behind it.
 // That code reads object by object, so each kind is listed once and then served from memory.
-package inventory
+package mirror
 
 import (
 	"context"
@@ -23,11 +23,11 @@ import (
 
 const nodeNameField = "spec.nodeName"
 
-// Inventory is a client that can only read. It is not safe for concurrent use.
-type Inventory struct {
+// Mirror is a client that can only read. It is not safe for concurrent use.
+type Mirror struct {
 	// Nil. Upstream asks for a whole client where it only reads.
 	client.Client
-	// source is nil if the inventory was given its objects.
+	// source is nil if the mirror was given its objects.
 	source  client.Reader
 	shelves map[schema.GroupVersionKind]*shelf
 }
@@ -39,18 +39,18 @@ type shelf struct {
 	byNode map[string][]client.Object
 }
 
-// New returns an inventory that lists each kind from source when it is first needed.
-func New(source client.Reader) *Inventory {
-	return &Inventory{source: source, shelves: map[schema.GroupVersionKind]*shelf{}}
+// New returns a mirror that lists each kind from source when it is first needed.
+func New(source client.Reader) *Mirror {
+	return &Mirror{source: source, shelves: map[schema.GroupVersionKind]*shelf{}}
 }
 
-// Of returns an inventory of the given objects.
-func Of(objects ...client.Object) *Inventory {
-	i := New(nil)
+// Of returns a mirror of the given objects.
+func Of(objects ...client.Object) *Mirror {
+	m := New(nil)
 	for kind, ofKind := range lo.GroupBy(objects, func(o client.Object) schema.GroupVersionKind { return kindOf(o) }) {
-		i.shelves[kind] = newShelf(ofKind)
+		m.shelves[kind] = newShelf(ofKind)
 	}
-	return i
+	return m
 }
 
 // kindOf gives a list the kind of its items.
@@ -71,32 +71,32 @@ func newShelf(objects []client.Object) *shelf {
 }
 
 // Load lists the kinds of the given objects side by side, unless it has them.
-func (i *Inventory) Load(ctx context.Context, examples ...runtime.Object) error {
+func (m *Mirror) Load(ctx context.Context, examples ...runtime.Object) error {
 	kinds := lo.FilterMap(examples, func(example runtime.Object, _ int) (schema.GroupVersionKind, bool) {
 		kind := kindOf(example)
-		return kind, i.shelves[kind] == nil
+		return kind, m.shelves[kind] == nil
 	})
 	shelves := make([]*shelf, len(kinds))
 	var group errgroup.Group
 	for n, kind := range kinds {
 		group.Go(func() (err error) {
-			shelves[n], err = i.fetch(ctx, kind)
+			shelves[n], err = m.fetch(ctx, kind)
 			return err
 		})
 	}
 	err := group.Wait()
 	for n, kind := range kinds {
-		i.shelves[kind] = shelves[n]
+		m.shelves[kind] = shelves[n]
 	}
 	return err
 }
 
-func (i *Inventory) fetch(ctx context.Context, kind schema.GroupVersionKind) (*shelf, error) {
-	if i.source == nil {
+func (m *Mirror) fetch(ctx context.Context, kind schema.GroupVersionKind) (*shelf, error) {
+	if m.source == nil {
 		return newShelf(nil), nil
 	}
 	list := lo.Must(scheme.Scheme.New(kind.GroupVersion().WithKind(kind.Kind + "List"))).(client.ObjectList)
-	if err := i.source.List(ctx, list); err != nil {
+	if err := m.source.List(ctx, list); err != nil {
 		return nil, fmt.Errorf("kind %s: %w", kind.Kind, err)
 	}
 	items, err := meta.ExtractList(list)
@@ -104,12 +104,12 @@ func (i *Inventory) fetch(ctx context.Context, kind schema.GroupVersionKind) (*s
 }
 
 // Get implements client.Reader.
-func (i *Inventory) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
-	if err := i.Load(ctx, into); err != nil {
+func (m *Mirror) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	if err := m.Load(ctx, into); err != nil {
 		return err
 	}
 	kind := kindOf(into)
-	byKey := i.shelves[kind].byKey
+	byKey := m.shelves[kind].byKey
 	// Upstream gives a namespace when it gets a PersistentVolume, which real clients ignore.
 	found := lo.CoalesceOrEmpty(byKey[key], byKey[client.ObjectKey{Name: key.Name}])
 	if found == nil {
@@ -121,12 +121,12 @@ func (i *Inventory) Get(ctx context.Context, key client.ObjectKey, into client.O
 }
 
 // List implements client.Reader. The only field that it can select by is a pod's node.
-func (i *Inventory) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
-	if err := i.Load(ctx, into); err != nil {
+func (m *Mirror) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
+	if err := m.Load(ctx, into); err != nil {
 		return err
 	}
 	o := new(client.ListOptions).ApplyOptions(opts)
-	s := i.shelves[kindOf(into)]
+	s := m.shelves[kindOf(into)]
 	candidates := s.all
 	if o.FieldSelector != nil {
 		node, ok := o.FieldSelector.RequiresExactMatch(nodeNameField)

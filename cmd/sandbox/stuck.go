@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/plumbline/plumbline/test/environment"
+)
+
+const stuckPod = "alertmanager-0"
+
+func stuckPodIsToldWhy(ctx context.Context, s *stage) error {
+	s.say("Applying a monitoring pool, its class, and a pod with a volume. One character is wrong")
+	manifest, err := os.ReadFile(filepath.Join(s.Paths.Root, environment.MonitoringCase))
+	if err != nil {
+		return err
+	}
+	if err := s.Apply(ctx, string(manifest)); err != nil {
+		return err
+	}
+	// Until the pool is Ready and the claim is bound, those are the true causes.
+	ours, err := s.awaitEvent(ctx, "plumbline", "remove the leading space")
+	if err != nil {
+		return err
+	}
+	theirs, err := s.awaitEvent(ctx, "karpenter", "Failed to schedule pod")
+	if err != nil {
+		return err
+	}
+	fmt.Printf("\n  Karpenter's event, %d characters:\n    %s\n", len(theirs), theirs)
+	fmt.Printf("\n  Plumbline's event, %d characters:\n    %s\n", len(ours), ours)
+	if err := s.showWhy(ctx); err != nil {
+		return err
+	}
+
+	s.say("Removing the space")
+	class := &awsv1.EC2NodeClass{}
+	class.Name = "bottlerocket"
+	if err := s.Client.Patch(ctx, class, client.RawPatch("application/json-patch+json",
+		[]byte(`[{"op": "replace", "path": "/spec/subnetSelectorTerms/1/id", "value": "subnet-0d"}]`))); err != nil {
+		return err
+	}
+	var pod corev1.Pod
+	if err := s.await(ctx, "a node for "+stuckPod, func() (bool, error) {
+		err := s.Client.Get(ctx, client.ObjectKey{Namespace: environment.Namespace, Name: stuckPod}, &pod)
+		return pod.Spec.NodeName != "", err
+	}); err != nil {
+		return err
+	}
+	s.say("%s is bound to %s", stuckPod, pod.Spec.NodeName)
+	return nil
+}
+
+// awaitEvent returns the message of an event on the stuck pod.
+func (s *stage) awaitEvent(ctx context.Context, source, containing string) (message string, err error) {
+	err = s.await(ctx, fmt.Sprintf("%s to say %q", source, containing), func() (bool, error) {
+		var events corev1.EventList
+		err := s.Client.List(ctx, &events, client.MatchingFields{"involvedObject.name": stuckPod, "source": source})
+		event, found := lo.Find(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, containing) })
+		message = event.Message
+		return found, err
+	})
+	return message, err
+}
+
+func (s *stage) showWhy(ctx context.Context) error {
+	fmt.Printf("\n  $ kubectl plumbline why %s\n", stuckPod)
+	cmd := exec.CommandContext(ctx, filepath.Join(s.Paths.Root, "bin", "kubectl-plumbline"), "why", stuckPod,
+		"--namespace", environment.Namespace, "--kubeconfig", s.ControlPlane.Kubeconfig)
+	cmd.Env = []string{"HOME=" + s.Dir}
+	output, err := cmd.CombinedOutput()
+	fmt.Printf("  %s\n", strings.ReplaceAll(string(output), "\n", "\n  "))
+	if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(output), "remove the leading space") {
+		return fmt.Errorf("kubectl plumbline why did not find the space: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+
+	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/pkg/explain"
+)
+
+// poolsAmongGroups is how many pools each table has when there are several tables.
+const poolsAmongGroups = 5
+
+func (a *app) printWhy(report whyReport) error {
+	if len(report.Groups) == 0 {
+		_, err := fmt.Fprintln(a.Out, "No pod is waiting for a node.")
+		return err
+	}
+	for i, group := range report.Groups {
+		if i > 0 {
+			fmt.Fprintln(a.Out)
+		}
+		a.printAnswer(group)
+		if err := a.printFunnels(group, lo.Ternary(len(report.Groups) > 1, poolsAmongGroups, len(group.NodePools))); err != nil {
+			return err
+		}
+	}
+	if len(report.Unknowns) > 0 {
+		fmt.Fprintln(a.Out, "\nNot known from here:")
+	}
+	for _, unknown := range report.Unknowns {
+		fmt.Fprintln(a.Out, "  -", text.Escape(unknown))
+	}
+	return nil
+}
+
+func (a *app) printAnswer(group podGroup) {
+	line := func(label, value string) { fmt.Fprintf(a.Out, "  %-7s%s\n", label, text.Escape(value)) }
+	e, word := group.Explanation, group.Controller
+	name := a.paint(bold, group.Namespace+"/"+someOf(group.Pods, 1))
+	switch {
+	case !group.Stuck:
+		fmt.Fprintf(a.Out, "%s: %s\n", name, a.paint(green, e.Summary))
+	case e.Cause == explain.CauseUnknown && word != nil:
+		// The controller knows what EC2 said.
+		fmt.Fprintf(a.Out, "%s: %s\n", name, a.paint(red, "stuck, for a reason that cannot be seen from here"))
+	default:
+		fmt.Fprintf(a.Out, "%s: %s\n", name, a.paint(red, "stuck ("+string(e.Cause)+")"))
+		line("Cause", strings.ToUpper(e.Summary[:1])+e.Summary[1:])
+	}
+	for i, fix := range e.Fixes {
+		line(lo.Ternary(i == 0, "Fix", "Or"), fix.Text)
+	}
+	for _, c := range e.Remaining {
+		line("Also", c.Statement+".")
+	}
+	if e.Waiting != "" {
+		line("", e.Waiting.Sentence())
+	}
+	for i, c := range lo.Filter(e.Conflict, func(c explain.Constraint, _ int) bool { return c.Field != "" }) {
+		line(lo.Ternary(i == 0, "From", ""), fmt.Sprintf("%s %s, %s", c.Kind, c.Name, c.Field))
+	}
+	switch {
+	case word == nil:
+	case word.Message == group.Message:
+		fmt.Fprintf(a.Out, "  The controller said the same %s.\n", ago(word.Time))
+	default:
+		fmt.Fprintf(a.Out, "  The controller said, %s: %s\n", ago(word.Time), text.Escape(word.Message))
+	}
+}
+
+// printFunnels puts the pool that the explanation is about first, and then those that got furthest.
+func (a *app) printFunnels(group podGroup, limit int) error {
+	if len(group.NodePools) == 0 {
+		return nil
+	}
+	nearness := func(f explain.Funnel) int {
+		return len(f.Steps) + lo.Ternary(f.RuledOutAt == "", 100, 0) + lo.Ternary(f.NodePool == group.Explanation.NodePool, 200, 0)
+	}
+	funnels := slices.SortedStableFunc(slices.Values(group.NodePools), func(a, b explain.Funnel) int { return nearness(b) - nearness(a) })
+	numbers := message.NewPrinter(language.English)
+	rows := [][]string{{"  NODEPOOL", "RULED OUT AT", "TYPES LEFT", "AFTER"}}
+	for _, f := range lo.Slice(funnels, 0, limit) {
+		counts := lo.Map(f.Steps, func(s explain.Step, _ int) string { return numbers.Sprint(s.Left) })
+		names := lo.Map(f.Steps[1:], func(s explain.Step, _ int) string { return s.Name })
+		rows = append(rows, []string{"  " + f.NodePool, lo.CoalesceOrEmpty(f.RuledOutAt, "-"), strings.Join(counts, " -> "), lo.CoalesceOrEmpty(strings.Join(names, ", "), "-")})
+	}
+	fmt.Fprintln(a.Out)
+	err := a.printTable(rows)
+	if len(funnels) > limit {
+		fmt.Fprintf(a.Out, "  and %d more; name one pod to see them all\n", len(funnels)-limit)
+	}
+	return err
+}
+
+func someOf(names []string, limit int) string {
+	if len(names) <= limit {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
+}

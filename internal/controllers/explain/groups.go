@@ -1,0 +1,123 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/pkg/explain"
+)
+
+// patience is how long a pod may be pending, with no word against it, before it is looked at anyway.
+const patience = 20 * time.Second
+
+// groupKey is equal for pods that one analysis serves.
+type groupKey struct {
+	shape string
+	// failed is whether Karpenter last found no node. Otherwise it may have a claim in mind, or EC2 may be refusing.
+	failed                 bool
+	nodeClaim, launchError string
+}
+
+type group struct {
+	groupKey
+	pods []*corev1.ObjectReference
+	// sample is one of the pods. It belongs to the informer's cache, and is let go at the end of a round.
+	sample *corev1.Pod
+	// latest is the newest verdict on any of the pods.
+	latest verdict
+
+	answer     explain.Explanation
+	analysedAt time.Time
+	cost       time.Duration
+	// doubtful is set while the answer rests on a verdict that may have been overtaken.
+	doubtful bool
+}
+
+func (g *group) stuck() bool { return !g.analysedAt.IsZero() && !g.doubtful && g.answer.Stuck() }
+
+// urgent groups have no answer yet, or have had the new verdict that their answer waited for.
+func (g *group) urgent() bool {
+	return g.analysedAt.IsZero() || (g.doubtful && g.latest.failedAt.After(g.analysedAt))
+}
+
+// accept holds back an answer that blames other pods, or nothing, until Karpenter has failed the pod again since.
+// The verdict may be from before someone mended the cause.
+func (g *group) accept(answer explain.Explanation, at time.Time) {
+	repeated := !g.analysedAt.IsZero() && answer.Key() == g.answer.Key() && (!g.doubtful || g.latest.failedAt.After(g.analysedAt))
+	g.answer, g.analysedAt, g.doubtful = answer, at, answer.FitsAlone && !repeated
+}
+
+// A member is what is remembered of a pending pod between rounds.
+type member struct {
+	reference *corev1.ObjectReference
+	shape     string
+}
+
+// regroup sorts the pending pods that deserve a look into groups, which keep their answers.
+func (c *Controller) regroup(ctx context.Context) error {
+	now := c.Clock.Now()
+	var pods corev1.PodList
+	if err := c.Pods.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing pending pods: %w", err)
+	}
+	members, groups := map[types.UID]member{}, map[groupKey]*group{}
+	for _, pod := range lo.ToSlicePtr(pods.Items) {
+		if !podutils.IsProvisionable(pod) || podutils.IsTerminating(pod) || podutils.IsTerminal(pod) {
+			continue
+		}
+		last := c.Verdicts.of(pod.UID)
+		key := c.standing(pod, last, now)
+		if members[pod.UID] = (member{}); key == (groupKey{}) && now.Sub(pod.CreationTimestamp.Time) < patience {
+			continue
+		}
+		if !key.failed && key.launchError == "" {
+			key.nodeClaim = c.State.PodNodeClaimMapping(client.ObjectKeyFromObject(pod))
+		}
+		m := c.member(pod)
+		members[pod.UID], key.shape = m, m.shape
+		g := groups[key]
+		if g == nil {
+			g = lo.CoalesceOrEmpty(c.groups[key], &group{groupKey: key})
+			g.pods, g.sample, groups[key] = nil, pod, g
+		}
+		if g.pods = append(g.pods, m.reference); last.failedAt.After(g.latest.failedAt) {
+			g.latest = last
+		}
+	}
+	c.members, c.groups = members, groups
+	c.Verdicts.keep(c.pending, now)
+	return nil
+}
+
+// standing is what is held against a pod.
+func (c *Controller) standing(pod *corev1.Pod, last verdict, now time.Time) groupKey {
+	name := client.ObjectKeyFromObject(pod)
+	// Some failures, such as having no Ready pool, reach Karpenter's state but emit no event.
+	silentlyFailed := !c.State.PodSchedulingDecisionTime(name).IsZero() && c.State.PodSchedulingSuccessTime(name).IsZero()
+	key := groupKey{failed: last.failure != "" || silentlyFailed}
+	// One refusal is routine: Karpenter moves on to other offerings.
+	if !key.failed && last.refusals > 1 && now.Sub(last.refusedAt) < refusalMemory {
+		key.launchError = c.Refusals.in(last.refusal)
+	}
+	return key
+}
+
+func (c *Controller) member(pod *corev1.Pod) member {
+	if m := c.members[pod.UID]; m.reference != nil && m.reference.ResourceVersion == pod.ResourceVersion {
+		return m
+	}
+	return member{shape: explain.Shape(pod), reference: &corev1.ObjectReference{
+		APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion}}
+}
+
+func (c *Controller) pending(pod types.UID) bool {
+	_, ok := c.members[pod]
+	return ok
+}
