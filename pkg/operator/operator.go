@@ -31,6 +31,8 @@ import (
 	coreoperator "sigs.k8s.io/karpenter/pkg/operator"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/plumbline/plumbline/internal/providers/zone"
+	"github.com/plumbline/plumbline/internal/respell"
 	"github.com/plumbline/plumbline/internal/settings"
 )
 
@@ -69,6 +71,9 @@ type wiring struct {
 	// coreClient is the client that core's controllers are given.
 	coreClient client.Client
 	taps       explainTaps
+	// respelling is nil while ZoneIDTopology is off.
+	respelling *respell.Client
+	zones      zone.Provider
 
 	withoutOverlays, cloudProvider cloudprovider.CloudProvider
 	cluster                        *state.Cluster
@@ -97,22 +102,23 @@ func (w *wiring) buildProviders(ctx context.Context) {
 	w.InstanceProvider = zonalLaunches(instance.NewDefaultProvider(ctx, w.Config.Region, w.EventRecorder, w.launchAPI,
 		w.UnavailableOfferingsCache, w.SubnetProvider, w.launchTemplates, w.CapacityReservationProvider,
 		w.PlacementGroupProvider, w.ZonalShiftProvider, cache.New(cache.NoExpiration, cache.NoExpiration)))
+	w.learnZones()
 }
 
 func (w *wiring) buildCloudProvider(ctx context.Context) error {
-	var provider cloudprovider.CloudProvider = awscloudprovider.New(w.instanceTypes, w.InstanceProvider, w.EventRecorder,
+	provider := awscloudprovider.New(w.instanceTypes, w.InstanceProvider, w.EventRecorder,
 		w.GetClient(), w.AMIProvider, w.SecurityGroupProvider, w.CapacityReservationProvider, w.PlacementGroupProvider,
 		w.InstanceTypeStore, w.CABundle,
 		awscloudprovider.WithLegacyRepairPolicies(coreoptions.FromContext(ctx).LegacyNodeRepair),
 		awscloudprovider.WithRebootForRepair(awsoptions.FromContext(ctx).FeatureGates.RebootForRepair))
-	w.withoutOverlays = metrics.Decorate(provider)
+	w.withoutOverlays = metrics.Decorate(w.withTrueZoneIDs(provider))
 	w.cloudProvider = overlay.Decorate(w.withoutOverlays, w.GetClient(), w.InstanceTypeStore)
 
 	repairPolicies, err := health.NewRepairPolicyMatcher(ctx, w.cloudProvider)
 	if err != nil {
 		return fmt.Errorf("reading the node repair policies: %w", err)
 	}
-	w.cluster = state.NewCluster(w.Clock, w.GetClient(), w.cloudProvider, state.WithRepairPolicyMatcher(repairPolicies))
+	w.cluster = state.NewCluster(w.Clock, w.coreClient, w.cloudProvider, state.WithRepairPolicyMatcher(repairPolicies))
 	return nil
 }
 
@@ -129,6 +135,7 @@ func (w *wiring) buildControllers(ctx context.Context) error {
 
 	// Features that add to upstream's controllers, or wrap one.
 	for _, wire := range []func(context.Context) error{
+		w.labelZones,
 		w.syncTemplates,
 		w.checkConfiguration,
 		w.explainStuckPods,

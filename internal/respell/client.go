@@ -1,0 +1,188 @@
+package respell
+
+// Upstream has no hook between reading an object and scheduling it, so this file stands in for its client, and tells
+// its callers apart by the controller name in their context. TestTheControllersThatScheduleKeepTheirNames and the
+// property test fail when that stops working.
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+)
+
+// The controllers that see respelled objects. None of them writes a pod, a volume or a pool.
+const (
+	provisioner = "provisioner"
+	disruption  = "disruption"
+	// These two keep pods in the cluster state for the scheduler: one of each DaemonSet, and those that repel others.
+	daemonState = "state.daemonset"
+	podState    = "state.pod"
+)
+
+// Client respells what the scheduler reads. Objects that do not mention AZ IDs pass untouched.
+type Client struct {
+	client.Client
+	known func() map[string]string
+
+	mu sync.Mutex
+	// nodes is nil when a node's zone labels have changed since the last survey.
+	nodes *Nodes
+}
+
+// NewClient decorates a client. known returns the AZ IDs that EC2 has reported, by zone name.
+func NewClient(inner client.Client, known func() map[string]string) *Client {
+	return &Client{Client: inner, known: known}
+}
+
+// Register has the client follow the nodes, which are too many to survey at each read.
+func (c *Client) Register(ctx context.Context, m manager.Manager) error {
+	informer, err := m.GetCache().GetInformer(ctx, &corev1.Node{})
+	if err != nil {
+		return err
+	}
+	forget := func(any) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.nodes = nil
+	}
+	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: forget, DeleteFunc: forget, UpdateFunc: func(before, after any) {
+		if !labels.Equals(before.(*corev1.Node).Labels, after.(*corev1.Node).Labels) {
+			forget(after)
+		}
+	}})
+	return err
+}
+
+// Zones reads what respelling depends on.
+func (c *Client) Zones(ctx context.Context) (*Zones, error) {
+	var classes awsv1.EC2NodeClassList
+	var pools karpv1.NodePoolList
+	nodes, err := c.survey(ctx)
+	if err := errors.Join(err, c.Client.List(ctx, &classes, client.UnsafeDisableDeepCopy), c.Client.List(ctx, &pools, client.UnsafeDisableDeepCopy)); err != nil {
+		return nil, err
+	}
+	return New(c.known(), classes.Items, pools.Items, nodes), nil
+}
+
+func (c *Client) survey(ctx context.Context) (Nodes, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.nodes == nil {
+		var nodes corev1.NodeList
+		if err := c.Client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+			return Nodes{}, err
+		}
+		c.nodes = new(Survey(nodes.Items))
+	}
+	return *c.nodes, nil
+}
+
+// Get respells volumes, storage classes and running pods.
+func (c *Client) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+	if err := c.Client.Get(ctx, key, object, options...); err != nil {
+		return err
+	}
+	switch caller := injection.GetControllerName(ctx); caller {
+	case provisioner, disruption:
+		return c.Storage(ctx, object)
+	case podState:
+		return c.runningPod(ctx, object)
+	default:
+		return nil
+	}
+}
+
+// Storage respells a PersistentVolume or a StorageClass, and leaves any other object as it is.
+func (c *Client) Storage(ctx context.Context, object client.Object) error {
+	switch object := object.(type) {
+	case *corev1.PersistentVolume:
+		return each(ctx, c, []*corev1.PersistentVolume{object}, volumeMentions, (*Zones).volume)
+	case *storagev1.StorageClass:
+		return each(ctx, c, []*storagev1.StorageClass{object}, storageClassMentions, (*Zones).storageClass)
+	default:
+		return nil
+	}
+}
+
+func (c *Client) runningPod(ctx context.Context, object client.Object) error {
+	pod, isPod := object.(*corev1.Pod)
+	if !isPod || pod.Spec.NodeName == "" || lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity == nil || !podMentions(pod) {
+		return nil
+	}
+	var node corev1.Node
+	if err := c.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); err != nil {
+		return client.IgnoreNotFound(err) // Upstream tries such a pod again.
+	}
+	return each(ctx, c, []*corev1.Pod{pod}, podMentions, func(z *Zones, pod *corev1.Pod) { z.RunningPod(&pod.Spec, &node) })
+}
+
+// List respells pods, DaemonSets and pools.
+func (c *Client) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	if err := c.Client.List(ctx, list, options...); err != nil {
+		return err
+	}
+	if !slices.Contains([]string{provisioner, disruption, daemonState}, injection.GetControllerName(ctx)) {
+		return nil
+	}
+	switch list := list.(type) {
+	case *corev1.PodList:
+		if selector := new(client.ListOptions).ApplyOptions(options).LabelSelector; selector != nil {
+			return c.Counted(ctx, list, selector) // The scheduler only counts these.
+		}
+		return each(ctx, c, lo.ToSlicePtr(list.Items), podMentions, func(z *Zones, pod *corev1.Pod) { z.Pod(&pod.Spec) })
+	case *appsv1.DaemonSetList:
+		return each(ctx, c, lo.ToSlicePtr(list.Items),
+			func(daemons *appsv1.DaemonSet) bool { return Mentions(&daemons.Spec.Template.Spec) },
+			func(z *Zones, daemons *appsv1.DaemonSet) { z.Pod(&daemons.Spec.Template.Spec) })
+	case *karpv1.NodePoolList:
+		return each(ctx, c, lo.ToSlicePtr(list.Items), poolMentions, (*Zones).Pool)
+	default:
+		return nil
+	}
+}
+
+// Counted leaves the pods on nodes with no AZ ID out of a list that was made for a term about AZ IDs.
+func (c *Client) Counted(ctx context.Context, pods *corev1.PodList, selector labels.Selector) error {
+	requirements, _ := selector.Requirements()
+	if !slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return r.Key() == byIDMarker }) {
+		return nil
+	}
+	nodes, err := c.survey(ctx)
+	pods.Items = lo.Reject(pods.Items, func(pod corev1.Pod, _ int) bool { return nodes.withoutID.Has(pod.Spec.NodeName) })
+	return err
+}
+
+func podMentions(pod *corev1.Pod) bool { return Mentions(&pod.Spec) }
+
+// each respells the objects that mention AZ IDs. It copies them first, because some lists share memory with the cache.
+func each[T any, P interface {
+	*T
+	DeepCopy() *T
+}](ctx context.Context, c *Client, objects []P, mentions func(P) bool, respell func(*Zones, P)) error {
+	objects = lo.Filter(objects, func(object P, _ int) bool { return mentions(object) })
+	if len(objects) == 0 {
+		return nil
+	}
+	zones, err := c.Zones(ctx)
+	if err != nil {
+		return err
+	}
+	for _, object := range objects {
+		*object = *object.DeepCopy()
+		respell(zones, object)
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+// Package respell shows Karpenter's scheduler a cluster in which every rule about an AZ ID is a rule about the zone's
+// name. The scheduler treats the two labels as unrelated, so one spelling is what makes them agree.
+// It changes copies only. See designs/zone-id-scheduling.md.
+package respell
+
+import (
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+const nameKey = corev1.LabelTopologyZone
+
+var idKey = awsv1.LabelTopologyZoneID
+
+// labelling is a node's two zone labels, either of which may be empty.
+type labelling struct{ name, id string }
+
+// Nodes is what respelling needs to know of a cluster's nodes.
+type Nodes struct {
+	labellings sets.Set[labelling]
+	// withoutID are the nodes that have a zone name and no AZ ID.
+	withoutID sets.Set[string]
+}
+
+// Survey summarises nodes.
+func Survey(nodes []corev1.Node) Nodes {
+	survey := Nodes{sets.New[labelling](), sets.New[string]()}
+	for i := range nodes {
+		labels := nodes[i].Labels
+		// Until a node registers, the scheduler goes by its claim's labels.
+		if labels[karpv1.NodePoolLabelKey] != "" && labels[karpv1.NodeRegisteredLabelKey] != "true" {
+			continue
+		}
+		survey.labellings.Insert(labelling{labels[nameKey], labels[idKey]})
+		if labels[nameKey] != "" && labels[idKey] == "" {
+			survey.withoutID.Insert(nodes[i].Name)
+		}
+	}
+	return survey
+}
+
+// Zones respells the objects of one cluster at one moment.
+type Zones struct {
+	names map[string]string
+	// reachable are the zones in which each EC2NodeClass has a subnet.
+	reachable map[string]sets.Set[string]
+	// phantoms are zones that a pool names, but in which no node is or can be.
+	phantoms  []string
+	withoutID sets.Set[string]
+	// strayIDs means that some node has an ID that its zone name does not imply.
+	strayIDs bool
+}
+
+// New combines the IDs known from EC2, by zone name, with what the cluster's objects show.
+func New(known map[string]string, classes []awsv1.EC2NodeClass, pools []karpv1.NodePool, nodes Nodes) *Zones {
+	z := &Zones{names: lo.Invert(known), reachable: map[string]sets.Set[string]{}, withoutID: nodes.withoutID}
+	// The stored status is there at once after a restart, before anything has been described.
+	for i := range classes {
+		z.reachable[classes[i].Name] = sets.New[string]()
+		for _, subnet := range classes[i].Status.Subnets {
+			z.reachable[classes[i].Name].Insert(subnet.Zone)
+			z.learn(labelling{subnet.Zone, subnet.ZoneID})
+		}
+	}
+	real := sets.New[string]()
+	for node := range nodes.labellings {
+		z.learn(node)
+		z.strayIDs = z.strayIDs || node.id != "" && (node.name == "" || z.names[node.id] != node.name)
+		real.Insert(node.name)
+	}
+	named := sets.New[string]()
+	for i := range pools {
+		real = real.Union(z.reachable[className(&pools[i])])
+		named.Insert(namedZones(&pools[i])...)
+	}
+	z.phantoms = sets.List(named.Difference(real))
+	return z
+}
+
+// learn takes a pair only if both halves are new, so that a mislabelled node cannot change the mapping.
+func (z *Zones) learn(pair labelling) {
+	if _, known := z.names[pair.id]; !known && pair.name != "" && pair.id != "" && !lo.Contains(lo.Values(z.names), pair.name) {
+		z.names[pair.id] = pair.name
+	}
+}
+
+// interchangeable reports whether every node's two labels imply each other. If not, a zone name alone could make a
+// node look suitable that kube-scheduler, which reads the real pod, would refuse.
+func (z *Zones) interchangeable() bool { return len(z.withoutID) == 0 && !z.strayIDs }
+
+// namesOf maps IDs to names, leaving out those that it does not know.
+func (z *Zones) namesOf(ids []string) []string {
+	return lo.FilterMap(ids, func(id string, _ int) (string, bool) { return z.names[id], z.names[id] != "" })
+}
+
+// requirement returns the requirements that stand for one on the AZ ID.
+func (z *Zones) requirement(byID corev1.NodeSelectorRequirement) []corev1.NodeSelectorRequirement {
+	byName := corev1.NodeSelectorRequirement{Key: nameKey, Operator: byID.Operator, Values: z.namesOf(byID.Values)}
+	var replace bool
+	switch {
+	case byID.Operator == corev1.NodeSelectorOpExists, byID.Operator == corev1.NodeSelectorOpIn && len(byName.Values) > 0:
+		replace = z.interchangeable()
+	case byID.Operator == corev1.NodeSelectorOpNotIn && len(byName.Values) > 0:
+		replace = !z.strayIDs
+	default:
+		return []corev1.NodeSelectorRequirement{byID}
+	}
+	if replace {
+		return []corev1.NodeSelectorRequirement{byName}
+	}
+	return []corev1.NodeSelectorRequirement{byID, byName}
+}
