@@ -31,6 +31,7 @@ import (
 	coreoperator "sigs.k8s.io/karpenter/pkg/operator"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/plumbline/plumbline/internal/fastpath"
 	"github.com/plumbline/plumbline/internal/providers/zone"
 	"github.com/plumbline/plumbline/internal/respell"
 	"github.com/plumbline/plumbline/internal/settings"
@@ -74,6 +75,7 @@ type wiring struct {
 	// respelling is nil while ZoneIDTopology is off.
 	respelling *respell.Client
 	zones      zone.Provider
+	retries    *fastpath.Retries
 
 	withoutOverlays, cloudProvider cloudprovider.CloudProvider
 	cluster                        *state.Cluster
@@ -103,6 +105,7 @@ func (w *wiring) buildProviders(ctx context.Context) {
 		w.UnavailableOfferingsCache, w.SubnetProvider, w.launchTemplates, w.CapacityReservationProvider,
 		w.PlacementGroupProvider, w.ZonalShiftProvider, cache.New(cache.NoExpiration, cache.NoExpiration)))
 	w.learnZones()
+	w.speedUpProviders()
 }
 
 func (w *wiring) buildCloudProvider(ctx context.Context) error {
@@ -113,6 +116,7 @@ func (w *wiring) buildCloudProvider(ctx context.Context) error {
 		awscloudprovider.WithRebootForRepair(awsoptions.FromContext(ctx).FeatureGates.RebootForRepair))
 	w.withoutOverlays = metrics.Decorate(w.withTrueZoneIDs(provider))
 	w.cloudProvider = overlay.Decorate(w.withoutOverlays, w.GetClient(), w.InstanceTypeStore)
+	w.speedUpCloudProvider()
 
 	repairPolicies, err := health.NewRepairPolicyMatcher(ctx, w.cloudProvider)
 	if err != nil {
@@ -139,6 +143,7 @@ func (w *wiring) buildControllers(ctx context.Context) error {
 		w.syncTemplates,
 		w.checkConfiguration,
 		w.explainStuckPods,
+		w.speedUpProvisioner,
 	} {
 		if err := wire(ctx); err != nil {
 			return err

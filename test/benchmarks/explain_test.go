@@ -1,4 +1,4 @@
-package benchmarks
+package benchmarks_test
 
 import (
 	"context"
@@ -13,11 +13,8 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/test/environment"
 )
@@ -31,9 +28,7 @@ const (
 // BenchmarkExplain runs the controller on the same stuck pods with the Explain gate off and then on. The targets are
 // all shapes within 30 s of Karpenter's verdict, at most 1.1 times the CPU and memory, and `why` within 2 s.
 func BenchmarkExplain(b *testing.B) {
-	ctx := b.Context()
-	env := lo.Must(environment.New(ctx, 1))
-	defer env.Stop()
+	ctx, env := b.Context(), newEnvironment(b)
 	createStuckPods(ctx, env)
 
 	off, on := runOnStuckPods(ctx, env, false), runOnStuckPods(ctx, env, true)
@@ -50,47 +45,23 @@ func BenchmarkExplain(b *testing.B) {
 
 // createStuckPods gives each pool a label and a taint, and aims each shape at one pool, with one of five faults.
 func createStuckPods(ctx context.Context, env *environment.Environment) {
-	lo.Must0(env.Client.Create(ctx, environment.NodeClass("main")))
 	faults := []environment.PodOption{
 		environment.CPU("64"), environment.Selecting(environment.ZoneLabel, "us-east-1d"),
 		environment.Selecting(corev1.LabelInstanceTypeStable, "t3.large"), environment.Selecting("disk", "ssd"), environment.SpreadBy(environment.ZoneLabel),
 	}
-	for i := range stuckPools {
-		name := fmt.Sprint("team-", i)
-		pool := environment.NodePool(name, "main")
-		pool.Spec.Template.Labels = map[string]string{"team": name}
-		pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: name, Effect: corev1.TaintEffectNoSchedule}}
+	createReadyPools(ctx, env, lo.Times(stuckPools, func(i int) *karpv1.NodePool {
+		pool := environment.NodePool(fmt.Sprint("team-", i), "main")
+		pool.Spec.Template.Labels = map[string]string{"team": pool.Name}
+		pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: pool.Name, Effect: corev1.TaintEffectNoSchedule}}
 		if i%len(faults) == len(faults)-1 {
 			pool.Spec.Limits = karpv1.Limits{corev1.ResourceCPU: resource.MustParse("0")}
 		}
-		lo.Must0(env.Client.Create(ctx, pool))
-	}
-	// The pools must be Ready before the clock starts.
-	controller := lo.Must(env.StartController(ctx, environment.Plumbline))
-	untilStuck(ctx, func() bool {
-		var pools karpv1.NodePoolList
-		lo.Must0(env.Client.List(ctx, &pools))
-		return lo.EveryBy(pools.Items, func(pool karpv1.NodePool) bool { return pool.StatusConditions().Root().IsTrue() })
+		return pool
+	})...)
+	createPendingPods(ctx, env, stuckPods, func(i int) corev1.PodTemplateSpec {
+		team := fmt.Sprint("team-", i%stuckShapes)
+		return environment.Pods(team, 1, environment.Selecting("team", team), environment.Tolerating(team), faults[i%len(faults)]).Spec.Template
 	})
-	controller.Kill()
-
-	workqueue.ParallelizeUntil(ctx, 8, stuckPods, func(i int) {
-		shape := i % stuckShapes
-		team := fmt.Sprint("team-", shape)
-		template := environment.Pods(team, 1, environment.Selecting("team", team), environment.Tolerating(team), faults[shape%len(faults)]).Spec.Template
-		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-		pod.Namespace, pod.Name = environment.Namespace, fmt.Sprintf("%s.%d", team, i)
-		lo.Must0(env.Client.Create(ctx, pod))
-	})
-	untilStuck(ctx, func() bool {
-		var pods corev1.PodList
-		lo.Must0(env.Client.List(ctx, &pods))
-		return lo.EveryBy(lo.ToSlicePtr(pods.Items), podutils.IsProvisionable)
-	})
-}
-
-func untilStuck(ctx context.Context, done func() bool) {
-	lo.Must0(wait.PollUntilContextTimeout(ctx, time.Second, 10*time.Minute, true, func(context.Context) (bool, error) { return done(), nil }))
 }
 
 type stuckRun struct {
@@ -104,7 +75,7 @@ func runOnStuckPods(ctx context.Context, env *environment.Environment, explain b
 	started := time.Now()
 	controller := lo.Must(env.StartController(ctx, environment.Plumbline, environment.Variables{"PLUMBLINE_FEATURE_GATES": fmt.Sprint("Explain=", explain)}))
 	// Karpenter sets this just before it publishes its verdicts. Its events can lag by many seconds.
-	untilStuck(ctx, func() bool {
+	until(ctx, time.Second, func() bool {
 		return lo.Must(controller.Metric(ctx, "karpenter_scheduler_unschedulable_pods_count", "controller", "provisioner")) > 0
 	})
 	verdict := time.Now()

@@ -83,7 +83,13 @@ func (e *Environment) closeAccount() {
 // Reset kills the controllers, empties the cluster and opens a new AWS account, which takes far less than New.
 func (e *Environment) Reset(ctx context.Context, seed uint64) error {
 	e.closeAccount()
-	return errors.Join(e.wipe(ctx), e.openAccount(seed))
+	return errors.Join(e.wipe(ctx, wiped), e.openAccount(seed))
+}
+
+// Rewind is Reset, but removes only what a controller made, so that another can be given the same work.
+func (e *Environment) Rewind(ctx context.Context, seed uint64) error {
+	e.closeAccount()
+	return errors.Join(e.wipe(ctx, launched), e.openAccount(seed))
 }
 
 // Stop ends every process and removes Dir.

@@ -20,11 +20,14 @@ var wiped = [][2]string{
 	{"karpenter.sh/v1alpha1", "NodeOverlay"}, {"karpenter.k8s.aws/v1", "EC2NodeClass"}, {"v1", "Node"}, {"v1", "Event"},
 }
 
+// launched are the kinds that Rewind removes.
+var launched = [][2]string{{"karpenter.sh/v1", "NodeClaim"}, {"v1", "Node"}, {"v1", "Event"}}
+
 // wipe repeats until a pass finds nothing, because the controller manager may still be creating pods.
-func (e *Environment) wipe(ctx context.Context) error {
+func (e *Environment) wipe(ctx context.Context, kinds [][2]string) error {
 	return wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 5*time.Minute, true, func(ctx context.Context) (bool, error) {
 		empty := true
-		for _, kind := range wiped {
+		for _, kind := range kinds {
 			found, err := e.wipeKind(ctx, schema.FromAPIVersionAndKind(kind[0], kind[1]))
 			if err != nil {
 				return false, err

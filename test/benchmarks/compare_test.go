@@ -1,0 +1,138 @@
+package benchmarks_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/test/environment"
+)
+
+const seed = 1
+
+// figures are one run's measurements, by unit.
+type figures map[string]float64
+
+// compare runs stock and Plumbline in turn, prints the medians, and returns their ratios.
+func compare(b *testing.B, run func(environment.Binary) figures) figures {
+	b.Helper()
+	pairs := 3
+	if value := os.Getenv("PAIRS"); value != "" {
+		pairs = lo.Must(strconv.Atoi(value))
+	}
+	var stock, ours []figures
+	for pair := range pairs {
+		stock = append(stock, run(environment.Stock))
+		ours = append(ours, run(environment.Plumbline))
+		fmt.Printf("    pair %d: stock %s; Plumbline %s\n", pair+1, stock[pair], ours[pair])
+	}
+	ratios := figures{}
+	b.ReportMetric(0, "ns/op")
+	for _, unit := range slices.Sorted(maps.Keys(stock[0])) {
+		theirs, mine := median(stock, unit), median(ours, unit)
+		ratios[unit] = mine / theirs
+		fmt.Printf("    median %-10s stock %8.1f   Plumbline %8.1f   ratio %.2f\n", unit, theirs, mine, ratios[unit])
+		b.ReportMetric(ratios[unit], unit+"-ratio")
+	}
+	return ratios
+}
+
+func (f figures) String() string {
+	return strings.Join(lo.Map(slices.Sorted(maps.Keys(f)), func(unit string, _ int) string { return fmt.Sprintf("%.1f %s", f[unit], unit) }), ", ")
+}
+
+func median(runs []figures, unit string) float64 {
+	values := lo.Map(runs, func(run figures, _ int) float64 { return run[unit] })
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}
+
+// usage is a running controller's CPU time so far, and its peak resident memory.
+func usage(controller *environment.Controller) figures {
+	process := lo.Must(procfs.NewProc(controller.PID()))
+	return figures{"cpu-s": lo.Must(process.Stat()).CPUTime(), "MiB": float64(lo.Must(process.NewStatus()).VmHWM) / (1 << 20)}
+}
+
+func newEnvironment(b *testing.B) *environment.Environment {
+	b.Helper()
+	env := lo.Must(environment.New(b.Context(), seed))
+	b.Cleanup(env.Stop)
+	return env
+}
+
+func until(ctx context.Context, interval time.Duration, done func() bool) {
+	lo.Must0(wait.PollUntilContextTimeout(ctx, interval, 20*time.Minute, true, func(context.Context) (bool, error) { return done(), nil }))
+}
+
+// createReadyPools creates the class "main" and the pools, and has stock make them Ready.
+func createReadyPools(ctx context.Context, env *environment.Environment, pools ...*karpv1.NodePool) {
+	class := environment.NodeClass("main")
+	class.Spec.Role, class.Spec.InstanceProfile = "", new("nodes") // A managed profile would not outlive the account.
+	lo.Must0(env.Client.Create(ctx, class))
+	for _, pool := range pools {
+		lo.Must0(env.Client.Create(ctx, pool))
+	}
+	controller := lo.Must(env.StartController(ctx, environment.Stock))
+	defer controller.Kill()
+	until(ctx, time.Second, func() bool {
+		var stored karpv1.NodePoolList
+		lo.Must0(env.Client.List(ctx, &stored))
+		return lo.EveryBy(stored.Items, func(pool karpv1.NodePool) bool { return pool.StatusConditions().Root().IsTrue() })
+	})
+}
+
+// createPendingPods returns once kube-scheduler has found no node for any of them.
+func createPendingPods(ctx context.Context, env *environment.Environment, count int, template func(int) corev1.PodTemplateSpec) {
+	workqueue.ParallelizeUntil(ctx, 8, count, func(i int) {
+		from := template(i)
+		pod := &corev1.Pod{ObjectMeta: from.ObjectMeta, Spec: from.Spec}
+		pod.Namespace, pod.Name = environment.Namespace, fmt.Sprintf("%s.%d", pod.Labels["app"], i)
+		lo.Must0(env.Client.Create(ctx, pod))
+	})
+	until(ctx, 2*time.Second, func() bool {
+		var pods corev1.PodList
+		lo.Must0(env.Client.List(ctx, &pods, client.InNamespace(environment.Namespace)))
+		return lo.EveryBy(lo.ToSlicePtr(pods.Items), podutils.IsProvisionable)
+	})
+}
+
+// rewind gives the next run a new account with EC2's latencies, in which no node boots.
+func rewind(ctx context.Context, env *environment.Environment) {
+	lo.Must0(env.Rewind(ctx, seed))
+	env.Agent.HoldBoots()
+	env.AWS.SetLatency("CreateFleet", 1500*time.Millisecond)
+	env.AWS.SetLatency("CreateLaunchTemplate", 300*time.Millisecond)
+	env.AWS.SetLatency("DescribeLaunchTemplates", 100*time.Millisecond)
+}
+
+// start runs a controller. With PROFILES set to a folder, it saves a CPU profile of the next seconds there.
+func start(ctx context.Context, b *testing.B, env *environment.Environment, binary environment.Binary) *environment.Controller {
+	b.Helper()
+	dir := os.Getenv("PROFILES")
+	controller := lo.Must(env.StartController(ctx, binary, environment.Variables{"ENABLE_PROFILING": strconv.FormatBool(dir != "")}))
+	if dir != "" {
+		go func() {
+			if profile, err := environment.Fetch(ctx, controller.MetricsURL+"/debug/pprof/profile?seconds="+lo.CoalesceOrEmpty(os.Getenv("PROFILE_SECONDS"), "5")); err == nil {
+				name := filepath.Base(b.Name()) + "-" + filepath.Base(string(binary)) + ".pprof"
+				lo.Must0(os.WriteFile(filepath.Join(dir, name), profile, 0o600))
+			}
+		}()
+	}
+	return controller
+}
