@@ -15,6 +15,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/plumbline/plumbline/internal/settings"
 	"github.com/plumbline/plumbline/internal/template"
 	"github.com/plumbline/plumbline/internal/version"
 )
@@ -45,6 +46,7 @@ type runningController struct {
 	// whyUnknown is set when Karpenter is empty.
 	whyUnknown          string
 	bestEffortMinValues bool
+	zoneIDTopology      bool
 }
 
 func (r runningController) String() string {
@@ -94,6 +96,9 @@ func describeController(deployment string, container corev1.Container) runningCo
 		running.whyUnknown = "its image has no tag that names a version of Karpenter"
 	}
 	running.bestEffortMinValues = slices.Contains(container.Env, corev1.EnvVar{Name: "MIN_VALUES_POLICY", Value: string(coreoptions.MinValuesPolicyBestEffort)})
+	gates, _ := lo.Find(container.Env, func(e corev1.EnvVar) bool { return e.Name == settings.GatesVariable })
+	parsed, err := settings.ParseGates(gates.Value)
+	running.zoneIDTopology = running.Plumbline && err == nil && parsed.ZoneIDTopology
 	return running
 }
 

@@ -164,7 +164,10 @@ func (v *investigation) open(ctx context.Context) error {
 		return listError("the objects that Karpenter's scheduler reads", err)
 	}
 	v.types = map[string][]*cloudprovider.InstanceType{}
-	v.explainer, err = explain.New(ctx, explain.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes})
+	// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
+	running := findController(ctx, v.reader)
+	v.explainer, err = explain.New(ctx, explain.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes,
+		ZoneIDTopology: running.Deployment == "" || running.zoneIDTopology})
 	return err
 }
 

@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
 
-// NarrowLaunches gives a launch only the types that its claim names. Upstream's first filter drops the others too, but
-// by comparing every requirement of each.
+// NarrowLaunches gives a launch only the types that its claim names, and the offerings of its capacity type. Upstream
+// passes over the others too, but by comparing every requirement of each, and again at each step of its sort.
 func NarrowLaunches(inner instance.Provider) instance.Provider { return narrowLaunches{inner} }
 
 type narrowLaunches struct{ instance.Provider }
@@ -21,6 +21,16 @@ type narrowLaunches struct{ instance.Provider }
 func (n narrowLaunches) Create(ctx context.Context, class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim, tags map[string]string,
 	types []*cloudprovider.InstanceType,
 ) (*instance.Instance, error) {
-	named := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...).Get(corev1.LabelInstanceTypeStable)
-	return n.Provider.Create(ctx, class, claim, tags, lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return named.Has(it.Name) }))
+	allowed := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
+	named, capacityTypes := allowed.Get(corev1.LabelInstanceTypeStable), allowed.Get(karpv1.CapacityTypeLabelKey)
+	types = lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return named.Has(it.Name) })
+	// The filters that weigh one capacity type against another also look at offerings that cannot be launched.
+	if capacityTypes.Len() == 1 && !capacityTypes.Has(karpv1.CapacityTypeReserved) {
+		for _, it := range types {
+			it.Offerings = lo.Filter(it.Offerings, func(o *cloudprovider.Offering, _ int) bool {
+				return o.Available && o.Requirements.Get(karpv1.CapacityTypeLabelKey).HasIntersection(capacityTypes)
+			})
+		}
+	}
+	return n.Provider.Create(ctx, class, claim, tags, types)
 }

@@ -51,7 +51,9 @@ func (p Provisioner) Reconcile(ctx context.Context) (reconciler.Result, error) {
 
 // ForRounds shows the provisioner only the offerings that a pool can use. Every other caller sees them all, as drift
 // and consolidation must. It goes above the overlays.
-func ForRounds(inner cloudprovider.CloudProvider) cloudprovider.CloudProvider { return forRounds{inner} }
+func ForRounds(inner cloudprovider.CloudProvider) cloudprovider.CloudProvider {
+	return forRounds{inner}
+}
 
 type forRounds struct{ cloudprovider.CloudProvider }
 

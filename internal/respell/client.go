@@ -1,8 +1,7 @@
 package respell
 
 // Upstream has no hook between reading an object and scheduling it, so this file stands in for its client, and tells
-// its callers apart by the controller name in their context. TestTheControllersThatScheduleKeepTheirNames and the
-// property test fail when that stops working.
+// its callers apart by the controller name in their context. The property test fails when that stops working.
 
 import (
 	"context"
@@ -20,16 +19,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
+	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 )
 
 // The controllers that see respelled objects. None of them writes a pod, a volume or a pool.
-const (
-	provisioner = "provisioner"
-	disruption  = "disruption"
+var (
+	provisioner = new(provisioning.Provisioner).Name()
+	disrupter   = new(disruption.Controller).Name()
 	// These two keep pods in the cluster state for the scheduler: one of each DaemonSet, and those that repel others.
-	daemonState = "state.daemonset"
-	podState    = "state.pod"
+	daemonState = new(informer.DaemonSetController).Name()
+	podState    = new(informer.PodController).Name()
 )
 
 // Client respells what the scheduler reads. Objects that do not mention AZ IDs pass untouched.
@@ -66,8 +68,8 @@ func (c *Client) Register(ctx context.Context, m manager.Manager) error {
 	return err
 }
 
-// Zones reads what respelling depends on.
-func (c *Client) Zones(ctx context.Context) (*Zones, error) {
+// zones reads what respelling depends on.
+func (c *Client) zones(ctx context.Context) (*Zones, error) {
 	var classes awsv1.EC2NodeClassList
 	var pools karpv1.NodePoolList
 	nodes, err := c.survey(ctx)
@@ -96,8 +98,8 @@ func (c *Client) Get(ctx context.Context, key client.ObjectKey, object client.Ob
 		return err
 	}
 	switch caller := injection.GetControllerName(ctx); caller {
-	case provisioner, disruption:
-		return c.Storage(ctx, object)
+	case provisioner, disrupter:
+		return storage(ctx, c.zones, object)
 	case podState:
 		return c.runningPod(ctx, object)
 	default:
@@ -105,13 +107,13 @@ func (c *Client) Get(ctx context.Context, key client.ObjectKey, object client.Ob
 	}
 }
 
-// Storage respells a PersistentVolume or a StorageClass, and leaves any other object as it is.
-func (c *Client) Storage(ctx context.Context, object client.Object) error {
+// storage respells a PersistentVolume or a StorageClass, and leaves any other object as it is.
+func storage(ctx context.Context, zones source, object client.Object) error {
 	switch object := object.(type) {
 	case *corev1.PersistentVolume:
-		return each(ctx, c, []*corev1.PersistentVolume{object}, volumeMentions, (*Zones).volume)
+		return each(ctx, zones, []*corev1.PersistentVolume{object}, volumeMentions, (*Zones).volume)
 	case *storagev1.StorageClass:
-		return each(ctx, c, []*storagev1.StorageClass{object}, storageClassMentions, (*Zones).storageClass)
+		return each(ctx, zones, []*storagev1.StorageClass{object}, storageClassMentions, (*Zones).storageClass)
 	default:
 		return nil
 	}
@@ -126,7 +128,7 @@ func (c *Client) runningPod(ctx context.Context, object client.Object) error {
 	if err := c.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); err != nil {
 		return client.IgnoreNotFound(err) // Upstream tries such a pod again.
 	}
-	return each(ctx, c, []*corev1.Pod{pod}, podMentions, func(z *Zones, pod *corev1.Pod) { z.RunningPod(&pod.Spec, &node) })
+	return each(ctx, c.zones, []*corev1.Pod{pod}, podMentions, func(z *Zones, pod *corev1.Pod) { z.RunningPod(&pod.Spec, &node) })
 }
 
 // List respells pods, DaemonSets and pools.
@@ -134,34 +136,43 @@ func (c *Client) List(ctx context.Context, list client.ObjectList, options ...cl
 	if err := c.Client.List(ctx, list, options...); err != nil {
 		return err
 	}
-	if !slices.Contains([]string{provisioner, disruption, daemonState}, injection.GetControllerName(ctx)) {
+	if !slices.Contains([]string{provisioner, disrupter, daemonState}, injection.GetControllerName(ctx)) {
 		return nil
 	}
 	switch list := list.(type) {
 	case *corev1.PodList:
-		if selector := new(client.ListOptions).ApplyOptions(options).LabelSelector; selector != nil {
-			return c.Counted(ctx, list, selector) // The scheduler only counts these.
+		if selector := selectorOf(options); selector != nil {
+			return counted(ctx, c.zones, list, selector) // The scheduler only counts these.
 		}
-		return each(ctx, c, lo.ToSlicePtr(list.Items), podMentions, func(z *Zones, pod *corev1.Pod) { z.Pod(&pod.Spec) })
+		return each(ctx, c.zones, lo.ToSlicePtr(list.Items), podMentions, func(z *Zones, pod *corev1.Pod) { z.Pod(&pod.Spec) })
 	case *appsv1.DaemonSetList:
-		return each(ctx, c, lo.ToSlicePtr(list.Items),
+		return each(ctx, c.zones, lo.ToSlicePtr(list.Items),
 			func(daemons *appsv1.DaemonSet) bool { return Mentions(&daemons.Spec.Template.Spec) },
 			func(z *Zones, daemons *appsv1.DaemonSet) { z.Pod(&daemons.Spec.Template.Spec) })
 	case *karpv1.NodePoolList:
-		return each(ctx, c, lo.ToSlicePtr(list.Items), poolMentions, (*Zones).Pool)
+		return each(ctx, c.zones, lo.ToSlicePtr(list.Items), poolMentions, (*Zones).Pool)
 	default:
 		return nil
 	}
 }
 
-// Counted leaves the pods on nodes with no AZ ID out of a list that was made for a term about AZ IDs.
-func (c *Client) Counted(ctx context.Context, pods *corev1.PodList, selector labels.Selector) error {
+func selectorOf(options []client.ListOption) labels.Selector {
+	return new(client.ListOptions).ApplyOptions(options).LabelSelector
+}
+
+// A source is asked only if there is something to respell.
+type source func(context.Context) (*Zones, error)
+
+// counted leaves the pods on nodes with no AZ ID out of a list that was made for a term about AZ IDs.
+func counted(ctx context.Context, zones source, pods *corev1.PodList, selector labels.Selector) error {
 	requirements, _ := selector.Requirements()
 	if !slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return r.Key() == byIDMarker }) {
 		return nil
 	}
-	nodes, err := c.survey(ctx)
-	pods.Items = lo.Reject(pods.Items, func(pod corev1.Pod, _ int) bool { return nodes.withoutID.Has(pod.Spec.NodeName) })
+	z, err := zones(ctx)
+	if err == nil {
+		pods.Items = lo.Reject(pods.Items, func(pod corev1.Pod, _ int) bool { return z.withoutID.Has(pod.Spec.NodeName) })
+	}
 	return err
 }
 
@@ -171,18 +182,18 @@ func podMentions(pod *corev1.Pod) bool { return Mentions(&pod.Spec) }
 func each[T any, P interface {
 	*T
 	DeepCopy() *T
-}](ctx context.Context, c *Client, objects []P, mentions func(P) bool, respell func(*Zones, P)) error {
+}](ctx context.Context, zones source, objects []P, mentions func(P) bool, respell func(*Zones, P)) error {
 	objects = lo.Filter(objects, func(object P, _ int) bool { return mentions(object) })
 	if len(objects) == 0 {
 		return nil
 	}
-	zones, err := c.Zones(ctx)
+	z, err := zones(ctx)
 	if err != nil {
 		return err
 	}
 	for _, object := range objects {
 		*object = *object.DeepCopy()
-		respell(zones, object)
+		respell(z, object)
 	}
 	return nil
 }

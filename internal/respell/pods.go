@@ -15,8 +15,8 @@ const byIDMarker = "plumbline/counted-by-zone-id"
 // Mentions reports whether a pod has any rule about AZ IDs.
 func Mentions(pod *corev1.PodSpec) bool {
 	_, selects := pod.NodeSelector[idKey]
-	return selects ||
-		slices.ContainsFunc(nodeTerms(pod), termMentions) ||
+	required, preferred := nodeTerms(pod)
+	return selects || slices.ContainsFunc(required, termMentions) || slices.ContainsFunc(preferred, termMentions) ||
 		slices.ContainsFunc(topologyTerms(pod), func(term topologyTerm) bool { return *term.key == idKey })
 }
 
@@ -27,8 +27,12 @@ func termMentions(term *corev1.NodeSelectorTerm) bool {
 // Pod respells a pod in place.
 func (z *Zones) Pod(pod *corev1.PodSpec) {
 	z.nodeSelector(pod.NodeSelector)
-	for _, term := range nodeTerms(pod) {
+	required, preferred := nodeTerms(pod)
+	for _, term := range required {
 		z.nodeTerm(term)
+	}
+	for _, term := range preferred {
+		z.preference(term)
 	}
 	var needsID, spreads bool
 	for _, term := range topologyTerms(pod) {
@@ -43,7 +47,7 @@ func (z *Zones) Pod(pod *corev1.PodSpec) {
 		}
 	}
 	if needsID && !z.interchangeable() {
-		require(pod, corev1.NodeSelectorRequirement{Key: idKey, Operator: corev1.NodeSelectorOpExists})
+		require(pod, anyBut(idKey, z.allIDs))
 	}
 	// Upstream waits for ever to spread into a zone that a pool merely names. A spread by ID never did, and must not start.
 	if spreads && len(z.phantoms) > 0 {
@@ -72,6 +76,20 @@ func (z *Zones) nodeTerm(term *corev1.NodeSelectorTerm) {
 		}
 		return z.requirement(r)
 	})
+}
+
+// preference goes by names alone. Upstream merges it with what is required, and if the two leave no ID, it looks for
+// a node that has none.
+func (z *Zones) preference(term *corev1.NodeSelectorTerm) {
+	for _, r := range lo.ToSlicePtr(term.MatchExpressions) {
+		if r.Key != idKey {
+			continue
+		}
+		r.Key = nameKey
+		if len(r.Values) > 0 && (r.Operator == corev1.NodeSelectorOpIn || r.Operator == corev1.NodeSelectorOpNotIn) {
+			r.Values = lo.CoalesceSliceOrEmpty(z.namesOf(r.Values), []string{noZone})
+		}
+	}
 }
 
 // RunningPod respells, in place, the anti-affinity with which a pod keeps others out of its node's zone.
@@ -108,16 +126,15 @@ func termsOf(selector *corev1.NodeSelector) []*corev1.NodeSelectorTerm {
 }
 
 // nodeTerms returns a pod's required and preferred node affinity.
-func nodeTerms(pod *corev1.PodSpec) []*corev1.NodeSelectorTerm {
+func nodeTerms(pod *corev1.PodSpec) (required, preferred []*corev1.NodeSelectorTerm) {
 	if pod.Affinity == nil || pod.Affinity.NodeAffinity == nil {
-		return nil
+		return nil, nil
 	}
 	affinity := pod.Affinity.NodeAffinity
-	terms := termsOf(affinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	for i := range affinity.PreferredDuringSchedulingIgnoredDuringExecution {
-		terms = append(terms, &affinity.PreferredDuringSchedulingIgnoredDuringExecution[i].Preference)
+		preferred = append(preferred, &affinity.PreferredDuringSchedulingIgnoredDuringExecution[i].Preference)
 	}
-	return terms
+	return termsOf(affinity.RequiredDuringSchedulingIgnoredDuringExecution), preferred
 }
 
 // topologyTerm is a spread constraint, or a term of pod affinity or anti-affinity.

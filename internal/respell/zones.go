@@ -11,7 +11,11 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-const nameKey = corev1.LabelTopologyZone
+const (
+	nameKey = corev1.LabelTopologyZone
+	// noZone stands in for an empty list of values, which is invalid, and to upstream means that the key is absent.
+	noZone = "none"
+)
 
 var idKey = awsv1.LabelTopologyZoneID
 
@@ -50,8 +54,10 @@ type Zones struct {
 	// phantoms are zones that a pool names, but in which no node is or can be.
 	phantoms  []string
 	withoutID sets.Set[string]
-	// strayIDs means that some node has an ID that its zone name does not imply.
-	strayIDs bool
+	// nameless means that some node has no zone name, and mislabelled that one has an ID that is not its zone's.
+	nameless, mislabelled bool
+	// allNames and allIDs are the values that any node has or can have.
+	allNames, allIDs []string
 }
 
 // New combines the IDs known from EC2, by zone name, with what the cluster's objects show.
@@ -65,12 +71,16 @@ func New(known map[string]string, classes []awsv1.EC2NodeClass, pools []karpv1.N
 			z.learn(labelling{subnet.Zone, subnet.ZoneID})
 		}
 	}
-	real := sets.New[string]()
+	real, ids := sets.New[string](), sets.New[string]()
 	for node := range nodes.labellings {
 		z.learn(node)
-		z.strayIDs = z.strayIDs || node.id != "" && (node.name == "" || z.names[node.id] != node.name)
+		z.nameless = z.nameless || node.name == ""
+		z.mislabelled = z.mislabelled || node.id != "" && node.name != "" && z.names[node.id] != node.name
 		real.Insert(node.name)
+		ids.Insert(node.id)
 	}
+	z.allNames = sets.List(real.Clone().Insert(lo.Values(z.names)...).Delete(""))
+	z.allIDs = sets.List(ids.Insert(lo.Keys(z.names)...).Delete(""))
 	named := sets.New[string]()
 	for i := range pools {
 		real = real.Union(z.reachable[className(&pools[i])])
@@ -89,7 +99,7 @@ func (z *Zones) learn(pair labelling) {
 
 // interchangeable reports whether every node's two labels imply each other. If not, a zone name alone could make a
 // node look suitable that kube-scheduler, which reads the real pod, would refuse.
-func (z *Zones) interchangeable() bool { return len(z.withoutID) == 0 && !z.strayIDs }
+func (z *Zones) interchangeable() bool { return len(z.withoutID) == 0 && !z.nameless && !z.mislabelled }
 
 // namesOf maps IDs to names, leaving out those that it does not know.
 func (z *Zones) namesOf(ids []string) []string {
@@ -97,19 +107,30 @@ func (z *Zones) namesOf(ids []string) []string {
 }
 
 // requirement returns the requirements that stand for one on the AZ ID.
+//
+// Where some node lacks a label, they list the values that are allowed. Upstream takes Exists and NotIn together to
+// mean NotIn alone, and once it has put a pod with NotIn on a node without the key, it lets any value in after it.
 func (z *Zones) requirement(byID corev1.NodeSelectorRequirement) []corev1.NodeSelectorRequirement {
 	byName := corev1.NodeSelectorRequirement{Key: nameKey, Operator: byID.Operator, Values: z.namesOf(byID.Values)}
-	var replace bool
 	switch {
-	case byID.Operator == corev1.NodeSelectorOpExists, byID.Operator == corev1.NodeSelectorOpIn && len(byName.Values) > 0:
-		replace = z.interchangeable()
-	case byID.Operator == corev1.NodeSelectorOpNotIn && len(byName.Values) > 0:
-		replace = !z.strayIDs
-	default:
+	case byID.Operator != corev1.NodeSelectorOpExists && len(byName.Values) == 0:
 		return []corev1.NodeSelectorRequirement{byID}
-	}
-	if replace {
+	case z.interchangeable():
 		return []corev1.NodeSelectorRequirement{byName}
+	case byID.Operator == corev1.NodeSelectorOpIn:
+		return []corev1.NodeSelectorRequirement{byID, byName}
+	case byID.Operator == corev1.NodeSelectorOpExists:
+		return []corev1.NodeSelectorRequirement{anyBut(idKey, z.allIDs), anyBut(nameKey, z.allNames)}
 	}
-	return []corev1.NodeSelectorRequirement{byID, byName}
+	if z.nameless {
+		byName = anyBut(nameKey, z.allNames, byName.Values...)
+	}
+	if z.mislabelled {
+		return []corev1.NodeSelectorRequirement{anyBut(idKey, z.allIDs, byID.Values...), byName}
+	}
+	return []corev1.NodeSelectorRequirement{byName}
+}
+
+func anyBut(key string, all []string, excluded ...string) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: lo.CoalesceSliceOrEmpty(lo.Without(all, excluded...), []string{noZone})}
 }

@@ -37,7 +37,7 @@ func GateNames() []string {
 func ParseGates(value string) (Gates, error) {
 	invalid := func(cause error) (Gates, error) {
 		return Gates{}, fmt.Errorf("invalid %s %q: %w; write Gate=true or Gate=false, separated by commas; the valid gates are %s",
-			gatesVariable, value, cause, strings.Join(GateNames(), ", "))
+			GatesVariable, value, cause, strings.Join(GateNames(), ", "))
 	}
 	given := map[string]bool{}
 	if err := cliflag.NewMapStringBool(&given).Set(value); err != nil {

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	gatesVariable  = "PLUMBLINE_FEATURE_GATES"
+	// GatesVariable holds the switches of the features.
+	GatesVariable  = "PLUMBLINE_FEATURE_GATES"
 	budgetVariable = "PLUMBLINE_LAUNCH_TEMPLATE_BUDGET"
 
 	// A tenth of the regional quota of 5,000, which every cluster and Auto Scaling group in the account shares.
@@ -25,7 +26,7 @@ type Settings struct {
 
 // FromEnvironment reads and validates the PLUMBLINE_ variables.
 func FromEnvironment() (Settings, error) {
-	gates, err := ParseGates(os.Getenv(gatesVariable))
+	gates, err := ParseGates(os.Getenv(GatesVariable))
 	if err != nil {
 		return Settings{}, err
 	}

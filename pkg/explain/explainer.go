@@ -20,6 +20,8 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
+
+	"github.com/plumbline/plumbline/internal/respell"
 )
 
 // ControllerName is the name under which the scheduler runs here. Its metrics carry it.
@@ -35,6 +37,8 @@ type Cluster struct {
 	// Obstacle says why an offering is not available, though EC2 offers the type in a zone that has a subnet.
 	// If it is nil, the type is taken not to suit the class.
 	Obstacle func(context.Context, *awsv1.EC2NodeClass, *cloudprovider.InstanceType, *cloudprovider.Offering) Obstacle
+	// ZoneIDTopology is whether the controller has that gate on, and so treats a zone's name and its ID as one.
+	ZoneIDTopology bool
 	// Clock defaults to the real one.
 	Clock clock.Clock
 }
@@ -60,6 +64,8 @@ type Explainer struct {
 	nodes   state.StateNodes
 	daemons []*corev1.Pod
 	zones   zones
+	// respelling is nil unless the controller has ZoneIDTopology.
+	respelling *respell.Supposing
 
 	catalogs     map[string]*catalog
 	allocatables map[sizeKey]corev1.ResourceList

@@ -140,7 +140,7 @@ func (q *inquiry) rivals(ctx context.Context) []*corev1.Pod {
 // crowdedOut reports whether a pod of this shape goes without when it is scheduled in a batch with its rivals.
 func (q *inquiry) crowdedOut(ctx context.Context, target *pool) bool {
 	const mostRivals = 50
-	if len(target.Spec.Limits)+len(attractingKeys(q.pod))+len(antiAffinityTerms(q.pod)) == 0 {
+	if len(target.Spec.Limits)+len(q.attractingKeys(q.pod))+len(antiAffinityTerms(q.pod)) == 0 {
 		return false // there is nothing to compete for
 	}
 	asked := q.whole(ctx, target)

@@ -41,11 +41,11 @@ func (q *inquiry) newNode(ctx context.Context, asked question) *scheduler.NodeCl
 	if claims := q.ask(ctx, asked).NewNodeClaims; len(claims) > 0 {
 		return claims[0]
 	}
-	for _, key := range attractingKeys(asked.pod) {
+	for _, key := range q.attractingKeys(asked.pod) {
 		pinned := asked
 		pinned.pod = asked.pod.DeepCopy()
 		for i, spread := range pinned.pod.Spec.TopologySpreadConstraints {
-			if spread.TopologyKey == key {
+			if q.respelling.TopologyKey(spread.TopologyKey) == key {
 				// With this skew, only the emptiest domains pass.
 				pinned.pod.Spec.TopologySpreadConstraints[i].MaxSkew = 1
 			}
@@ -67,10 +67,14 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 		return scheduler.Results{}
 	}
 	pods, daemons := copies(append([]*corev1.Pod{asked.pod}, asked.rivals...)), copies(asked.daemons)
+	for _, pod := range slices.Concat(pods, daemons) {
+		q.respelling.Pod(&pod.Spec)
+	}
+	kube := q.respelling.Client(q.client)
 	// Preferences never decide whether a pod fits: the scheduler drops them one by one.
 	opts := []scheduler.Options{scheduler.IgnorePreferences, scheduler.MinValuesPolicy(options.FromContext(ctx).MinValuesPolicy)}
 	volumeNeeds := lo.SliceToMap(pods, func(pod *corev1.Pod) (types.UID, []scheduling.Requirements) {
-		needs, err := scheduler.NewVolumeTopology(q.client).GetRequirements(ctx, pod)
+		needs, err := scheduler.NewVolumeTopology(kube).GetRequirements(ctx, pod)
 		q.fail(err)
 		return pod.UID, needs
 	})
@@ -80,16 +84,16 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 		})
 	}
 	sources, noTypes := domainSources(asked.domains)
-	topology, err := scheduler.NewTopology(ctx, q.client, lo.Ternary(asked.repelled, q.cluster.State, q.vacant), q.nodes, sources, noTypes, pods, opts...)
+	topology, err := scheduler.NewTopology(ctx, kube, lo.Ternary(asked.repelled, q.cluster.State, q.vacant), q.nodes, sources, noTypes, pods, opts...)
 	if q.fail(err); q.err != nil {
 		return scheduler.Results{}
 	}
 	var nodePools []*karpv1.NodePool
 	instanceTypes := map[string][]*cloudprovider.InstanceType{}
 	if asked.pool != nil {
-		nodePools, instanceTypes[asked.pool.Name] = append(nodePools, asked.pool), asked.types
+		nodePools, instanceTypes[asked.pool.Name] = append(nodePools, q.respelling.Pool(asked.pool)), asked.types
 	}
-	results, err := scheduler.NewScheduler(ctx, q.client, nodePools, q.vacant, asked.nodes, topology, instanceTypes, daemons,
+	results, err := scheduler.NewScheduler(ctx, kube, nodePools, q.vacant, asked.nodes, topology, instanceTypes, daemons,
 		silence{}, q.cluster.Clock, volumeNeeds, nil, opts...).Solve(ctx, pods)
 	q.fail(err)
 	return results

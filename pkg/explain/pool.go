@@ -14,9 +14,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/respell"
 )
 
 // pool is a NodePool with what has been worked out about it. None of that depends on the pod.
@@ -58,6 +61,10 @@ func (e *Explainer) readPools(ctx context.Context) error {
 	var listed karpv1.NodePoolList
 	if err := e.client.List(ctx, &listed); err != nil {
 		return fmt.Errorf("listing NodePools: %w", err)
+	}
+	if e.cluster.ZoneIDTopology {
+		nodes := lo.FilterMap(e.nodes, func(n *state.StateNode, _ int) (corev1.Node, bool) { return lo.FromPtr(n.Node), n.Node != nil })
+		e.respelling = respell.New(nil, classes.Items, listed.Items, respell.Survey(nodes)).Supposing()
 	}
 	nodePools := lo.ToSlicePtr(listed.Items)
 	nodepoolutils.OrderByWeight(nodePools)

@@ -65,7 +65,7 @@ func (s *scene) harmlessRequirement() karpv1.NodeSelectorRequirementWithMinValue
 
 func newScene(t *testing.T, seed uint64) *scene {
 	s := &scene{t: t, world: newWorld(), Rand: rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // seeded on purpose
-	s.catalog = smallCatalog
+	s.catalog, s.zoneIDTopology = smallCatalog, seed%3 > 0
 	ctx, _, _ := s.cluster(t)
 	s.node, s.subnet = pick(s.Rand, lo.Must(s.GetInstanceTypes(ctx, nil))...), pick(s.Rand, s.class.Status.Subnets...)
 	for range s.IntN(4) {
@@ -85,7 +85,7 @@ func newScene(t *testing.T, seed uint64) *scene {
 			Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "fast", Operator: "Exists"}}}}}
 	})
 	s.sometimes(func() { s.addVolume("data", s.subnet.Zone) })
-	s.sometimes(func() { s.spread(pick(s.Rand, zoneKey, corev1.LabelHostname)) })
+	s.sometimes(func() { s.spread(pick(s.Rand, zoneKey, zoneIDKey, corev1.LabelHostname)) })
 	s.sometimes(func() { s.addDaemonSet("logs", "cpu", "100m", "memory", "200Mi") })
 	s.sometimes(func() { s.addDaemonSet("arm-agent", "cpu", "200m").NodeSelector = map[string]string{archKey: "arm64"} })
 	s.sometimes(func() { s.pools[0].Spec.Limits = karpv1.Limits(quantities("cpu", "1000", "memory", "4Ti")) })

@@ -45,17 +45,20 @@ func antiAffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
 	return lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution
 }
 
-func termKey(term corev1.PodAffinityTerm, _ int) string { return term.TopologyKey }
+// termKey, like the other keys here, is the one that the scheduler goes by.
+func (e *Explainer) termKey(term corev1.PodAffinityTerm, _ int) string {
+	return e.respelling.TopologyKey(term.TopologyKey)
+}
 
-func spreadKeys(pod *corev1.Pod) []string {
+func (e *Explainer) spreadKeys(pod *corev1.Pod) []string {
 	return lo.FilterMap(pod.Spec.TopologySpreadConstraints, func(s corev1.TopologySpreadConstraint, _ int) (string, bool) {
-		return s.TopologyKey, s.WhenUnsatisfiable == corev1.DoNotSchedule
+		return e.respelling.TopologyKey(s.TopologyKey), s.WhenUnsatisfiable == corev1.DoNotSchedule
 	})
 }
 
 // attractingKeys are the topology keys on which the scheduler picks one domain for the pod.
-func attractingKeys(pod *corev1.Pod) []string {
-	return sorted(append(spreadKeys(pod), lo.Map(affinityTerms(pod), termKey)...))
+func (e *Explainer) attractingKeys(pod *corev1.Pod) []string {
+	return sorted(append(e.spreadKeys(pod), lo.Map(affinityTerms(pod), e.termKey)...))
 }
 
 func (p *problem) topologyConstraints(ctx context.Context) constraints {
@@ -146,13 +149,13 @@ type domains struct {
 }
 
 func (q *inquiry) allDomains(ctx context.Context, pod *corev1.Pod, pools []*pool) map[string]map[*pool][]string {
-	keys := slices.Concat(attractingKeys(pod), lo.Map(antiAffinityTerms(pod), termKey), lo.Map(q.repellers, func(r repeller, _ int) string { return r.key }))
+	keys := slices.Concat(q.attractingKeys(pod), lo.Map(antiAffinityTerms(pod), q.termKey), lo.Map(q.repellers, func(r repeller, _ int) string { return r.key }))
 	all := map[string]map[*pool][]string{}
 	for _, key := range lo.Without(sorted(keys), corev1.LabelHostname) {
 		all[key] = map[*pool][]string{}
 		for _, p := range pools {
 			if p.ready() {
-				all[key][p] = q.domainsOf(ctx, p, key).counted
+				all[key][p] = lo.Without(q.domainsOf(ctx, p, key).counted, q.respelling.Uncounted(&pod.Spec, key)...)
 			}
 		}
 	}
@@ -168,7 +171,7 @@ func (e *Explainer) domainsOf(ctx context.Context, p *pool, key string) domains 
 	if err != nil || len(types) == 0 {
 		return domains{}
 	}
-	written := scheduling.NewNodeSelectorRequirementsWithMinValues(p.Spec.Template.Spec.Requirements...)
+	written := scheduling.NewNodeSelectorRequirementsWithMinValues(e.respelling.Actual(p.NodePool).Spec.Template.Spec.Requirements...)
 	written.Add(scheduling.NewLabelRequirements(p.Spec.Template.Labels).Values()...)
 	allowed := written.Get(key)
 	var had, named []string
@@ -191,7 +194,7 @@ func (e *Explainer) domainsOf(ctx context.Context, p *pool, key string) domains 
 // domainConstraints are the domains that the pod's spread counts though this pool cannot launch there.
 func (p *problem) domainConstraints(ctx context.Context) constraints {
 	var cs constraints
-	for _, key := range lo.Without(sorted(spreadKeys(p.pod)), corev1.LabelHostname) {
+	for _, key := range lo.Without(sorted(p.spreadKeys(p.pod)), corev1.LabelHostname) {
 		foreign := lo.Without(sorted(lo.Flatten(lo.Values(p.domains[key]))), p.domainsOf(ctx, p.pool, key).launchable...)
 		for _, domain := range lo.Slice(foreign, 0, mostDomains) {
 			cs = append(cs, p.domainConstraint(ctx, key, domain))

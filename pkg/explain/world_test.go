@@ -28,9 +28,11 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/events"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/respell"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -62,6 +64,8 @@ type world struct {
 	// obstacle makes offerings unavailable.
 	obstacle func(instanceType, zone, capacityType string) *explain.Obstacle
 	verdict  explain.Verdict
+	// zoneIDTopology is the controller's gate.
+	zoneIDTopology bool
 
 	types []*cloudprovider.InstanceType
 }
@@ -230,7 +234,7 @@ func (w *world) cluster(t testing.TB) (context.Context, client.Client, explain.C
 	})
 	stock := mirror.Of(w.objects()...)
 	return ctx, stock, explain.Cluster{
-		Client: stock, State: lo.Must(stock.State(ctx)), InstanceTypes: w.GetInstanceTypes, Clock: clocktesting.NewFakeClock(now),
+		Client: stock, State: lo.Must(stock.State(ctx)), InstanceTypes: w.GetInstanceTypes, Clock: clocktesting.NewFakeClock(now), ZoneIDTopology: w.zoneIDTopology,
 		Obstacle: func(_ context.Context, _ *awsv1.EC2NodeClass, it *cloudprovider.InstanceType, o *cloudprovider.Offering) explain.Obstacle {
 			if w.obstacle != nil && w.obstacle(it.Name, o.Zone(), o.CapacityType()) != nil {
 				return *w.obstacle(it.Name, o.Zone(), o.CapacityType())
@@ -252,11 +256,16 @@ func (silence) Publish(...events.Event) {}
 // schedulable is the judge: upstream's whole provisioner, on the whole cluster, with none of the engine's code.
 func (w *world) schedulable(t testing.TB) bool {
 	ctx, kube, cluster := w.cluster(t)
+	if w.zoneIDTopology {
+		ctx, kube = injection.WithControllerName(ctx, "provisioner"), respell.NewClient(kube, func() map[string]string { return nil })
+	}
 	provisioner := provisioning.NewProvisioner(kube, silence{}, w, cluster.State, cluster.Clock, nil, nil)
 	// With a spread, the scheduler chooses at random among equal domains.
 	tries := lo.Ternary(len(w.pod.Spec.TopologySpreadConstraints) > 0, 40, 1)
 	for range tries {
-		pods := []*corev1.Pod{w.pod.DeepCopy()}
+		var listed corev1.PodList
+		lo.Must0(kube.List(ctx, &listed))
+		pods := lo.Filter(lo.ToSlicePtr(listed.Items), func(pod *corev1.Pod, _ int) bool { return pod.UID == w.pod.UID })
 		s, err := provisioner.NewScheduler(ctx, pods, cluster.State.DeepCopyNodes().Active(), nil)
 		if err != nil || provisioner.Validate(ctx, pods[0]) != nil {
 			return false

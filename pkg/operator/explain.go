@@ -38,7 +38,8 @@ func (w *wiring) explainStuckPods(context.Context) error {
 	obstacles := explaincontroller.Obstacles{
 		InstanceTypes: w.InstanceTypesProvider, Prices: w.PricingProvider, Shifts: w.ZonalShiftProvider, Refusals: w.taps.refusals,
 	}
-	cluster := explain.Cluster{Client: w.coreClient, State: w.cluster, InstanceTypes: w.cloudProvider.GetInstanceTypes, Obstacle: obstacles.Of, Clock: w.Clock}
+	cluster := explain.Cluster{Client: w.GetClient(), State: w.cluster, InstanceTypes: w.cloudProvider.GetInstanceTypes, Obstacle: obstacles.Of, Clock: w.Clock,
+		ZoneIDTopology: w.settings.Gates.ZoneIDTopology}
 	w.controllers = append(w.controllers, explaincontroller.NewController(explaincontroller.Options{
 		Pods: w.GetClient(), State: w.cluster, Verdicts: w.taps.verdicts, Refusals: w.taps.refusals, Clock: w.Clock,
 		NewExplainer: func(ctx context.Context) (explaincontroller.Explainer, error) { return explain.New(ctx, cluster) },

@@ -72,7 +72,6 @@ type wiring struct {
 	// coreClient is the client that core's controllers are given.
 	coreClient client.Client
 	taps       explainTaps
-	// respelling is nil while ZoneIDTopology is off.
 	respelling *respell.Client
 	zones      zone.Provider
 	retries    *fastpath.Retries

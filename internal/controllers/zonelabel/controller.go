@@ -70,9 +70,12 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		if id = instance.Labels[awsv1.LabelTopologyZoneID]; id == "" {
 			return reconcile.Result{}, nil
 		}
+		// A claim with no pool cannot drift.
 		var pool karpv1.NodePool
-		if err := c.kube.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool); client.IgnoreNotFound(err) != nil {
-			return reconcile.Result{}, err
+		if name := claim.Labels[karpv1.NodePoolLabelKey]; name != "" {
+			if err := c.kube.Get(ctx, client.ObjectKey{Name: name}, &pool); client.IgnoreNotFound(err) != nil {
+				return reconcile.Result{}, err
+			}
 		}
 		if wouldDrift(&pool, id) {
 			c.recorder.Publish(withheld(claim, &pool, id))
