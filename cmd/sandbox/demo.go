@@ -13,6 +13,7 @@ type scene struct {
 
 var scenes = []scene{
 	{"Every node is born with its AZ ID", bornWithZoneID},
+	{"AZ IDs schedule as zone names do", spreadAcrossSpellings},
 	{"A label is edited in place, and no node is replaced", editedInPlace},
 	{"A stuck pod is told why", stuckPodIsToldWhy},
 }
