@@ -18,7 +18,7 @@ export KUBERNETES_BIN
 PACKAGES ?= ./...
 GO_TEST := go test -vet=off -ldflags='-s -w' -count=1 -p 3 -timeout 40m
 
-.PHONY: help build controllers kubernetes demo sandbox test test-stock bench lint clean
+.PHONY: help build controllers kubernetes demo sandbox test test-stock test-race bench lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,8 +47,15 @@ test: kubernetes controllers ## Run the unit tests and the end-to-end suites; PA
 test-stock: kubernetes controllers ## Check that the official controller passes the parity specs and fails ours
 	go run ./hack/stockcheck $(GO_TEST) $(if $(filter ./...,$(PACKAGES)),./test/suites/...,$(PACKAGES))
 
-bench: kubernetes controllers ## Measure against the official controller; BENCH narrows by name
-	go test -vet=off -ldflags='-s -w' -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 4h -v ./test/benchmarks
+test-race: ## Run the concurrent packages under the race detector, which needs a C compiler
+	CGO_ENABLED=1 $(GO_TEST) -race ./internal/fastpath ./internal/providers/... ./internal/controllers/...
+
+# Without a package argument, go test prints as it goes.
+BENCHMARK = go test -vet=off -ldflags='-s -w' -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 4h
+
+bench: kubernetes controllers ## Measure against the official controller, for over an hour; BENCH narrows by name
+	cd internal/providers/launchtemplate && $(BENCHMARK)
+	cd test/benchmarks && $(BENCHMARK)
 
 .cache/bin/golangci-lint: hack/lint/go.mod
 	go -C hack/lint build -o '$(CURDIR)/$@' github.com/golangci/golangci-lint/v2/cmd/golangci-lint

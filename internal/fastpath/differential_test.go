@@ -138,8 +138,9 @@ func (s *scenario) round() {
 		sent := len(s.fleets())
 		launched, err := s.provider.Create(s.ctx, claim)
 		for _, fleet := range s.fleets()[sent:] {
-			fleet.ClientToken = nil
-			s.note("fleet", fleet)
+			request := *fleet
+			request.ClientToken = nil
+			s.note("fleet", request)
 		}
 		if err != nil {
 			s.note("refused", cloudprovider.IsInsufficientCapacityError(err))
@@ -149,8 +150,9 @@ func (s *scenario) round() {
 	}
 }
 
+// fleets counts a request once, though the SDK sends it again after a broken connection.
 func (s *scenario) fleets() []*ec2.CreateFleetInput {
-	return awssim.Inputs[ec2.CreateFleetInput](s.Simulator)
+	return lo.UniqBy(awssim.Inputs[ec2.CreateFleetInput](s.Simulator), func(fleet *ec2.CreateFleetInput) string { return *fleet.ClientToken })
 }
 
 // note leaves out the order of lists, which upstream takes from maps.
