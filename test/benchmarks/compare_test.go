@@ -12,9 +12,12 @@ import (
 	"testing"
 	"time"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/prometheus/procfs"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -109,6 +112,25 @@ func createPendingPods(ctx context.Context, env *environment.Environment, count 
 		var pods corev1.PodList
 		lo.Must0(env.Client.List(ctx, &pods, client.InNamespace(environment.Namespace)))
 		return lo.EveryBy(lo.ToSlicePtr(pods.Items), podutils.IsProvisionable)
+	})
+}
+
+// skipTagging marks every claim's instance as tagged. Karpenter would take a second for each, before it came to rest.
+func skipTagging(ctx context.Context, env *environment.Environment) {
+	var claims karpv1.NodeClaimList
+	lo.Must0(env.Client.List(ctx, &claims))
+	tagged := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true",%q:"true"}}}`, awsv1.AnnotationInstanceTagged, awsv1.AnnotationClusterNameTaggedCompatability)
+	workqueue.ParallelizeUntil(ctx, 4, len(claims.Items), func(i int) {
+		lo.Must0(env.Client.Patch(ctx, &claims.Items[i], client.RawPatch(types.MergePatchType, tagged)))
+	})
+}
+
+// awaitNodes waits until that many nodes have a label.
+func awaitNodes(ctx context.Context, env *environment.Environment, count int, label, value string) {
+	until(ctx, time.Second, func() bool {
+		nodes := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "NodeList"}}
+		lo.Must0(env.Client.List(ctx, nodes, client.MatchingLabels{label: value}))
+		return len(nodes.Items) >= count
 	})
 }
 

@@ -27,15 +27,14 @@ func BenchmarkIdle(b *testing.B) {
 	ctx, env := b.Context(), newEnvironment(b)
 	pool := environment.NodePool("default", "main", environment.In(awsv1.LabelInstanceCPU, "2"))
 	pool.Spec.Disruption.ConsolidationPolicy = karpv1.ConsolidationPolicyWhenEmpty
-	pool.Spec.Disruption.ConsolidateAfter = karpv1.MustParseNillableDuration("0s")
+	pool.Spec.Disruption.ConsolidateAfter = karpv1.MustParseNillableDuration("5m")
 	createReadyPools(ctx, env, pool)
 	createPendingPods(ctx, env, idleNodes, func(int) corev1.PodTemplateSpec { return environment.Pods("web", 1).Spec.Template })
 	launcher := start(ctx, b, env, environment.Plumbline)
-	until(ctx, 5*time.Second, func() bool {
-		tagged := lo.CountBy(env.AWS.Instances(), func(i awssim.Instance) bool { return lo.HasKey(i.Tags, awsv1.NodeClaimTagKey) })
-		// Neither controller is left launch templates to delete.
-		return tagged >= idleNodes && len(env.AWS.Templates()) == 0
-	})
+	awaitNodes(ctx, env, idleNodes, karpv1.NodeInitializedLabelKey, "true")
+	skipTagging(ctx, env)
+	// Neither controller is left launch templates to delete.
+	until(ctx, time.Second, func() bool { return len(env.AWS.Templates()) == 0 })
 	launcher.Kill()
 
 	compare(b, func(binary environment.Binary) figures {

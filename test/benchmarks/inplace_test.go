@@ -13,7 +13,6 @@ import (
 	"github.com/prometheus/common/model"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -37,7 +36,7 @@ func BenchmarkInPlaceEdit(b *testing.B) {
 	writes, calls, began := r.writes(), len(r.AWS.Calls()), time.Now()
 	r.Expect(r.Client.Patch(b.Context(), r.pool, client.RawPatch(types.MergePatchType, []byte(
 		`{"spec":{"template":{"metadata":{"labels":{"team":"b"}},"spec":{"taints":[{"key":"team","value":"b","effect":"NoSchedule"}]}}}}`)))).To(Succeed())
-	r.awaitNodes("team", "b")
+	awaitNodes(b.Context(), r.Environment, inPlaceNodes, "team", "b")
 	took := time.Since(began)
 	background, caused := lo.FilterReject(r.AWS.Calls()[calls:], func(call awssim.Call, _ int) bool { return isPeriodicCall(call) })
 	b.Logf("periodic AWS calls during the edit: %v", lo.CountValuesBy(background, func(call awssim.Call) string { return call.Action }))
@@ -87,10 +86,7 @@ type inPlaceRun struct {
 // startInPlace launches the nodes from a static pool, so that no pods are needed.
 func startInPlace(b *testing.B) *inPlaceRun {
 	b.Helper()
-	g := NewWithT(b)
-	env, err := environment.New(b.Context(), 1)
-	g.Expect(err).NotTo(HaveOccurred())
-	b.Cleanup(env.Stop)
+	g, env := NewWithT(b), newEnvironment(b)
 	g.Expect(env.StartController(b.Context(), environment.Plumbline, environment.Variables{"FEATURE_GATES": "StaticCapacity=true"})).Error().NotTo(HaveOccurred())
 
 	pool := environment.NodePool("bench", "bench", environment.In(corev1.LabelInstanceTypeStable, "m5.large"))
@@ -100,19 +96,12 @@ func startInPlace(b *testing.B) *inPlaceRun {
 	g.Expect(env.Client.Create(b.Context(), environment.NodeClass("bench"))).To(Succeed())
 	g.Expect(env.Client.Create(b.Context(), pool)).To(Succeed())
 	r := &inPlaceRun{g, env, b, pool}
-	r.awaitNodes(karpv1.NodeInitializedLabelKey, "true")
+	awaitNodes(b.Context(), env, inPlaceNodes, karpv1.NodeInitializedLabelKey, "true")
+	skipTagging(b.Context(), env)
 	return r
 }
 
-func (r *inPlaceRun) awaitNodes(label, value string) {
-	r.Eventually(func() (int, error) {
-		nodes := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "NodeList"}}
-		err := r.Client.List(r.b.Context(), nodes, client.MatchingLabels{label: value})
-		return len(nodes.Items), err
-	}, 20*time.Minute, time.Second).Should(Equal(inPlaceNodes))
-}
-
-// awaitQuiet waits for ten seconds without a write. After a launch, Karpenter is still tagging instances and sending events.
+// awaitQuiet waits for ten seconds without a write. After a launch, Karpenter is still sending events.
 func (r *inPlaceRun) awaitQuiet() {
 	last := -1.0
 	r.Eventually(func() bool {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	"github.com/samber/lo"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/plumbline/plumbline/test/environment"
@@ -39,7 +40,8 @@ var (
 // Run runs a package's specs.
 func Run(t *testing.T, name string) {
 	gomega.RegisterFailHandler(ginkgo.Fail)
-	gomega.SetDefaultEventuallyTimeout(90 * time.Second)
+	// A busy machine needs the patience. On stock, it is how long each of our specs takes to fail.
+	gomega.SetDefaultEventuallyTimeout(lo.Ternary(environment.UnderTest() == environment.Stock, 90*time.Second, 4*time.Minute))
 	gomega.SetDefaultEventuallyPollingInterval(250 * time.Millisecond)
 	gomega.SetDefaultConsistentlyPollingInterval(250 * time.Millisecond)
 

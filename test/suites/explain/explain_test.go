@@ -146,7 +146,7 @@ var _ = Describe("A stuck pod", func() {
 		cmd := exec.Command(filepath.Join(Env().Paths.Root, "bin", "kubectl-plumbline"), "why", "alertmanager-0", "-n", Namespace)
 		cmd.Env = []string{"HOME=" + Env().Dir, "KUBECONFIG=" + Env().ControlPlane.Kubeconfig}
 		output, _ := cmd.CombinedOutput()
-		AddReportEntry("why", string(output), cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime(), ReportEntryVisibilityFailureOrVerbose)
+		AddReportEntry("why", string(output), ReportEntryVisibilityFailureOrVerbose)
 		Expect(cmd.ProcessState.ExitCode()).To(Equal(1), string(output))
 		Expect(strings.Split(string(output), "\n")).To(And(
 			saying("Fix", "remove the leading space"), saying("monitoring", "subnets", "-> 0"), saying("ingress", "taints")))

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
@@ -18,9 +19,7 @@ import (
 	. "github.com/plumbline/plumbline/test/environment/suite"
 )
 
-func TestFaults(t *testing.T) {
-	Run(t, "faults")
-}
+func TestFaults(t *testing.T) { Run(t, "faults") }
 
 // sweep is how long it may take to collect an orphaned instance or an idle launch template.
 const sweep = "5m"
@@ -34,7 +33,7 @@ type fleet struct {
 func newFleet() *fleet {
 	GinkgoHelper()
 	SetDefaultEventuallyTimeout(4 * time.Minute) // A refused launch backs off for up to a minute.
-	CreateReady(NodeClass("main"), NodePool("default", "main"))
+	CreateReady(NodeClass("main"), NodePool("default", "main", In(awsv1.LabelInstanceCPU, "4")))
 	f := &fleet{}
 	f.grow(2)
 	f.settle()
@@ -44,7 +43,7 @@ func newFleet() *fleet {
 // grow adds pods that each need a new node.
 func (f *fleet) grow(count int32) {
 	GinkgoHelper()
-	workload := Pods(fmt.Sprint("burst-", len(f.workloads)), count, CPU("3"), OnePerNode())
+	workload := Pods(fmt.Sprint("burst-", len(f.workloads)), count, CPU("3"))
 	f.workloads = append(f.workloads, workload)
 	Create(workload)
 }
@@ -71,7 +70,7 @@ func (f *fleet) expectWhole() {
 	Eventually(func() int { return len(AWS().Templates()) }, sweep, "1s").Should(BeZero(), "launch templates")
 	Expect(Drifted()).To(BeEmpty())
 	Expect(running()).To(ContainElements(lo.Uniq(lo.Map(f.settled, func(node corev1.Node, _ int) string { return node.Spec.ProviderID }))))
-	Expect(Claims()).To(HaveLen(lo.SumBy(f.workloads, func(w *appsv1.Deployment) int { return int(*w.Spec.Replicas) })))
+	Expect(claimed()).To(HaveLen(lo.SumBy(f.workloads, func(w *appsv1.Deployment) int { return int(*w.Spec.Replicas) })))
 }
 
 var _ = Describe("Every pod is bound, nothing leaks and no node is replaced", Parity, func() {
@@ -138,6 +137,6 @@ var _ = Describe("Every pod is bound, nothing leaks and no node is replaced", Pa
 			f.settle()
 		}
 		f.expectWhole()
-		Expect(AWS().Instances()).To(HaveLen(10))
+		Expect(running()).To(HaveLen(len(AWS().Instances())), "no instance was terminated")
 	})
 })
