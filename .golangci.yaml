@@ -12,6 +12,9 @@ linters:
               desc: the product never imports the test environment
     gocyclo:
       min-complexity: 18
+    misspell:
+      # The tests make these slips on purpose.
+      ignore-rules: [defualt, privte, verison]
     staticcheck:
       dot-import-whitelist:
         - github.com/onsi/ginkgo/v2

@@ -64,13 +64,15 @@ func (a *app) printJSON(document any) error {
 	return err
 }
 
-// printTable prints aligned columns, with every cell escaped.
-func (a *app) printTable(rows [][]string) error {
-	table := tabwriter.NewWriter(a.Out, 0, 0, 3, ' ', 0)
+// layOut aligns columns, with every cell escaped.
+func layOut(rows [][]string) string {
+	var out strings.Builder
+	columns := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
 	for _, row := range rows {
-		fmt.Fprintln(table, strings.Join(lo.Map(row, func(cell string, _ int) string { return text.Escape(cell) }), "\t"))
+		lo.Must(fmt.Fprintln(columns, strings.Join(lo.Map(row, func(cell string, _ int) string { return text.Escape(cell) }), "\t")))
 	}
-	return table.Flush()
+	lo.Must0(columns.Flush()) // A Builder cannot fail.
+	return out.String()
 }
 
 // style is an ANSI graphic rendition.
@@ -90,4 +92,9 @@ func (a *app) paint(s style, value string) string {
 		return value
 	}
 	return "\x1b[" + string(s) + "m" + value + "\x1b[0m"
+}
+
+func (a *app) printTable(rows [][]string) error {
+	_, err := fmt.Fprint(a.Out, layOut(rows))
+	return err
 }

@@ -65,7 +65,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 	case errors.Is(err, errFindings):
 		return exitFindings
 	}
-	fmt.Fprintln(a.ErrOut, "error:", text.Escape(strings.Join(strings.Fields(err.Error()), " ")))
+	_, _ = fmt.Fprintln(a.ErrOut, "error:", text.Escape(strings.Join(strings.Fields(err.Error()), " ")))
 	return exitFailed
 }
 

@@ -21,36 +21,36 @@ func (a *app) printWhy(report whyReport) error {
 		_, err := fmt.Fprintln(a.Out, "No pod is waiting for a node.")
 		return err
 	}
+	out := &strings.Builder{}
 	for i, group := range report.Groups {
 		if i > 0 {
-			fmt.Fprintln(a.Out)
+			fmt.Fprintln(out)
 		}
-		a.printAnswer(group)
-		if err := a.printFunnels(group, lo.Ternary(len(report.Groups) > 1, poolsAmongGroups, len(group.NodePools))); err != nil {
-			return err
-		}
+		a.printAnswer(out, group)
+		printFunnels(out, group, lo.Ternary(len(report.Groups) > 1, poolsAmongGroups, len(group.NodePools)))
 	}
 	if len(report.Unknowns) > 0 {
-		fmt.Fprintln(a.Out, "\nNot known from here:")
+		fmt.Fprintln(out, "\nNot known from here:")
 	}
 	for _, unknown := range report.Unknowns {
-		fmt.Fprintln(a.Out, "  -", text.Escape(unknown))
+		fmt.Fprintln(out, "  -", text.Escape(unknown))
 	}
-	return nil
+	_, err := fmt.Fprint(a.Out, out.String())
+	return err
 }
 
-func (a *app) printAnswer(group podGroup) {
-	line := func(label, value string) { fmt.Fprintf(a.Out, "  %-7s%s\n", label, text.Escape(value)) }
+func (a *app) printAnswer(out *strings.Builder, group podGroup) {
+	line := func(label, value string) { fmt.Fprintf(out, "  %-7s%s\n", label, text.Escape(value)) }
 	e, word := group.Explanation, group.Controller
 	name := a.paint(bold, group.Namespace+"/"+someOf(group.Pods, 1))
 	switch {
 	case !group.Stuck:
-		fmt.Fprintf(a.Out, "%s: %s\n", name, a.paint(green, e.Summary))
+		fmt.Fprintf(out, "%s: %s\n", name, a.paint(green, e.Summary))
 	case e.Cause == explain.CauseUnknown && word != nil:
 		// The controller knows what EC2 said.
-		fmt.Fprintf(a.Out, "%s: %s\n", name, a.paint(red, "stuck, for a reason that cannot be seen from here"))
+		fmt.Fprintf(out, "%s: %s\n", name, a.paint(red, "stuck, for a reason that cannot be seen from here"))
 	default:
-		fmt.Fprintf(a.Out, "%s: %s\n", name, a.paint(red, "stuck ("+string(e.Cause)+")"))
+		fmt.Fprintf(out, "%s: %s\n", name, a.paint(red, "stuck ("+string(e.Cause)+")"))
 		line("Cause", strings.ToUpper(e.Summary[:1])+e.Summary[1:])
 	}
 	for i, fix := range e.Fixes {
@@ -68,16 +68,16 @@ func (a *app) printAnswer(group podGroup) {
 	switch {
 	case word == nil:
 	case word.Message == group.Message:
-		fmt.Fprintf(a.Out, "  The controller said the same %s.\n", ago(word.Time))
+		fmt.Fprintf(out, "  The controller said the same %s.\n", ago(word.Time))
 	default:
-		fmt.Fprintf(a.Out, "  The controller said, %s: %s\n", ago(word.Time), text.Escape(word.Message))
+		fmt.Fprintf(out, "  The controller said, %s: %s\n", ago(word.Time), text.Escape(word.Message))
 	}
 }
 
 // printFunnels puts the pool that the explanation is about first, and then those that got furthest.
-func (a *app) printFunnels(group podGroup, limit int) error {
+func printFunnels(out *strings.Builder, group podGroup, limit int) {
 	if len(group.NodePools) == 0 {
-		return nil
+		return
 	}
 	nearness := func(f explain.Funnel) int {
 		return len(f.Steps) + lo.Ternary(f.RuledOutAt == "", 100, 0) + lo.Ternary(f.NodePool == group.Explanation.NodePool, 200, 0)
@@ -90,12 +90,10 @@ func (a *app) printFunnels(group podGroup, limit int) error {
 		names := lo.Map(f.Steps[1:], func(s explain.Step, _ int) string { return s.Name })
 		rows = append(rows, []string{"  " + f.NodePool, lo.CoalesceOrEmpty(f.RuledOutAt, "-"), strings.Join(counts, " -> "), lo.CoalesceOrEmpty(strings.Join(names, ", "), "-")})
 	}
-	fmt.Fprintln(a.Out)
-	err := a.printTable(rows)
+	fmt.Fprint(out, "\n", layOut(rows))
 	if len(funnels) > limit {
-		fmt.Fprintf(a.Out, "  and %d more; name one pod to see them all\n", len(funnels)-limit)
+		fmt.Fprintf(out, "  and %d more; name one pod to see them all\n", len(funnels)-limit)
 	}
-	return err
 }
 
 func someOf(names []string, limit int) string {

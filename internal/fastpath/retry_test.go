@@ -30,7 +30,8 @@ func TestACapacityErrorStartsARoundOnceItsClaimIsGone(t *testing.T) {
 		retries := RetrySoon(provider)
 		go retries.Controller(func(context.Context) bool { return synced.Load() }, func() { rounds.Add(1) }).run(t.Context())
 		fail := func() {
-			g.Expect(retries.Create(t.Context(), nil)).Error().To(BeIdenticalTo(provider.err))
+			_, err := retries.Create(t.Context(), nil)
+			g.Expect(err).To(MatchError(provider.err))
 			time.Sleep(time.Second)
 		}
 		synced.Store(true)

@@ -86,7 +86,7 @@ func (o *object) reportUnknown(paths []string) {
 	for _, path := range paths {
 		n, _ := o.root.Find(path)
 		explained := slices.ContainsFunc(misplaced, func(f check.Finding) bool { return f.Field == path || strings.HasPrefix(f.Field, path+".") })
-		if !explained && !(o.unexpanded.Has(n) && strings.Contains(path, "$")) {
+		if !explained && (!o.unexpanded.Has(n) || !strings.Contains(path, "$")) {
 			o.findings = append(o.findings, check.Finding{
 				Severity: check.Error, Code: UnknownField, Field: path,
 				Problem: fmt.Sprintf("%s is not a field of %s, so the API server refuses it or drops it.", text.Truncate(path, 200), o.kind),

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -119,19 +120,20 @@ func (e Explanation) Stuck() bool { return e.Cause != CauseNone }
 
 // Key is equal for explanations that differ only in figures that drift, such as an age or a pool's usage.
 func (e Explanation) Key() string {
-	hash := sha256.New()
-	fmt.Fprintln(hash, e.Cause, e.NodePool)
+	var key bytes.Buffer
+	fmt.Fprintln(&key, e.Cause, e.NodePool)
 	for _, c := range slices.Concat(e.Conflict, e.Remaining) {
 		switch c.Kind {
 		case "EC2", "Node":
-			fmt.Fprintln(hash, c.Name)
+			fmt.Fprintln(&key, c.Name)
 		case "NodeClaim": // each new attempt has a new name
-			fmt.Fprintln(hash, c.Field)
+			fmt.Fprintln(&key, c.Field)
 		default:
-			fmt.Fprintln(hash, usage.ReplaceAllString(c.Statement, ""))
+			fmt.Fprintln(&key, usage.ReplaceAllString(c.Statement, ""))
 		}
 	}
-	return hex.EncodeToString(hash.Sum(nil)[:8])
+	hash := sha256.Sum256(key.Bytes())
+	return hex.EncodeToString(hash[:8])
 }
 
 var usage = regexp.MustCompile(`with \S+ in use$`)

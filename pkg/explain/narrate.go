@@ -57,7 +57,8 @@ func (p *problem) specify(ctx context.Context, f *finding) {
 
 func (p *problem) classify(f *finding) (Cause, Waiting) {
 	onlyZones := lo.EveryBy(f.conflict.except(kindVolume, kindSubnets), func(c *constraint) bool { return c.requirement != nil && isZoneKey(c.requirement.Key) })
-	cause, waiting := CauseNodePoolRequirements, WaitingWillNotHelp
+	var cause Cause
+	waiting := WaitingWillNotHelp
 	switch culprit := f.culprit; {
 	case culprit.kind == kindObstacle:
 		r := culprit.obstacle.read("")

@@ -201,5 +201,5 @@ func TestVerdictsAreBounded(t *testing.T) {
 	r := newRig(t)
 	r.add("web", mostVerdicts+1)
 	r.karpenterSays(events.FailedScheduling, "no")
-	NewWithT(t).Expect(len(r.Verdicts.byPod)).To(Equal(mostVerdicts))
+	NewWithT(t).Expect(r.Verdicts.byPod).To(HaveLen(mostVerdicts))
 }
