@@ -11,7 +11,9 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/test/environment"
 )
@@ -45,12 +47,15 @@ func stuckPodIsToldWhy(ctx context.Context, s *stage) error {
 	s.say("Removing the space")
 	class := &awsv1.EC2NodeClass{}
 	class.Name = "bottlerocket"
-	if err := s.Client.Patch(ctx, class, client.RawPatch("application/json-patch+json",
+	if err := s.Client.Patch(ctx, class, client.RawPatch(types.JSONPatchType,
 		[]byte(`[{"op": "replace", "path": "/spec/subnetSelectorTerms/1/id", "value": "subnet-0d"}]`))); err != nil {
 		return err
 	}
+	if err := s.standInForCSIDriver(ctx); err != nil {
+		return err
+	}
 	var pod corev1.Pod
-	if err := s.await(ctx, "a node for "+stuckPod, func() (bool, error) {
+	if err := s.await(ctx, stuckPod+" to be bound", func() (bool, error) {
 		err := s.Client.Get(ctx, client.ObjectKey{Namespace: environment.Namespace, Name: stuckPod}, &pod)
 		return pod.Spec.NodeName != "", err
 	}); err != nil {
@@ -58,6 +63,22 @@ func stuckPodIsToldWhy(ctx context.Context, s *stage) error {
 	}
 	s.say("%s is bound to %s", stuckPod, pod.Spec.NodeName)
 	return nil
+}
+
+// standInForCSIDriver waits for the pool's node, and gives it the label that an EBS volume's affinity names.
+func (s *stage) standInForCSIDriver(ctx context.Context) error {
+	var nodes corev1.NodeList
+	if err := s.await(ctx, "a node for "+stuckPod, func() (bool, error) {
+		err := s.Client.List(ctx, &nodes, client.MatchingLabels{karpv1.NodePoolLabelKey: "monitoring", karpv1.NodeRegisteredLabelKey: "true"})
+		return len(nodes.Items) > 0, err
+	}); err != nil {
+		return err
+	}
+	node := &nodes.Items[0]
+	zone := node.Labels[environment.ZoneLabel]
+	s.say("%s has joined in %s. Labelling it as the EBS CSI driver would, which does not run here", node.Name, zone)
+	return s.Client.Patch(ctx, node, client.RawPatch(types.MergePatchType,
+		fmt.Appendf(nil, `{"metadata":{"labels":{"topology.ebs.csi.aws.com/zone":%q}}}`, zone)))
 }
 
 // awaitEvent returns the message of an event on the stuck pod.
