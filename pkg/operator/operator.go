@@ -75,6 +75,7 @@ type wiring struct {
 	respelling *respell.Client
 	zones      zone.Provider
 	retries    *fastpath.Retries
+	launches   *fastpath.Launches
 
 	withoutOverlays, cloudProvider cloudprovider.CloudProvider
 	cluster                        *state.Cluster
@@ -143,6 +144,7 @@ func (w *wiring) buildControllers(ctx context.Context) error {
 		w.checkConfiguration,
 		w.explainStuckPods,
 		w.speedUpProvisioner,
+		w.spareNewInstances,
 	} {
 		if err := wire(ctx); err != nil {
 			return err

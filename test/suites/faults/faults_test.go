@@ -12,6 +12,7 @@ import (
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	. "github.com/plumbline/plumbline/test/environment"
@@ -138,5 +139,39 @@ var _ = Describe("Every pod is bound, nothing leaks and no node is replaced", Pa
 		}
 		f.expectWhole()
 		Expect(running()).To(HaveLen(len(AWS().Instances())), "no instance was terminated")
+	})
+})
+
+var _ = Describe("A new instance", Ours, func() {
+	It("is kept while the API server is slow to take its claim's status", func(ctx context.Context) {
+		Start()
+		f := newFleet()
+		refusal := lo.Must(Decode(`
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: refuse-status}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [karpenter.sh], apiVersions: [v1], operations: [UPDATE], resources: [nodeclaims/status]}]
+  validations: [{expression: "false"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: refuse-status}
+spec: {policyName: refuse-status, validationActions: [Deny]}`))
+		for _, object := range refusal {
+			Create(object)
+			DeferCleanup(Delete, object)
+		}
+		Eventually(func() error { return Cluster.Client.Status().Update(ctx, &Claims()[0], client.DryRunAll) }).
+			Should(MatchError(ContainSubstring("refuse-status")))
+
+		f.grow(1)
+		Eventually(running).Should(HaveLen(3))
+		// In its first minutes, the collector looks every ten seconds for instances that are over 30 seconds old.
+		Consistently(running, "50s", "1s").Should(HaveLen(3))
+		Delete(refusal[1])
+		f.settle()
+		Expect(AWS().Instances()).To(HaveLen(3))
 	})
 })
