@@ -30,7 +30,10 @@ func main() {
 	root.PersistentFlags().BoolVar(&stock, "stock", false, "run the official controller instead")
 	root.AddCommand(command("demo", "Show the features, check what is shown, and stop", demo), command("up", "Keep running until Ctrl-C", up))
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	// A closed stdout must not end the process before it has cleaned up. SIGPIPE is no request to stop either: any
+	// client that hangs up on the simulator raises it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := root.ExecuteContext(ctx)
 	stop()
 	if err != nil {
