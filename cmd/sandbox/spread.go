@@ -14,7 +14,7 @@ import (
 
 func spreadAcrossSpellings(ctx context.Context, s *stage) error {
 	s.say("NodePool two-zones allows two of three zones by AZ ID, and these pods spread by zone name")
-	web := environment.Pods("web", 6, environment.OnPool("two-zones"), environment.CPU("3"), environment.SpreadBy(environment.ZoneLabel))
+	web := environment.Pods("web", 6, environment.OnPool("two-zones"), environment.CPU("3"), environment.SpreadOver(2, environment.ZoneLabel))
 	// Otherwise the zones of the tainted pool for image builds would count too, under any spelling.
 	web.Spec.Template.Spec.TopologySpreadConstraints[0].NodeTaintsPolicy = new(corev1.NodeInclusionPolicyHonor)
 	nodes, err := s.run(ctx, web)

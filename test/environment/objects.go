@@ -151,5 +151,14 @@ func SpreadBy(key string) PodOption {
 	}
 }
 
+// SpreadOver is SpreadBy with minDomains. Without it, kube-scheduler fills the first domain whose node joins, since it
+// knows of no other.
+func SpreadOver(domains int32, key string) PodOption {
+	return func(pod *corev1.PodTemplateSpec) {
+		SpreadBy(key)(pod)
+		pod.Spec.TopologySpreadConstraints[len(pod.Spec.TopologySpreadConstraints)-1].MinDomains = &domains
+	}
+}
+
 // MonitoringCase is the path, from Paths.Root, of a manifest whose pod is stuck because of one space in a subnet ID.
 const MonitoringCase = "pkg/explain/testdata/monitoring.yaml"

@@ -78,7 +78,7 @@ var _ = Describe("Running nodes", func() {
 var _ = Describe("The annotation plumbline/zone-ids", func() {
 	It("narrows a class at once, and a typo in it changes nothing, even after a restart", Ours, func() {
 		controller := Start()
-		class, workload := NodeClass("main"), Pods("web", 2, SpreadBy(ZoneLabel))
+		class, workload := NodeClass("main"), Pods("web", 2, SpreadOver(2, ZoneLabel))
 		annotate := func(value string) {
 			Edit(class, func(class *awsv1.EC2NodeClass) {
 				class.Annotations = lo.Assign(class.Annotations, map[string]string{"plumbline/zone-ids": value})

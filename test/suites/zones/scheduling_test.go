@@ -60,7 +60,7 @@ func claimNames() []string {
 var _ = Describe("Zone names and AZ IDs", func() {
 	DescribeTable("spread six pods over the two zones that", Ours, func(spreadKey string, limit func(*karpv1.NodePool, *corev1.PodTemplateSpec)) {
 		Start()
-		pool, workload := NodePool("default", "main"), Pods("web", 6, CPU("3"), SpreadBy(spreadKey))
+		pool, workload := NodePool("default", "main"), Pods("web", 6, CPU("3"), SpreadOver(2, spreadKey))
 		limit(pool, &workload.Spec.Template)
 		CreateReady(NodeClass("main"), pool, workload)
 		Expect(zonesOf(workload)).To(ConsistOf(a, a, a, b, b, b))
