@@ -146,23 +146,7 @@ var _ = Describe("A new instance", Ours, func() {
 	It("is kept while the API server is slow to take its claim's status", func(ctx context.Context) {
 		Start()
 		f := newFleet()
-		refusal := lo.Must(Decode(`
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: refuse-status}
-spec:
-  matchConstraints:
-    resourceRules: [{apiGroups: [karpenter.sh], apiVersions: [v1], operations: [UPDATE], resources: [nodeclaims/status]}]
-  validations: [{expression: "false"}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: refuse-status}
-spec: {policyName: refuse-status, validationActions: [Deny]}`))
-		for _, object := range refusal {
-			Create(object)
-			DeferCleanup(Delete, object)
-		}
+		lift := RefuseUpdates("refuse-status", "false", "nodeclaims/status")
 		Eventually(func() error { return Cluster.Client.Status().Update(ctx, &Claims()[0], client.DryRunAll) }).
 			Should(MatchError(ContainSubstring("refuse-status")))
 
@@ -170,7 +154,7 @@ spec: {policyName: refuse-status, validationActions: [Deny]}`))
 		Eventually(running).Should(HaveLen(3))
 		// In its first minutes, the collector looks every ten seconds for instances that are over 30 seconds old.
 		Consistently(running, "50s", "1s").Should(HaveLen(3))
-		Delete(refusal[1])
+		lift()
 		f.settle()
 		Expect(AWS().Instances()).To(HaveLen(3))
 	})

@@ -42,23 +42,7 @@ func expectStep(controller *Controller, pool *karpv1.NodePool, count int, name s
 // refuseSteps makes the API server refuse the label team=no-nodeclaims on NodeClaims, and team=no-nodes on Nodes.
 func refuseSteps(node corev1.Node) {
 	GinkgoHelper()
-	objects := lo.Must(Decode(`
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: refuse-steps}
-spec:
-  matchConstraints:
-    resourceRules: [{apiGroups: ["", karpenter.sh], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodeclaims]}]
-  validations: [{expression: "object.metadata.?labels.team.orValue('') != 'no-' + request.resource.resource"}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: refuse-steps}
-spec: {policyName: refuse-steps, validationActions: [Deny]}`))
-	for _, object := range objects {
-		Create(object)
-		DeferCleanup(Delete, object)
-	}
+	RefuseUpdates("refuse-steps", "object.metadata.?labels.team.orValue('') != 'no-' + request.resource.resource", "nodes", "nodeclaims")
 	Eventually(func() error {
 		probe := Get(&node)
 		probe.Labels["team"] = "no-nodes"
