@@ -31,7 +31,7 @@ func TestACapacityErrorStartsARoundOnceItsClaimIsGone(t *testing.T) {
 		go retries.Controller(func(context.Context) bool { return synced.Load() }, func() { rounds.Add(1) }).run(t.Context())
 		fail := func() {
 			_, err := retries.Create(t.Context(), nil)
-			g.Expect(err).To(MatchError(provider.err))
+			g.Expect(err).To(BeIdenticalTo(provider.err))
 			time.Sleep(time.Second)
 		}
 		synced.Store(true)
