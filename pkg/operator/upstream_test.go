@@ -1,42 +1,38 @@
 package operator
 
 import (
-	"go/ast"
-	"go/parser"
-	"go/token"
-	"path/filepath"
+	"go/types"
 	"strings"
 	"testing"
 
 	"github.com/awslabs/operatorpkg/controller"
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
+	"golang.org/x/tools/go/packages"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
-
-	"github.com/plumbline/plumbline/test/environment"
 )
 
-// selected returns the names that follow a dot in the Go files of a folder, tests aside.
-func selected(dir string) (names []string) {
-	for _, path := range lo.Must(filepath.Glob(filepath.Join(dir, "*.go"))) {
-		if strings.HasSuffix(path, "_test.go") {
-			continue
+// upstreamUses returns the functions, methods, fields and variables of Karpenter that a package uses, each named by
+// its own package and its type, so that a namesake from another package does not count.
+func upstreamUses(t *testing.T, path string) []string {
+	t.Helper()
+	loaded, err := packages.Load(&packages.Config{Context: t.Context(), Mode: packages.LoadSyntax}, path)
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+	NewWithT(t).Expect(loaded).To(ConsistOf(HaveField("Errors", BeEmpty())))
+	return lo.Uniq(lo.FilterMap(lo.Values(loaded[0].TypesInfo.Uses), func(used types.Object, _ int) (string, bool) {
+		if used.Pkg() == nil || used.Pkg() == loaded[0].Types {
+			return "", false
 		}
-		for node := range ast.Preorder(lo.Must(parser.ParseFile(token.NewFileSet(), path, nil, 0))) {
-			if selector, ok := node.(*ast.SelectorExpr); ok {
-				names = append(names, selector.Sel.Name)
-			}
-		}
-	}
-	return names
+		return used.Pkg().Path() + ": " + types.ObjectString(used, nil), strings.Contains(used.Pkg().Path(), "karpenter")
+	}))
 }
 
 // An option or a hook that upstream adds to its main function compiles here without complaint, and would be lost.
 func TestTheWiringUsesEverythingThatUpstreamsMainDoes(t *testing.T) {
 	g := NewWithT(t)
-	upstream := selected(filepath.Join(lo.Must(environment.FindPaths(t.Context())).Provider, "cmd", "controller"))
-	g.Expect(upstream).To(ContainElement("NewControllers"))
-	g.Expect(lo.Without(upstream, append(selected("."), "Must")...)).To(BeEmpty())
+	upstream := upstreamUses(t, "github.com/aws/karpenter-provider-aws/cmd/controller")
+	g.Expect(upstream).To(ContainElements(ContainSubstring("overlay.Decorate("), ContainSubstring("metrics.Decorate(")))
+	g.Expect(lo.Without(upstream, upstreamUses(t, ".")...)).To(BeEmpty())
 }
 
 func TestFindWantsExactlyOne(t *testing.T) {
