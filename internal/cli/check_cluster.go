@@ -10,8 +10,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/filecheck"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/offline"
-	"github.com/plumbline/plumbline/internal/template"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
@@ -58,30 +58,30 @@ func (a *app) checkCluster(ctx context.Context, catalog *offline.Provider, recor
 }
 
 // subjects pairs each claim of an EC2 pool with that pool and its node.
-func (in inventory) subjects(claims []karpv1.NodeClaim) []template.Subject {
+func (in inventory) subjects(claims []karpv1.NodeClaim) []nodetemplate.Subject {
 	pools := lo.KeyBy(in.pools, func(pool *karpv1.NodePool) string { return pool.Name })
 	nodes := lo.KeyBy(in.nodes, func(node *corev1.Node) string { return node.Name })
-	return lo.FilterMap(lo.ToSlicePtr(claims), func(claim *karpv1.NodeClaim, _ int) (template.Subject, bool) {
+	return lo.FilterMap(lo.ToSlicePtr(claims), func(claim *karpv1.NodeClaim, _ int) (nodetemplate.Subject, bool) {
 		pool := pools[claim.Labels[karpv1.NodePoolLabelKey]]
-		return template.Subject{Pool: pool, Claim: claim, Node: nodes[claim.Status.NodeName]}, pool != nil && check.ClassName(pool) != ""
+		return nodetemplate.Subject{Pool: pool, Claim: claim, Node: nodes[claim.Status.NodeName]}, pool != nil && check.ClassName(pool) != ""
 	})
 }
 
-func divergence(s template.Subject) []check.Finding {
-	differences := template.Differences(s.Claim, s.Node)
+func divergence(s nodetemplate.Subject) []check.Finding {
+	differences := nodetemplate.Differences(s.Claim, s.Node)
 	if len(differences) == 0 {
 		return nil
 	}
 	fix := "Put them back with kubectl label or kubectl taint, or replace the node."
-	if mode, _ := template.ModeOf(s.Pool); mode == template.Report {
-		fix += fmt.Sprintf(" Plumbline puts them back itself if the NodePool is annotated %s=%s.", template.ModeAnnotation, template.Repair)
+	if mode, _ := nodetemplate.ModeOf(s.Pool); mode == nodetemplate.Report {
+		fix += fmt.Sprintf(" Plumbline puts them back itself if the NodePool is annotated %s=%s.", nodetemplate.ModeAnnotation, nodetemplate.Repair)
 	}
-	if lo.SomeBy(differences, template.Difference.Evicts) {
+	if lo.SomeBy(differences, nodetemplate.Difference.Evicts) {
 		fix = "Drain or replace the node: adding a NoExecute taint evicts pods regardless of their disruption budgets."
 	}
 	return []check.Finding{{
 		Severity: check.Error, Code: nodeDiverged, Fix: fix,
 		Problem: fmt.Sprintf("It differs from NodePool %s: %s.", s.Pool.Name,
-			strings.Join(lo.Map(differences, func(d template.Difference, _ int) string { return d.String() }), "; ")),
+			strings.Join(lo.Map(differences, func(d nodetemplate.Difference, _ int) string { return d.String() }), "; ")),
 	}}
 }

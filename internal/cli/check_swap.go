@@ -15,8 +15,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/settings"
-	"github.com/plumbline/plumbline/internal/template"
 	"github.com/plumbline/plumbline/internal/version"
 )
 
@@ -102,7 +102,7 @@ func describeController(deployment string, container corev1.Container) runningCo
 	return running
 }
 
-func judgeSwap(ctx context.Context, reader client.Reader, running runningController, in inventory, subjects []template.Subject) *swapReport {
+func judgeSwap(ctx context.Context, reader client.Reader, running runningController, in inventory, subjects []nodetemplate.Subject) *swapReport {
 	report := &swapReport{Running: running, Verdict: swapSafe}
 	report.Reasons = append(versionMismatch(running), unfinishedEdits(ctx, reader, subjects)...)
 	report.Reasons = append(report.Reasons, suppressedTaints(running, in)...)
@@ -135,11 +135,11 @@ func versionMismatch(running runningController) []string {
 	return []string{fmt.Sprintf("Karpenter is %s, and Plumbline is built on %s. Move the official controller and its CRDs to %[2]s first, or nodes may be replaced.", running.Karpenter, supported)}
 }
 
-func unfinishedEdits(ctx context.Context, reader client.Reader, subjects []template.Subject) []string {
+func unfinishedEdits(ctx context.Context, reader client.Reader, subjects []nodetemplate.Subject) []string {
 	counts := map[string]int{}
 	var daemonSets appsv1.DaemonSetList
 	var pods corev1.PodList
-	unfinished := lo.Filter(subjects, func(s template.Subject, _ int) bool { return template.Unfinished(s) })
+	unfinished := lo.Filter(subjects, func(s nodetemplate.Subject, _ int) bool { return nodetemplate.Unfinished(s) })
 	if len(unfinished) > 0 {
 		// These can only show that a node is to be replaced anyway, so without them the answer errs on the safe side.
 		_ = reader.List(ctx, &daemonSets)
@@ -150,7 +150,7 @@ func unfinishedEdits(ctx context.Context, reader client.Reader, subjects []templ
 		if s.DaemonSets = daemonSets.Items; s.Node != nil {
 			s.Pods = podsByNode[s.Node.Name]
 		}
-		if template.Unfinished(s) {
+		if nodetemplate.Unfinished(s) {
 			counts[s.Pool.Name]++
 		}
 	}
@@ -166,7 +166,7 @@ func suppressedTaints(running runningController, in inventory) []string {
 			return "", false
 		}
 		// User data that cannot be read goes through both controllers unchanged.
-		taints, _ := template.SuppressedTaints(class, pool)
+		taints, _ := nodetemplate.SuppressedTaints(class, pool)
 		names := strings.Join(lo.Map(taints, func(t corev1.Taint, _ int) string { return t.ToString() }), ", ")
 		if running.Plumbline {
 			return fmt.Sprintf("Under the official image, new nodes of NodePool %s would lose the taints %s: the user data of EC2NodeClass %s passes its own --register-with-taints. Add them to that flag first.",

@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -64,7 +64,7 @@ func (d *decorator) Patch(ctx context.Context, object client.Object, patch clien
 }
 
 // complete finds nothing to add unless this patch is the one that registers the node.
-func (d *decorator) complete(ctx context.Context, node *corev1.Node) (*corev1.Node, []template.Difference, error) {
+func (d *decorator) complete(ctx context.Context, node *corev1.Node) (*corev1.Node, []nodetemplate.Difference, error) {
 	joined := &corev1.Node{}
 	if err := d.Get(ctx, client.ObjectKeyFromObject(node), joined); err != nil {
 		return nil, nil, fmt.Errorf("getting the Node: %w", err)
@@ -84,7 +84,7 @@ func (d *decorator) complete(ctx context.Context, node *corev1.Node) (*corev1.No
 	if err := d.Get(ctx, client.ObjectKey{Name: claims.Items[0].Spec.NodeClassRef.Name}, class); err != nil {
 		return nil, nil, fmt.Errorf("getting the EC2NodeClass: %w", err)
 	}
-	completed, added := template.Join(&claims.Items[0], class, joined, node)
+	completed, added := nodetemplate.Join(&claims.Items[0], class, joined, node)
 	return completed, added, nil
 }
 
@@ -105,8 +105,8 @@ func registered(node *corev1.Node) bool {
 	return node.Labels[karpv1.NodeRegisteredLabelKey] == "true"
 }
 
-func completedEvent(node *corev1.Node, added []template.Difference) events.Event {
-	names := lo.Map(added, func(d template.Difference, _ int) string { return d.Declared() })
+func completedEvent(node *corev1.Node, added []nodetemplate.Difference) events.Event {
+	names := lo.Map(added, func(d nodetemplate.Difference, _ int) string { return d.Declared() })
 	return events.Event{
 		InvolvedObject: node, Type: corev1.EventTypeNormal, Reason: "TemplateCompleted",
 		Message: fmt.Sprintf("The node joined without these from NodePool %s, which were added at registration: %s.",

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/state/nodepoolhealth"
 
-	"github.com/plumbline/plumbline/internal/template"
-	"github.com/plumbline/plumbline/internal/template/templatetest"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
 type awsProvider struct{ cloudprovider.CloudProvider }
@@ -44,7 +44,7 @@ func TestRegistration(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
-			pool := templatetest.Pool(template.Report)
+			pool := templatetest.Pool(nodetemplate.Report)
 			claim, node := templatetest.Launch(pool)
 			claim.StatusConditions().SetUnknown(karpv1.ConditionTypeRegistered)
 			node.Labels = map[string]string{karpv1.NodeDoNotSyncTaintsLabelKey: "true"}

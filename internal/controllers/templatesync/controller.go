@@ -1,5 +1,5 @@
 // Package templatesync keeps registered nodes in step with their NodePool's template.
-// The decisions are those of package template; this one fetches, writes, and tells the operator.
+// The decisions are those of package nodetemplate; this one fetches, writes, and tells the operator.
 package templatesync
 
 import (
@@ -29,7 +29,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
 const (
@@ -118,7 +118,7 @@ func (c *Controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	subject, err := load(ctx, c.kubeClient, claim)
 	// A claim that is still joining is left alone. Its user data is already written, so it will arrive with
 	// the old template, and a write now could make Karpenter's own conflict and retry.
-	if err != nil || !template.Running(claim, subject.Node) {
+	if err != nil || !nodetemplate.Running(claim, subject.Node) {
 		return 0, err
 	}
 	stored, _ := c.memories.LoadOrStore(key.Name, &memory{overwritten: map[string]string{}, disputes: disputes{}})
@@ -150,7 +150,7 @@ func (c *Controller) patch(ctx context.Context, remembered *memory, before, afte
 		return fmt.Errorf("waiting for a turn to write: %w", err)
 	}
 	patch := client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
-	if err := c.kubeClient.Patch(ctx, after, patch, client.FieldOwner(template.FieldManager)); err != nil {
+	if err := c.kubeClient.Patch(ctx, after, patch, client.FieldOwner(nodetemplate.FieldManager)); err != nil {
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) && ctx.Err() == nil {
 			c.recorder.Publish(writeFailedEvent(before, err))
 		}

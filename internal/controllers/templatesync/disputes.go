@@ -5,7 +5,7 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
 const (
@@ -29,12 +29,12 @@ type dispute struct {
 	notBefore time.Time
 }
 
-func (d disputes) of(difference template.Difference) *dispute {
+func (d disputes) of(difference nodetemplate.Difference) *dispute {
 	return d[difference.Declared()]
 }
 
-func (d disputes) observe(differences []template.Difference, now time.Time) {
-	current := lo.KeyBy(differences, template.Difference.Declared)
+func (d disputes) observe(differences []nodetemplate.Difference, now time.Time) {
+	current := lo.KeyBy(differences, nodetemplate.Difference.Declared)
 	for key, known := range d {
 		if !lo.HasKey(current, key) {
 			known.since = time.Time{}
@@ -53,7 +53,7 @@ func (d disputes) observe(differences []template.Difference, now time.Time) {
 	}
 }
 
-func (d disputes) repaired(differences []template.Difference, now time.Time) {
+func (d disputes) repaired(differences []nodetemplate.Difference, now time.Time) {
 	for _, difference := range differences {
 		known := d.of(difference)
 		known.repairs++
@@ -65,6 +65,6 @@ func (d disputes) repaired(differences []template.Difference, now time.Time) {
 }
 
 // newest is when the latest of these differences appeared.
-func (d disputes) newest(differences []template.Difference) time.Time {
-	return lo.Latest(lo.Map(differences, func(difference template.Difference, _ int) time.Time { return d.of(difference).since })...)
+func (d disputes) newest(differences []nodetemplate.Difference) time.Time {
+	return lo.Latest(lo.Map(differences, func(difference nodetemplate.Difference, _ int) time.Time { return d.of(difference).since })...)
 }

@@ -5,12 +5,12 @@ import (
 
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
 // edit writes the claim and then the node, and updates the subject. The claim's record says what the node
 // still needs, so a crash between the two writes loses nothing, even if the pool is edited again meanwhile.
-func (c *Controller) edit(ctx context.Context, subject *template.Subject, remembered *memory) error {
+func (c *Controller) edit(ctx context.Context, subject *nodetemplate.Subject, remembered *memory) error {
 	plan, err := assess(ctx, c.kubeClient, *subject)
 	if err != nil {
 		return err
@@ -18,14 +18,14 @@ func (c *Controller) edit(ctx context.Context, subject *template.Subject, rememb
 	if plan.Reason != "" {
 		c.recorder.Publish(replacementEvents(subject.Pool, subject.Claim, plan.Reason)...)
 	}
-	if plan.Action == template.Adopt || plan.Action == template.Edit && c.settled(ctx, subject.Pool) {
-		claim := template.Stamp(subject.Claim, plan)
+	if plan.Action == nodetemplate.Adopt || plan.Action == nodetemplate.Edit && c.settled(ctx, subject.Pool) {
+		claim := nodetemplate.Stamp(subject.Claim, plan)
 		if err := c.patch(ctx, remembered, subject.Claim, claim); err != nil {
 			return err
 		}
 		subject.Claim = claim
 	}
-	node, behind := template.CatchUp(subject.Claim, subject.Node)
+	node, behind := nodetemplate.CatchUp(subject.Claim, subject.Node)
 	if !behind {
 		return nil
 	}
@@ -33,7 +33,7 @@ func (c *Controller) edit(ctx context.Context, subject *template.Subject, rememb
 		return err
 	}
 	subject.Node = node
-	if plan.Action == template.Edit {
+	if plan.Action == nodetemplate.Edit {
 		c.recorder.Publish(editedEvent(subject.Pool))
 	}
 	return nil

@@ -12,7 +12,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -32,28 +32,28 @@ func standing(object client.Object, eventType, reason, message, occasion string)
 	}
 }
 
-func list(differences []template.Difference) string {
-	return text.Line(strings.Join(lo.Map(differences, func(d template.Difference, _ int) string { return d.String() }), "; "), detailLimit)
+func list(differences []nodetemplate.Difference) string {
+	return text.Line(strings.Join(lo.Map(differences, func(d nodetemplate.Difference, _ int) string { return d.String() }), "; "), detailLimit)
 }
 
-func divergedEvent(s template.Subject, differences []template.Difference, since time.Time) events.Event {
+func divergedEvent(s nodetemplate.Subject, differences []nodetemplate.Difference, since time.Time) events.Event {
 	message := fmt.Sprintf("Node differs from NodePool %s: %s.", s.Pool.Name, list(differences))
-	if !lo.EveryBy(differences, template.Difference.Evicts) {
-		message += fmt.Sprintf(" Annotate the pool with %s=%s to have it put back.", template.ModeAnnotation, template.Repair)
+	if !lo.EveryBy(differences, nodetemplate.Difference.Evicts) {
+		message += fmt.Sprintf(" Annotate the pool with %s=%s to have it put back.", nodetemplate.ModeAnnotation, nodetemplate.Repair)
 	}
-	if slices.ContainsFunc(differences, template.Difference.Evicts) {
+	if slices.ContainsFunc(differences, nodetemplate.Difference.Evicts) {
 		message += " A NoExecute taint could evict pods, so it is never put back: drain the node and add it, or replace the node."
 	}
 	return standing(s.Node, corev1.EventTypeWarning, "TemplateDiverged", message, since.String())
 }
 
-func contestedEvent(s template.Subject, differences []template.Difference, since time.Time) events.Event {
+func contestedEvent(s nodetemplate.Subject, differences []nodetemplate.Difference, since time.Time) events.Event {
 	return standing(s.Node, corev1.EventTypeWarning, "TemplateRepairBackOff", fmt.Sprintf(
 		"Backing off, because something keeps undoing the repair: %s. Stop that writer, or remove the key from NodePool %s.",
 		list(differences), s.Pool.Name), since.String())
 }
 
-func repairedEvent(s template.Subject, differences []template.Difference) events.Event {
+func repairedEvent(s nodetemplate.Subject, differences []nodetemplate.Difference) events.Event {
 	return events.Event{
 		InvolvedObject: s.Node, Type: corev1.EventTypeNormal, Reason: "TemplateRepaired",
 		Message: fmt.Sprintf("Put back what NodePool %s declares, on finding that %s.", s.Pool.Name, list(differences)),

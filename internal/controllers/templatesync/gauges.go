@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
 const scrapeTimeout = 5 * time.Second
@@ -85,13 +85,13 @@ func (g *gauges) add(ctx context.Context, t *tally, claim *karpv1.NodeClaim) err
 	if err != nil {
 		return err
 	}
-	if len(template.Differences(claim, subject.Node)) > 0 {
+	if len(nodetemplate.Differences(claim, subject.Node)) > 0 {
 		t.diverged++
 	}
-	if !template.Unfinished(subject) {
+	if !nodetemplate.Unfinished(subject) {
 		return nil
 	}
-	if subject, err = withDaemonSets(ctx, g.reader, subject); err == nil && template.Unfinished(subject) {
+	if subject, err = withDaemonSets(ctx, g.reader, subject); err == nil && nodetemplate.Unfinished(subject) {
 		t.unconverged++
 	}
 	return err

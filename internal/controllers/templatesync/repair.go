@@ -7,24 +7,24 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
 // repair reports or undoes each difference, and returns how soon to look again.
-func (c *Controller) repair(ctx context.Context, subject template.Subject, remembered *memory) (time.Duration, error) {
+func (c *Controller) repair(ctx context.Context, subject nodetemplate.Subject, remembered *memory) (time.Duration, error) {
 	now := c.clock.Now()
-	differences := template.Differences(subject.Claim, subject.Node)
+	differences := nodetemplate.Differences(subject.Claim, subject.Node)
 	remembered.disputes.observe(differences, now)
-	mode, _ := template.ModeOf(subject.Pool)
+	mode, _ := nodetemplate.ModeOf(subject.Pool)
 
-	var due, reported, contested []template.Difference
+	var due, reported, contested []nodetemplate.Difference
 	var waits []time.Duration
 	for _, difference := range differences {
 		dispute := remembered.disputes.of(difference)
 		wait := settleTime
 		switch {
 		case now.Sub(dispute.since) < settleTime:
-		case mode == template.Report || difference.Evicts():
+		case mode == nodetemplate.Report || difference.Evicts():
 			reported, wait = append(reported, difference), reminderInterval
 		case now.Before(dispute.notBefore):
 			contested, wait = append(contested, difference), dispute.notBefore.Sub(now)
@@ -45,15 +45,15 @@ func (c *Controller) repair(ctx context.Context, subject template.Subject, remem
 	return lo.Min(waits), nil
 }
 
-func (c *Controller) restore(ctx context.Context, subject template.Subject, remembered *memory, due []template.Difference) error {
-	node := template.Restore(subject.Node, due)
+func (c *Controller) restore(ctx context.Context, subject nodetemplate.Subject, remembered *memory, due []nodetemplate.Difference) error {
+	node := nodetemplate.Restore(subject.Node, due)
 	if err := c.patch(ctx, remembered, subject.Node, node); err != nil {
 		return err
 	}
 	remembered.disputes.repaired(due, c.clock.Now())
 	// A mutating webhook may have undone some of it already.
-	remaining := lo.Map(template.Differences(subject.Claim, node), func(d template.Difference, _ int) string { return d.Declared() })
-	if done := slices.DeleteFunc(due, func(d template.Difference) bool { return slices.Contains(remaining, d.Declared()) }); len(done) > 0 {
+	remaining := lo.Map(nodetemplate.Differences(subject.Claim, node), func(d nodetemplate.Difference, _ int) string { return d.Declared() })
+	if done := slices.DeleteFunc(due, func(d nodetemplate.Difference) bool { return slices.Contains(remaining, d.Declared()) }); len(done) > 0 {
 		c.recorder.Publish(repairedEvent(subject, done))
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
 // Shield wraps Karpenter's nodeclaim.disruption controller so that it does not mark a claim Drifted for an edit
@@ -60,9 +60,9 @@ func (c shieldClient) staticallyDrifted(ctx context.Context, claim *karpv1.NodeC
 	if !hashed || poolHash == claim.Annotations[karpv1.NodePoolHashAnnotationKey] {
 		return false, nil
 	}
-	if mode, _ := template.ModeOf(subject.Pool); mode != template.InPlace {
+	if mode, _ := nodetemplate.ModeOf(subject.Pool); mode != nodetemplate.InPlace {
 		return true, nil
 	}
 	plan, err := assess(ctx, c.Client, subject)
-	return plan.Action == template.Replace, err
+	return plan.Action == nodetemplate.Replace, err
 }

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
 // cloud reports the drift that a claim's "drift" annotation names.
@@ -43,23 +43,23 @@ func (r *rig) drift(pools client.Client) string {
 
 func TestShield(t *testing.T) {
 	for name, c := range map[string]struct {
-		mode template.Mode
+		mode nodetemplate.Mode
 		also func(*rig)
 		want string
 	}{
-		"Report":    {template.Report, func(*rig) {}, "NodePoolDrifted"},
-		"Repair":    {template.Repair, func(*rig) {}, "NodePoolDrifted"},
-		"InPlace":   {template.InPlace, func(*rig) {}, ""},
-		"NoExecute": {template.InPlace, func(r *rig) { r.edit(addEvict) }, "NodePoolDrifted"},
-		"NoExecute taken back": {template.InPlace, func(r *rig) {
+		"Report":    {nodetemplate.Report, func(*rig) {}, "NodePoolDrifted"},
+		"Repair":    {nodetemplate.Repair, func(*rig) {}, "NodePoolDrifted"},
+		"InPlace":   {nodetemplate.InPlace, func(*rig) {}, ""},
+		"NoExecute": {nodetemplate.InPlace, func(r *rig) { r.edit(addEvict) }, "NodePoolDrifted"},
+		"NoExecute taken back": {nodetemplate.InPlace, func(r *rig) {
 			r.edit(addEvict)
 			r.Expect(r.drift(r.cluster)).NotTo(BeEmpty())
 			r.edit(func(t *karpv1.NodeClaimTemplate) { t.Spec.Taints = t.Spec.Taints[:1] })
 		}, ""},
-		"requirements": {template.InPlace, func(r *rig) {
+		"requirements": {nodetemplate.InPlace, func(r *rig) {
 			r.edit(func(t *karpv1.NodeClaimTemplate) { t.Spec.Requirements[0].Values = []string{"silver"} })
 		}, "RequirementsDrifted"},
-		"the cloud": {template.InPlace, func(r *rig) {
+		"the cloud": {nodetemplate.InPlace, func(r *rig) {
 			r.claim.Annotations["drift"] = "AMIDrift"
 			r.Expect(r.cluster.Update(r.ctx, r.claim)).To(Succeed())
 		}, "AMIDrift"},
@@ -74,10 +74,10 @@ func TestShield(t *testing.T) {
 }
 
 func TestShieldHoldsWhenThePoolOptsInBetweenTwoReads(t *testing.T) {
-	r := newRig(t, template.Report)
+	r := newRig(t, nodetemplate.Report)
 	r.Expect(r.drift(interceptor.NewClient(r.cluster, interceptor.Funcs{
 		Get: func(ctx context.Context, inner client.WithWatch, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
-			r.pool.Annotations[template.ModeAnnotation] = string(template.InPlace)
+			r.pool.Annotations[nodetemplate.ModeAnnotation] = string(nodetemplate.InPlace)
 			r.edit(relabel)
 			return inner.Get(ctx, key, object, options...)
 		},

@@ -9,13 +9,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
 // load fetches a claim's pool and node. They are the cache's own objects, and must not be changed.
 // For a claim without a pool, the error is NotFound.
-func load(ctx context.Context, reader client.Reader, claim *karpv1.NodeClaim) (template.Subject, error) {
-	subject := template.Subject{Pool: &karpv1.NodePool{}, Claim: claim}
+func load(ctx context.Context, reader client.Reader, claim *karpv1.NodeClaim) (nodetemplate.Subject, error) {
+	subject := nodetemplate.Subject{Pool: &karpv1.NodePool{}, Claim: claim}
 	if err := reader.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, subject.Pool, client.UnsafeDisableDeepCopy); err != nil {
 		return subject, fmt.Errorf("getting the NodePool: %w", err)
 	}
@@ -34,19 +34,19 @@ func load(ctx context.Context, reader client.Reader, claim *karpv1.NodeClaim) (t
 }
 
 // assess is the one verdict that the controller and the shield share.
-func assess(ctx context.Context, reader client.Reader, subject template.Subject) (template.Plan, error) {
-	if plan := template.Assess(subject); plan.Action != template.Edit {
+func assess(ctx context.Context, reader client.Reader, subject nodetemplate.Subject) (nodetemplate.Plan, error) {
+	if plan := nodetemplate.Assess(subject); plan.Action != nodetemplate.Edit {
 		return plan, nil
 	}
 	subject, err := withDaemonSets(ctx, reader, subject)
 	if err != nil {
-		return template.Plan{}, err
+		return nodetemplate.Plan{}, err
 	}
-	return template.Assess(subject), nil
+	return nodetemplate.Assess(subject), nil
 }
 
 // withDaemonSets adds what matters only while an edit is waiting.
-func withDaemonSets(ctx context.Context, reader client.Reader, subject template.Subject) (template.Subject, error) {
+func withDaemonSets(ctx context.Context, reader client.Reader, subject nodetemplate.Subject) (nodetemplate.Subject, error) {
 	if subject.Node == nil {
 		return subject, nil
 	}

@@ -10,8 +10,8 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/providers/subnet"
-	"github.com/plumbline/plumbline/internal/template/templatetest"
 )
 
 // selected has two subnets in one zone, and one in a Local Zone.

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/plumbline/plumbline/internal/template"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
 var fallbacks = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
@@ -43,7 +43,7 @@ func (p *provider) EnsureAll(ctx context.Context, class *awsv1.EC2NodeClass, cla
 	ensure := func(class *awsv1.EC2NodeClass) ([]*launchtemplate.LaunchTemplate, error) {
 		return p.Provider.EnsureAll(ctx, class, claim, instanceTypes, capacityType, tags, tenancy)
 	}
-	userData, err := template.MergeUserData(class, claim)
+	userData, err := nodetemplate.MergeUserData(class, claim)
 	if err != nil {
 		p.report(class, "unreadable", err.Error())
 	}

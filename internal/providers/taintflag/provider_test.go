@@ -12,8 +12,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/template"
-	"github.com/plumbline/plumbline/internal/template/templatetest"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
 const ownFlag = "kind: NodeConfig\nspec: {kubelet: {flags: ['--register-with-taints=secret:NoSchedule']}}"
@@ -55,7 +55,7 @@ func TestEnsureAll(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
 			class := templatetest.Class(awsv1.AMIFamilyAL2023, c.userData)
-			claim, _ := templatetest.Launch(templatetest.Pool(template.Report))
+			claim, _ := templatetest.Launch(templatetest.Pool(nodetemplate.Report))
 			recorder := &templatetest.Recorder{}
 
 			templates, err := Decorate(&c.inner, recorder).EnsureAll(t.Context(), class, claim, nil, "", nil, "")

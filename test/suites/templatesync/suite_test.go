@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/template/templatetest"
+	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	. "github.com/plumbline/plumbline/test/environment"
 	. "github.com/plumbline/plumbline/test/environment/suite"
 )

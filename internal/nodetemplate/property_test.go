@@ -1,4 +1,4 @@
-package template_test
+package nodetemplate_test
 
 import (
 	"fmt"
@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/template"
-	. "github.com/plumbline/plumbline/internal/template/templatetest"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	. "github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
 // Few keys and values, so that edits collide, undo each other and empty a field.
@@ -25,7 +25,7 @@ func randomPool(random *rand.Rand) *karpv1.NodePool {
 		}
 		return result
 	}
-	pool := Pool(template.InPlace)
+	pool := Pool(nodetemplate.InPlace)
 	pool.Spec.Template.Labels, pool.Spec.Template.Annotations, pool.Spec.Template.Spec.Taints = entries(), entries(), nil
 	for _, effect := range []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule} {
 		values := entries()
@@ -58,19 +58,19 @@ func TestAnyOrderOfEditsEndsInTheSameState(t *testing.T) {
 			addOthersKeys(s.Node)
 			random.Shuffle(len(between), func(i, j int) { between[i], between[j] = between[j], between[i] })
 			for _, s.Pool = range append([]*karpv1.NodePool{first}, between...) {
-				g.Expect(template.Assess(s).Action).NotTo(Equal(template.Replace), "seed %d", seed)
-				s = []template.Subject{s, stamped(s), converged(s)}[random.IntN(3)]
+				g.Expect(nodetemplate.Assess(s).Action).NotTo(Equal(nodetemplate.Replace), "seed %d", seed)
+				s = []nodetemplate.Subject{s, stamped(s), converged(s)}[random.IntN(3)]
 			}
 			s.Pool = last
 			s = converged(s)
 
 			g.Expect(s.Claim.Labels).To(Equal(wantClaim.Labels), "seed %d", seed)
-			g.Expect(lo.OmitByKeys(s.Claim.Annotations, []string{template.RecordAnnotation})).To(Equal(wantClaim.Annotations), "seed %d", seed)
+			g.Expect(lo.OmitByKeys(s.Claim.Annotations, []string{nodetemplate.RecordAnnotation})).To(Equal(wantClaim.Annotations), "seed %d", seed)
 			g.Expect(s.Node.Labels).To(Equal(wantNode.Labels), "seed %d", seed)
-			g.Expect(lo.OmitByKeys(s.Node.Annotations, []string{template.RevisionAnnotation})).To(Equal(wantNode.Annotations), "seed %d", seed)
+			g.Expect(lo.OmitByKeys(s.Node.Annotations, []string{nodetemplate.RevisionAnnotation})).To(Equal(wantNode.Annotations), "seed %d", seed)
 			g.Expect(s.Node.Spec.Taints).To(ConsistOf(wantNode.Spec.Taints), "seed %d", seed)
 			g.Expect(converged(s)).To(Equal(s), "seed %d", seed)
-			g.Expect(template.Assess(s).Action).To(Equal(template.None), "seed %d", seed)
+			g.Expect(nodetemplate.Assess(s).Action).To(Equal(nodetemplate.None), "seed %d", seed)
 		}
 	}
 }
@@ -95,9 +95,9 @@ func TestRestoreUndoesAnyDamageAndNothingElse(t *testing.T) {
 		})
 		damaged := addOthersKeys(s.Node)
 
-		restored := template.Restore(damaged, template.Differences(s.Claim, damaged))
+		restored := nodetemplate.Restore(damaged, nodetemplate.Differences(s.Claim, damaged))
 		g.Expect(restored.ObjectMeta).To(Equal(whole.ObjectMeta), "seed %d", seed)
 		g.Expect(restored.Spec.Taints).To(ConsistOf(whole.Spec.Taints), "seed %d", seed)
-		g.Expect(template.Differences(s.Claim, restored)).To(BeEmpty(), "seed %d", seed)
+		g.Expect(nodetemplate.Differences(s.Claim, restored)).To(BeEmpty(), "seed %d", seed)
 	}
 }

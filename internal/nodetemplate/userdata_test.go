@@ -1,4 +1,4 @@
-package template_test
+package nodetemplate_test
 
 import (
 	"encoding/json"
@@ -10,8 +10,8 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/template"
-	. "github.com/plumbline/plumbline/internal/template/templatetest"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	. "github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
 const (
@@ -58,33 +58,33 @@ func TestMergeUserData(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
-			pool, class := Pool(template.Report), Class(awsv1.AMIFamilyAL2023, c.userData)
+			pool, class := Pool(nodetemplate.Report), Class(awsv1.AMIFamilyAL2023, c.userData)
 			claim, _ := Launch(pool)
-			merged, err := template.MergeUserData(class, claim)
+			merged, err := nodetemplate.MergeUserData(class, claim)
 			g.Expect(err).NotTo(HaveOccurred())
 			if c.want == "" {
 				g.Expect(merged).To(BeEmpty())
-				g.Expect(template.SuppressedTaints(class, pool)).To(BeEmpty())
+				g.Expect(nodetemplate.SuppressedTaints(class, pool)).To(BeEmpty())
 				return
 			}
 			parts := lo.Must(archive.NewArchive(merged))
 			g.Expect(parts[len(parts)-1].Content).To(HaveSuffix("flags:\n    - --register-with-taints=" + c.want + "\n"))
-			g.Expect(template.SuppressedTaints(class, pool)).To(Equal(Taints("dedicated=a:NoSchedule", "cni:NoSchedule")))
-			g.Expect(template.SuppressedTaints(Class(awsv1.AMIFamilyAL2023, merged), pool)).To(BeEmpty())
-			g.Expect(template.MergeUserData(Class(awsv1.AMIFamilyCustom, c.userData), claim)).To(BeEmpty())
+			g.Expect(nodetemplate.SuppressedTaints(class, pool)).To(Equal(Taints("dedicated=a:NoSchedule", "cni:NoSchedule")))
+			g.Expect(nodetemplate.SuppressedTaints(Class(awsv1.AMIFamilyAL2023, merged), pool)).To(BeEmpty())
+			g.Expect(nodetemplate.MergeUserData(Class(awsv1.AMIFamilyCustom, c.userData), claim)).To(BeEmpty())
 		})
 	}
 }
 
 func TestMergeKeepsTheUsersParts(t *testing.T) {
-	claim, _ := Launch(Pool(template.Report))
+	claim, _ := Launch(Pool(nodetemplate.Report))
 	original := multipart(script, nodeConfig("--register-with-taints=own:NoSchedule"))
-	merged := lo.Must(template.MergeUserData(Class(awsv1.AMIFamilyAL2023, original), claim))
+	merged := lo.Must(nodetemplate.MergeUserData(Class(awsv1.AMIFamilyAL2023, original), claim))
 	NewWithT(t).Expect(lo.Must(archive.NewArchive(merged))[:2]).To(Equal(lo.Must(archive.NewArchive(original))))
 }
 
 func TestUnreadableUserDataIsNamedAndNotQuoted(t *testing.T) {
-	claim, _ := Launch(Pool(template.Report))
+	claim, _ := Launch(Pool(nodetemplate.Report))
 	for userData, want := range map[string]string{
 		"MIME-Version: 1.0\nsecret":                                              "not a valid MIME archive",
 		multipart(script, "spec: [secret"):                                       "part 2 of spec.userData",
@@ -94,7 +94,7 @@ func TestUnreadableUserDataIsNamedAndNotQuoted(t *testing.T) {
 		nodeConfig("--register-with-taints=a=${secret}:NoSchedule"):              "taint 1 of --register-with-taints",
 		nodeConfig("--register-with-taints=secret:NoExecute,secret=1:NoExecute"): "is repeated",
 	} {
-		merged, err := template.MergeUserData(Class(awsv1.AMIFamilyAL2023, userData), claim)
+		merged, err := nodetemplate.MergeUserData(Class(awsv1.AMIFamilyAL2023, userData), claim)
 		NewWithT(t).Expect(err).To(MatchError(And(ContainSubstring(want), Not(ContainSubstring("secret")))))
 		NewWithT(t).Expect(merged).To(BeEmpty())
 	}

@@ -1,4 +1,4 @@
-package template_test
+package nodetemplate_test
 
 import (
 	"reflect"
@@ -11,25 +11,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/template"
-	. "github.com/plumbline/plumbline/internal/template/templatetest"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	. "github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
 type spec = karpv1.NodeClaimTemplate
 
-func launched(pool *karpv1.NodePool) template.Subject {
+func launched(pool *karpv1.NodePool) nodetemplate.Subject {
 	claim, node := Launch(pool)
-	return template.Subject{Pool: pool, Claim: claim, Node: node}
+	return nodetemplate.Subject{Pool: pool, Claim: claim, Node: node}
 }
 
-func stamped(s template.Subject) template.Subject {
-	s.Claim = template.Stamp(s.Claim, template.Assess(s))
+func stamped(s nodetemplate.Subject) nodetemplate.Subject {
+	s.Claim = nodetemplate.Stamp(s.Claim, nodetemplate.Assess(s))
 	return s
 }
 
-func converged(s template.Subject) template.Subject {
+func converged(s nodetemplate.Subject) nodetemplate.Subject {
 	s = stamped(s)
-	s.Node, _ = template.CatchUp(s.Claim, s.Node)
+	s.Node, _ = nodetemplate.CatchUp(s.Claim, s.Node)
 	return s
 }
 
@@ -47,19 +47,19 @@ func TestEditsThatApplyInPlace(t *testing.T) {
 		"add a second effect":     func(s *spec) { s.Spec.Taints = append(s.Spec.Taints, Taint("dedicated=a:PreferNoSchedule")) },
 		"remove a NoExecute":      func(s *spec) { s.Spec.Taints = s.Spec.Taints[:1] },
 	} {
-		for kind, prepare := range map[string]func(template.Subject) template.Subject{
-			"recorded": stamped, "unrecorded": func(s template.Subject) template.Subject { return s },
+		for kind, prepare := range map[string]func(nodetemplate.Subject) nodetemplate.Subject{
+			"recorded": stamped, "unrecorded": func(s nodetemplate.Subject) nodetemplate.Subject { return s },
 		} {
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				g := NewWithT(t)
-				pool := Pool(template.InPlace)
+				pool := Pool(nodetemplate.InPlace)
 				pool.Spec.Template.Spec.Taints = append(pool.Spec.Template.Spec.Taints, Taint("evict:NoExecute"))
 				s := prepare(launched(pool))
 				edit(&pool.Spec.Template)
-				g.Expect(template.Assess(s)).To(HaveField("Action", template.Edit))
-				g.Expect(template.Unfinished(s)).To(BeTrue())
-				g.Expect(template.Unfinished(stamped(s))).To(BeTrue(), "the node has yet to follow")
-				g.Expect(template.Differences(stamped(s).Claim, s.Node)).To(BeEmpty())
+				g.Expect(nodetemplate.Assess(s)).To(HaveField("Action", nodetemplate.Edit))
+				g.Expect(nodetemplate.Unfinished(s)).To(BeTrue())
+				g.Expect(nodetemplate.Unfinished(stamped(s))).To(BeTrue(), "the node has yet to follow")
+				g.Expect(nodetemplate.Differences(stamped(s).Claim, s.Node)).To(BeEmpty())
 
 				s = converged(s)
 				claim, node := Launch(pool)
@@ -67,10 +67,10 @@ func TestEditsThatApplyInPlace(t *testing.T) {
 				g.Expect(s.Claim.Annotations).To(HaveKeyWithValue(karpv1.NodePoolHashAnnotationKey, pool.Hash()))
 				g.Expect(s.Node.Labels).To(Equal(node.Labels))
 				g.Expect(s.Node.Spec.Taints).To(ConsistOf(node.Spec.Taints))
-				node.Annotations[template.RevisionAnnotation] = "1"
+				node.Annotations[nodetemplate.RevisionAnnotation] = "1"
 				g.Expect(s.Node.Annotations).To(Equal(node.Annotations))
-				g.Expect(template.Unfinished(s)).To(BeFalse())
-				g.Expect(template.Differences(s.Claim, s.Node)).To(BeEmpty())
+				g.Expect(nodetemplate.Unfinished(s)).To(BeFalse())
+				g.Expect(nodetemplate.Differences(s.Claim, s.Node)).To(BeEmpty())
 			})
 		}
 	}
@@ -85,7 +85,7 @@ func TestEditsThatGoByDrift(t *testing.T) {
 		`"topology.k8s.aws/zone-id" changed`:   func(s *spec) { s.Labels["topology.k8s.aws/zone-id"] = "use1-az1" },
 		`"beta.kubernetes.io/arch" changed`:    func(s *spec) { s.Labels["beta.kubernetes.io/arch"] = "arm64" },
 		"requirements also name it":            func(s *spec) { s.Labels["tier"] = "gold" },
-		"keeps that one for itself":            func(s *spec) { s.Annotations[template.RecordAnnotation] = "{}" },
+		"keeps that one for itself":            func(s *spec) { s.Annotations[nodetemplate.RecordAnnotation] = "{}" },
 		"startupTaints changed":                func(s *spec) { s.Spec.StartupTaints = nil },
 		"nodeClassRef changed":                 func(s *spec) { s.Spec.NodeClassRef.Name = "other" },
 		"expireAfter changed":                  func(s *spec) { s.Spec.ExpireAfter = karpv1.MustParseNillableDuration("1h") },
@@ -93,35 +93,35 @@ func TestEditsThatGoByDrift(t *testing.T) {
 	} {
 		t.Run(reason, func(t *testing.T) {
 			g := NewWithT(t)
-			pool := Pool(template.InPlace)
+			pool := Pool(nodetemplate.InPlace)
 			pool.Spec.Template.Spec.Taints = append(pool.Spec.Template.Spec.Taints, Taint("evict=1:NoExecute"))
 			s := stamped(launched(pool))
 			pool.Spec.Template.Labels["team"] = "b"
 			edit(&pool.Spec.Template)
-			g.Expect(template.Assess(s)).To(And(HaveField("Action", template.Replace), HaveField("Reason", ContainSubstring(reason))))
+			g.Expect(nodetemplate.Assess(s)).To(And(HaveField("Action", nodetemplate.Replace), HaveField("Reason", ContainSubstring(reason))))
 			g.Expect(converged(s)).To(Equal(s), "no part of the edit is applied")
-			g.Expect(template.Unfinished(s)).To(BeFalse())
+			g.Expect(nodetemplate.Unfinished(s)).To(BeFalse())
 		})
 	}
 }
 
 func TestOnlyInPlacePoolsAreEdited(t *testing.T) {
-	for _, mode := range []template.Mode{template.Report, template.Repair, "inplace", ""} {
+	for _, mode := range []nodetemplate.Mode{nodetemplate.Report, nodetemplate.Repair, "inplace", ""} {
 		g := NewWithT(t)
 		s := stamped(launched(Pool(mode)))
 		s.Pool.Spec.Template.Labels["team"] = "b"
-		g.Expect(template.Assess(s)).To(And(HaveField("Action", template.Replace), HaveField("Reason", "")))
-		s.Pool.Annotations[template.ModeAnnotation] = string(template.InPlace)
-		g.Expect(template.Assess(s)).To(HaveField("Action", template.Edit))
+		g.Expect(nodetemplate.Assess(s)).To(And(HaveField("Action", nodetemplate.Replace), HaveField("Reason", "")))
+		s.Pool.Annotations[nodetemplate.ModeAnnotation] = string(nodetemplate.InPlace)
+		g.Expect(nodetemplate.Assess(s)).To(HaveField("Action", nodetemplate.Edit))
 	}
 }
 
 func TestModeOf(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(template.ModeOf(&karpv1.NodePool{})).To(Equal(template.Report))
-	g.Expect(template.ModeOf(Pool(template.Repair))).To(Equal(template.Repair))
-	mode, err := template.ModeOf(Pool("in-place\n"))
-	g.Expect(mode).To(Equal(template.Report))
+	g.Expect(nodetemplate.ModeOf(&karpv1.NodePool{})).To(Equal(nodetemplate.Report))
+	g.Expect(nodetemplate.ModeOf(Pool(nodetemplate.Repair))).To(Equal(nodetemplate.Repair))
+	mode, err := nodetemplate.ModeOf(Pool("in-place\n"))
+	g.Expect(mode).To(Equal(nodetemplate.Report))
 	g.Expect(err).To(MatchError(`annotation plumbline/template-sync is "in-place\n", which is treated as Report: write Report, Repair or InPlace`))
 }
 
@@ -131,35 +131,35 @@ func TestClaimsWithoutAUsableRecord(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		change func(*karpv1.NodeClaim)
-		action template.Action
+		action nodetemplate.Action
 		reason string
 	}{
-		"already drifted":     {func(c *karpv1.NodeClaim) { c.StatusConditions().SetTrue(karpv1.ConditionTypeDrifted) }, template.Replace, "already drifted"},
-		"unknown origin":      {annotate(karpv1.NodePoolHashAnnotationKey, "7"), template.Replace, "cannot reconstruct"},
-		"corrupt record":      {annotate(template.RecordAnnotation, "{"), template.Replace, "not a valid record"},
-		"newer record":        {annotate(template.RecordAnnotation, `{"version":2}`), template.Replace, "has version 2"},
-		"other hash version":  {annotate(karpv1.NodePoolHashVersionAnnotationKey, "v0"), template.None, ""},
-		"annotated by others": {annotate("theirs", "x"), template.Edit, ""},
-		"labelled by others":  {func(c *karpv1.NodeClaim) { c.Labels["theirs"] = "x" }, template.Edit, ""},
+		"already drifted":     {func(c *karpv1.NodeClaim) { c.StatusConditions().SetTrue(karpv1.ConditionTypeDrifted) }, nodetemplate.Replace, "already drifted"},
+		"unknown origin":      {annotate(karpv1.NodePoolHashAnnotationKey, "7"), nodetemplate.Replace, "cannot reconstruct"},
+		"corrupt record":      {annotate(nodetemplate.RecordAnnotation, "{"), nodetemplate.Replace, "not a valid record"},
+		"newer record":        {annotate(nodetemplate.RecordAnnotation, `{"version":2}`), nodetemplate.Replace, "has version 2"},
+		"other hash version":  {annotate(karpv1.NodePoolHashVersionAnnotationKey, "v0"), nodetemplate.None, ""},
+		"annotated by others": {annotate("theirs", "x"), nodetemplate.Edit, ""},
+		"labelled by others":  {func(c *karpv1.NodeClaim) { c.Labels["theirs"] = "x" }, nodetemplate.Edit, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := launched(Pool(template.InPlace))
+			s := launched(Pool(nodetemplate.InPlace))
 			c.change(s.Claim)
 			s.Pool.Spec.Template.Labels["team"] = "b"
-			NewWithT(t).Expect(template.Assess(s)).To(And(HaveField("Action", c.action), HaveField("Reason", ContainSubstring(c.reason))))
+			NewWithT(t).Expect(nodetemplate.Assess(s)).To(And(HaveField("Action", c.action), HaveField("Reason", ContainSubstring(c.reason))))
 		})
 	}
 }
 
 func TestAnEditSurvivesARehash(t *testing.T) {
-	s := stamped(launched(Pool(template.InPlace)))
+	s := stamped(launched(Pool(nodetemplate.InPlace)))
 	s.Pool.Spec.Template.Labels["team"] = "b"
 	s.Claim.Annotations[karpv1.NodePoolHashAnnotationKey] = s.Pool.Hash()
 	NewWithT(t).Expect(converged(s).Node.Labels).To(HaveKeyWithValue("team", "b"))
 }
 
 func TestAnEditLeavesAnnotationsThatItDoesNotName(t *testing.T) {
-	s := stamped(launched(Pool(template.InPlace)))
+	s := stamped(launched(Pool(nodetemplate.InPlace)))
 	s.Node.Annotations["owner"] = "on-call"
 	s.Pool.Spec.Template.Labels["team"] = "b"
 	NewWithT(t).Expect(converged(s).Node.Annotations).To(HaveKeyWithValue("owner", "on-call"))
@@ -167,12 +167,12 @@ func TestAnEditLeavesAnnotationsThatItDoesNotName(t *testing.T) {
 
 func TestAnEditReachesANodeWhateverRevisionItClaims(t *testing.T) {
 	for _, revision := range []string{"1", "-1", "nonsense", "9223372036854775807"} {
-		s := stamped(launched(Pool(template.InPlace)))
-		s.Node.Annotations[template.RevisionAnnotation] = revision
+		s := stamped(launched(Pool(nodetemplate.InPlace)))
+		s.Node.Annotations[nodetemplate.RevisionAnnotation] = revision
 		s.Pool.Spec.Template.Labels["team"] = "b"
 		s = converged(s)
 		NewWithT(t).Expect(s.Node.Labels).To(HaveKeyWithValue("team", "b"), revision)
-		NewWithT(t).Expect(template.Unfinished(s)).To(BeFalse(), revision)
+		NewWithT(t).Expect(nodetemplate.Unfinished(s)).To(BeFalse(), revision)
 	}
 }
 
@@ -189,22 +189,22 @@ func TestDaemonSets(t *testing.T) {
 	for name, c := range map[string]struct {
 		set    *appsv1.DaemonSet
 		pods   []corev1.Pod
-		action template.Action
+		action nodetemplate.Action
 	}{
-		"selects the old value":      {DaemonSet("team", "a"), nil, template.Replace},
-		"avoids the new label":       {avoider, nil, template.Replace},
-		"selects the new value":      {DaemonSet("team", "b"), nil, template.Edit},
-		"selects another label":      {DaemonSet("tier", "gold"), nil, template.Edit},
-		"is kept off by a taint":     {intolerant, nil, template.Edit},
-		"was there before the taint": {intolerant, []corev1.Pod{itsPod}, template.Replace},
+		"selects the old value":      {DaemonSet("team", "a"), nil, nodetemplate.Replace},
+		"avoids the new label":       {avoider, nil, nodetemplate.Replace},
+		"selects the new value":      {DaemonSet("team", "b"), nil, nodetemplate.Edit},
+		"selects another label":      {DaemonSet("tier", "gold"), nil, nodetemplate.Edit},
+		"is kept off by a taint":     {intolerant, nil, nodetemplate.Edit},
+		"was there before the taint": {intolerant, []corev1.Pod{itsPod}, nodetemplate.Replace},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := stamped(launched(Pool(template.InPlace)))
+			s := stamped(launched(Pool(nodetemplate.InPlace)))
 			s.Pool.Spec.Template.Labels = map[string]string{"team": "b", "added": "yes"}
 			s.DaemonSets, s.Pods = []appsv1.DaemonSet{*c.set}, c.pods
-			plan := template.Assess(s)
+			plan := nodetemplate.Assess(s)
 			NewWithT(t).Expect(plan.Action).To(Equal(c.action))
-			if c.action == template.Replace {
+			if c.action == nodetemplate.Replace {
 				NewWithT(t).Expect(plan.Reason).To(ContainSubstring("DaemonSet kube-system/agent"))
 			}
 		})

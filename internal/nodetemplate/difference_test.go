@@ -1,4 +1,4 @@
-package template_test
+package nodetemplate_test
 
 import (
 	"testing"
@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/template"
-	. "github.com/plumbline/plumbline/internal/template/templatetest"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	. "github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
 func TestDifferences(t *testing.T) {
@@ -46,10 +46,10 @@ func TestDifferences(t *testing.T) {
 		"terminating": {func(c *karpv1.NodeClaim, n *corev1.Node) { c.DeletionTimestamp, n.Spec.Taints = new(metav1.Now()), nil }, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			unrecorded := launched(Pool(template.Report))
-			for _, s := range []template.Subject{unrecorded, stamped(launched(unrecorded.Pool))} {
+			unrecorded := launched(Pool(nodetemplate.Report))
+			for _, s := range []nodetemplate.Subject{unrecorded, stamped(launched(unrecorded.Pool))} {
 				c.change(s.Claim, s.Node)
-				texts := lo.Map(template.Differences(s.Claim, s.Node), func(d template.Difference, _ int) string { return d.String() })
+				texts := lo.Map(nodetemplate.Differences(s.Claim, s.Node), func(d nodetemplate.Difference, _ int) string { return d.String() })
 				NewWithT(t).Expect(texts).To(HaveExactElements(c.want))
 			}
 		})
@@ -78,7 +78,7 @@ func TestJoin(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
-			pool := Pool(template.Report)
+			pool := Pool(nodetemplate.Report)
 			pool.Spec.Template.Spec.Taints = Taints(soft, hard)
 			claim, registered := Launch(pool)
 			registered.Labels[karpv1.NodeDoNotSyncTaintsLabelKey] = "true"
@@ -88,9 +88,9 @@ func TestJoin(t *testing.T) {
 			delete(joined.Labels, "team")
 			delete(joined.Labels, awsv1.LabelTopologyZoneID)
 
-			node, added := template.Join(claim, c.class, joined, registered)
+			node, added := nodetemplate.Join(claim, c.class, joined, registered)
 			g.Expect(node.Spec.Taints).To(ConsistOf(Taints(append(lo.Intersect(c.joined, []string{soft, hard}), c.added...)...)))
-			g.Expect(lo.Map(added, func(d template.Difference, _ int) string { return d.Declared() })).To(Equal(
+			g.Expect(lo.Map(added, func(d nodetemplate.Difference, _ int) string { return d.Declared() })).To(Equal(
 				append([]string{"label team=a"}, lo.Map(c.added, func(taint string, _ int) string { return "taint " + taint })...)))
 		})
 	}
