@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,15 +22,13 @@ import (
 
 	"github.com/plumbline/plumbline/internal/catalog"
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/zones"
 )
 
 // ErrNoSubnets is returned, as upstream does, for a class whose status lists no subnet.
 var ErrNoSubnets = errors.New("no subnets found")
 
-var (
-	regionOfZone = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-[0-9]+`)
-	aliasFormat  = regexp.MustCompile(`^(al2|al2023|bottlerocket|windows2019|windows2022|windows2025)@[^@]*$`)
-)
+var aliasFormat = regexp.MustCompile(`^(al2|al2023|bottlerocket|windows2019|windows2022|windows2025)@[^@]*$`)
 
 // Provider resolves a fixed list of EC2 instance types. It is safe for concurrent use.
 type Provider struct {
@@ -87,7 +86,7 @@ func (p *Provider) InstanceTypes(ctx context.Context, class *awsv1.EC2NodeClass)
 		return nil, ErrNoSubnets
 	}
 	slices.SortFunc(zones, func(a, b awsv1.ZoneInfo) int { return strings.Compare(a.Zone, b.Zone) })
-	region := Region(zones[0].Zone)
+	region := regionOf(zones[0].Zone)
 	types, err := p.resolve(ctx, class, region, zones)
 	if err != nil {
 		return nil, err
@@ -136,10 +135,5 @@ func (p *Provider) resolve(ctx context.Context, class *awsv1.EC2NodeClass, regio
 	return types, nil
 }
 
-// Region returns the region that a zone's name starts with, or the catalogue's if it starts with none.
-func Region(zone string) string {
-	if region := regionOfZone.FindString(zone); region != "" {
-		return region
-	}
-	return catalog.Region
-}
+// regionOf falls back on the catalogue's region.
+func regionOf(zone string) string { return cmp.Or(zones.Region(zone), catalog.Region) }

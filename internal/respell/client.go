@@ -23,6 +23,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
+
+	"github.com/plumbline/plumbline/internal/zones"
 )
 
 // The controllers that see respelled objects. None of them writes a pod, a volume or a pool.
@@ -37,7 +39,7 @@ var (
 // Client respells what the scheduler reads. Objects that do not mention AZ IDs pass untouched.
 type Client struct {
 	client.Client
-	known func() map[string]string
+	known func() zones.Map
 
 	mu sync.Mutex
 	// nodes is nil when a node's zone labels have changed since the last survey.
@@ -45,7 +47,7 @@ type Client struct {
 }
 
 // NewClient decorates a client. known returns the AZ IDs that EC2 has reported, by zone name.
-func NewClient(inner client.Client, known func() map[string]string) *Client {
+func NewClient(inner client.Client, known func() zones.Map) *Client {
 	return &Client{Client: inner, known: known}
 }
 
@@ -68,8 +70,8 @@ func (c *Client) Register(ctx context.Context, m manager.Manager) error {
 	return err
 }
 
-// zones reads what respelling depends on.
-func (c *Client) zones(ctx context.Context) (*Zones, error) {
+// read fetches what respelling depends on.
+func (c *Client) read(ctx context.Context) (*Zones, error) {
 	var classes awsv1.EC2NodeClassList
 	var pools karpv1.NodePoolList
 	nodes, err := c.survey(ctx)
@@ -99,7 +101,7 @@ func (c *Client) Get(ctx context.Context, key client.ObjectKey, object client.Ob
 	}
 	switch caller := injection.GetControllerName(ctx); caller {
 	case provisioner, disrupter:
-		return storage(ctx, c.zones, object)
+		return storage(ctx, c.read, object)
 	case podState:
 		return c.runningPod(ctx, object)
 	default:
@@ -108,12 +110,12 @@ func (c *Client) Get(ctx context.Context, key client.ObjectKey, object client.Ob
 }
 
 // storage respells a PersistentVolume or a StorageClass, and leaves any other object as it is.
-func storage(ctx context.Context, zones source, object client.Object) error {
+func storage(ctx context.Context, read source, object client.Object) error {
 	switch object := object.(type) {
 	case *corev1.PersistentVolume:
-		return each(ctx, zones, []*corev1.PersistentVolume{object}, volumeMentions, (*Zones).volume)
+		return each(ctx, read, []*corev1.PersistentVolume{object}, volumeMentions, (*Zones).volume)
 	case *storagev1.StorageClass:
-		return each(ctx, zones, []*storagev1.StorageClass{object}, storageClassMentions, (*Zones).storageClass)
+		return each(ctx, read, []*storagev1.StorageClass{object}, storageClassMentions, (*Zones).storageClass)
 	default:
 		return nil
 	}
@@ -128,7 +130,7 @@ func (c *Client) runningPod(ctx context.Context, object client.Object) error {
 	if err := c.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); err != nil {
 		return client.IgnoreNotFound(err) // Upstream tries such a pod again.
 	}
-	return each(ctx, c.zones, []*corev1.Pod{pod}, podMentions, func(z *Zones, pod *corev1.Pod) { z.RunningPod(&pod.Spec, &node) })
+	return each(ctx, c.read, []*corev1.Pod{pod}, podMentions, func(z *Zones, pod *corev1.Pod) { z.RunningPod(&pod.Spec, &node) })
 }
 
 // List respells pods, DaemonSets and pools.
@@ -142,15 +144,15 @@ func (c *Client) List(ctx context.Context, list client.ObjectList, options ...cl
 	switch list := list.(type) {
 	case *corev1.PodList:
 		if selector := selectorOf(options); selector != nil {
-			return counted(ctx, c.zones, list, selector) // The scheduler only counts these.
+			return counted(ctx, c.read, list, selector) // The scheduler only counts these.
 		}
-		return each(ctx, c.zones, lo.ToSlicePtr(list.Items), podMentions, func(z *Zones, pod *corev1.Pod) { z.Pod(&pod.Spec) })
+		return each(ctx, c.read, lo.ToSlicePtr(list.Items), podMentions, func(z *Zones, pod *corev1.Pod) { z.Pod(&pod.Spec) })
 	case *appsv1.DaemonSetList:
-		return each(ctx, c.zones, lo.ToSlicePtr(list.Items),
+		return each(ctx, c.read, lo.ToSlicePtr(list.Items),
 			func(daemons *appsv1.DaemonSet) bool { return Mentions(&daemons.Spec.Template.Spec) },
 			func(z *Zones, daemons *appsv1.DaemonSet) { z.Pod(&daemons.Spec.Template.Spec) })
 	case *karpv1.NodePoolList:
-		return each(ctx, c.zones, lo.ToSlicePtr(list.Items), poolMentions, (*Zones).Pool)
+		return each(ctx, c.read, lo.ToSlicePtr(list.Items), poolMentions, (*Zones).Pool)
 	default:
 		return nil
 	}
@@ -164,12 +166,12 @@ func selectorOf(options []client.ListOption) labels.Selector {
 type source func(context.Context) (*Zones, error)
 
 // counted leaves the pods on nodes with no AZ ID out of a list that was made for a term about AZ IDs.
-func counted(ctx context.Context, zones source, pods *corev1.PodList, selector labels.Selector) error {
+func counted(ctx context.Context, read source, pods *corev1.PodList, selector labels.Selector) error {
 	requirements, _ := selector.Requirements()
 	if !slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return r.Key() == byIDMarker }) {
 		return nil
 	}
-	z, err := zones(ctx)
+	z, err := read(ctx)
 	if err == nil {
 		pods.Items = lo.Reject(pods.Items, func(pod corev1.Pod, _ int) bool { return z.withoutID.Has(pod.Spec.NodeName) })
 	}
@@ -182,12 +184,12 @@ func podMentions(pod *corev1.Pod) bool { return Mentions(&pod.Spec) }
 func each[T any, P interface {
 	*T
 	DeepCopy() *T
-}](ctx context.Context, zones source, objects []P, mentions func(P) bool, respell func(*Zones, P)) error {
+}](ctx context.Context, read source, objects []P, mentions func(P) bool, respell func(*Zones, P)) error {
 	objects = lo.Filter(objects, func(object P, _ int) bool { return mentions(object) })
 	if len(objects) == 0 {
 		return nil
 	}
-	z, err := zones(ctx)
+	z, err := read(ctx)
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ func (z *Zones) Pod(pod *corev1.PodSpec) {
 }
 
 func (z *Zones) nodeSelector(selector map[string]string) {
-	name := z.names[selector[idKey]]
+	name := z.ids.Name(selector[idKey])
 	if given, both := selector[nameKey]; name == "" || both && given != name {
 		return
 	}
@@ -95,7 +95,7 @@ func (z *Zones) preference(term *corev1.NodeSelectorTerm) {
 // RunningPod respells, in place, the anti-affinity with which a pod keeps others out of its node's zone.
 func (z *Zones) RunningPod(pod *corev1.PodSpec, node *corev1.Node) {
 	// On a node with no ID such a term repels nothing.
-	if name := z.names[node.Labels[idKey]]; name == "" || name != node.Labels[nameKey] {
+	if name := z.ids.Name(node.Labels[idKey]); name == "" || name != node.Labels[nameKey] {
 		return
 	}
 	for _, term := range topologyTerms(pod) {

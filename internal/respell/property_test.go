@@ -20,6 +20,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/internal/respell"
+	zonemap "github.com/plumbline/plumbline/internal/zones"
 )
 
 const cases = 600
@@ -134,7 +135,7 @@ func TestOnlyTheSchedulersCopiesOfObjectsWithIDsChange(t *testing.T) {
 			objects := generate(seed, byID).objects
 			pristine := lo.Map(objects, func(o client.Object, _ int) client.Object { return o.DeepCopyObject().(client.Object) })
 			cache := aliasing{mirror.Of(objects...)}
-			kube := respell.NewClient(cache, func() map[string]string { return nil })
+			kube := respell.NewClient(cache, zonemap.NewAccount().Map)
 			read(t, kube, "provisioner", objects)
 			for _, caller := range callers {
 				if !equality.Semantic.DeepEqual(read(t, kube, caller, objects), read(t, mirror.Of(pristine...), caller, pristine)) {

@@ -34,6 +34,7 @@ import (
 	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/respell"
+	zonemap "github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/test/environment"
 )
 
@@ -127,7 +128,7 @@ func (w *world) provisioner(t *testing.T, respelling bool) func() scheduler.Resu
 	ctx := log.IntoContext(offline.WithDefaults(t.Context()), logr.Discard())
 	var kube client.Client = mirror.Of(w.objects...)
 	if respelling {
-		kube = respell.NewClient(kube, func() map[string]string { return nil })
+		kube = respell.NewClient(kube, zonemap.NewAccount().Map)
 	}
 	cluster := state.NewCluster(clock.RealClock{}, kube, w)
 	for _, object := range w.objects {

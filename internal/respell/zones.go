@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/zones"
 )
 
 const (
@@ -48,7 +50,7 @@ func Survey(nodes []corev1.Node) Nodes {
 
 // Zones respells the objects of one cluster at one moment.
 type Zones struct {
-	names map[string]string
+	ids zones.Map
 	// reachable are the zones in which each EC2NodeClass has a subnet.
 	reachable map[string]sets.Set[string]
 	// phantoms are zones that a pool names, but in which no node is or can be.
@@ -61,26 +63,26 @@ type Zones struct {
 }
 
 // New combines the IDs known from EC2, by zone name, with what the cluster's objects show.
-func New(known map[string]string, classes []awsv1.EC2NodeClass, pools []karpv1.NodePool, nodes Nodes) *Zones {
-	z := &Zones{names: lo.Invert(known), reachable: map[string]sets.Set[string]{}, withoutID: nodes.withoutID}
+func New(known zones.Map, classes []awsv1.EC2NodeClass, pools []karpv1.NodePool, nodes Nodes) *Zones {
+	z := &Zones{ids: lo.Assign(known), reachable: map[string]sets.Set[string]{}, withoutID: nodes.withoutID}
 	// The stored status is there at once after a restart, before anything has been described.
 	for i := range classes {
 		z.reachable[classes[i].Name] = sets.New[string]()
 		for _, subnet := range classes[i].Status.Subnets {
 			z.reachable[classes[i].Name].Insert(subnet.Zone)
-			z.learn(labelling{subnet.Zone, subnet.ZoneID})
+			z.ids.Learn(subnet.Zone, subnet.ZoneID)
 		}
 	}
 	real, ids := sets.New[string](), sets.New[string]()
 	for node := range nodes.labellings {
-		z.learn(node)
+		z.ids.Learn(node.name, node.id)
 		z.nameless = z.nameless || node.name == ""
-		z.mislabelled = z.mislabelled || node.id != "" && node.name != "" && z.names[node.id] != node.name
+		z.mislabelled = z.mislabelled || node.id != "" && node.name != "" && z.ids.Name(node.id) != node.name
 		real.Insert(node.name)
 		ids.Insert(node.id)
 	}
-	z.allNames = sets.List(real.Clone().Insert(lo.Values(z.names)...).Delete(""))
-	z.allIDs = sets.List(ids.Insert(lo.Keys(z.names)...).Delete(""))
+	z.allNames = sets.List(real.Clone().Insert(lo.Keys(z.ids)...).Delete(""))
+	z.allIDs = sets.List(ids.Insert(lo.Values(z.ids)...).Delete(""))
 	named := sets.New[string]()
 	for i := range pools {
 		real = real.Union(z.reachable[className(&pools[i])])
@@ -90,20 +92,13 @@ func New(known map[string]string, classes []awsv1.EC2NodeClass, pools []karpv1.N
 	return z
 }
 
-// learn takes a pair only if both halves are new, so that a mislabelled node cannot change the mapping.
-func (z *Zones) learn(pair labelling) {
-	if _, known := z.names[pair.id]; !known && pair.name != "" && pair.id != "" && !lo.Contains(lo.Values(z.names), pair.name) {
-		z.names[pair.id] = pair.name
-	}
-}
-
 // interchangeable reports whether every node's two labels imply each other. If not, a zone name alone could make a
 // node look suitable that kube-scheduler, which reads the real pod, would refuse.
 func (z *Zones) interchangeable() bool { return len(z.withoutID) == 0 && !z.nameless && !z.mislabelled }
 
 // namesOf maps IDs to names, leaving out those that it does not know.
 func (z *Zones) namesOf(ids []string) []string {
-	return lo.FilterMap(ids, func(id string, _ int) (string, bool) { return z.names[id], z.names[id] != "" })
+	return lo.FilterMap(ids, func(id string, _ int) (string, bool) { return z.ids.Name(id), z.ids.Name(id) != "" })
 }
 
 // requirement returns the requirements that stand for one on the AZ ID.

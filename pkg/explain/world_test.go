@@ -33,6 +33,7 @@ import (
 	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/respell"
+	zonemap "github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -257,7 +258,7 @@ func (silence) Publish(...events.Event) {}
 func (w *world) schedulable(t testing.TB) bool {
 	ctx, kube, cluster := w.cluster(t)
 	if w.zoneIDTopology {
-		ctx, kube = injection.WithControllerName(ctx, "provisioner"), respell.NewClient(kube, func() map[string]string { return nil })
+		ctx, kube = injection.WithControllerName(ctx, "provisioner"), respell.NewClient(kube, zonemap.NewAccount().Map)
 	}
 	provisioner := provisioning.NewProvisioner(kube, silence{}, w, cluster.State, cluster.Clock, nil, nil)
 	// With a spread, the scheduler chooses at random among equal domains.
