@@ -1,4 +1,4 @@
-package nodetemplate
+package apis
 
 import (
 	"fmt"
@@ -6,29 +6,26 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// ModeAnnotation is the NodePool annotation that selects a [Mode].
-const ModeAnnotation = "plumbline/template-sync"
-
-// Mode is what a pool wants done about nodes that differ from it.
-type Mode string
+// SyncMode is what a pool wants done about nodes that differ from it.
+type SyncMode string
 
 const (
 	// Report only says that a node differs.
-	Report Mode = "Report"
+	Report SyncMode = "Report"
 	// Repair puts back what was removed or changed on a node.
-	Repair Mode = "Repair"
+	Repair SyncMode = "Repair"
 	// InPlace repairs, and applies edits of the template to existing nodes.
-	InPlace Mode = "InPlace"
+	InPlace SyncMode = "InPlace"
 )
 
-// ModeOf returns the pool's mode. With an unknown value it returns Report, and an error for the pool's owner.
-func ModeOf(pool *karpv1.NodePool) (Mode, error) {
-	value, set := pool.Annotations[ModeAnnotation]
-	switch mode := Mode(value); {
+// SyncModeOf returns the pool's mode. With an unknown value it returns Report, and an error for the pool's owner.
+func SyncModeOf(pool *karpv1.NodePool) (SyncMode, error) {
+	value, set := pool.Annotations[TemplateSyncAnnotation]
+	switch mode := SyncMode(value); {
 	case !set:
 		return Report, nil
 	case mode == Report, mode == Repair, mode == InPlace:
 		return mode, nil
 	}
-	return Report, fmt.Errorf("annotation %s is %.64q, which is treated as %s: write %s, %s or %s", ModeAnnotation, value, Report, Report, Repair, InPlace)
+	return Report, fmt.Errorf("annotation %s is %.64q, which is treated as %s: write %s, %s or %s", TemplateSyncAnnotation, value, Report, Report, Repair, InPlace)
 }

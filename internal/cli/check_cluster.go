@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/filecheck"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/offline"
@@ -73,8 +74,8 @@ func divergence(s nodetemplate.Subject) []check.Finding {
 		return nil
 	}
 	fix := "Put them back with kubectl label or kubectl taint, or replace the node."
-	if mode, _ := nodetemplate.ModeOf(s.Pool); mode == nodetemplate.Report {
-		fix += fmt.Sprintf(" Plumbline puts them back itself if the NodePool is annotated %s=%s.", nodetemplate.ModeAnnotation, nodetemplate.Repair)
+	if mode, _ := apis.SyncModeOf(s.Pool); mode == apis.Report {
+		fix += fmt.Sprintf(" Plumbline puts them back itself if the NodePool is annotated %s=%s.", apis.TemplateSyncAnnotation, apis.Repair)
 	}
 	if lo.SomeBy(differences, nodetemplate.Difference.Evicts) {
 		fix = "Drain or replace the node: adding a NoExecute taint evicts pods regardless of their disruption budgets."

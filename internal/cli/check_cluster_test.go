@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/version"
 )
@@ -29,7 +29,7 @@ type soundCluster struct {
 	deployment *appsv1.Deployment
 }
 
-func newSoundCluster(mode nodetemplate.Mode) soundCluster {
+func newSoundCluster(mode apis.SyncMode) soundCluster {
 	c := soundCluster{class: templatetest.Class(awsv1.AMIFamilyAL2023, ""), pool: templatetest.Pool(mode), deployment: &appsv1.Deployment{}}
 	c.class.Status.Subnets = []awsv1.Subnet{
 		{ID: "subnet-0b", Zone: "us-east-1b", ZoneID: "use1-az1"},
@@ -59,13 +59,13 @@ func (c soundCluster) require(key string, values ...string) {
 }
 
 func TestCheckPassesASoundCluster(t *testing.T) {
-	NewWithT(t).Expect(execute(t, newSoundCluster(nodetemplate.Report).reader(), "", "check", "--swap")).To(And(HaveField("Code", exitClean), HaveField("Stdout", MatchRegexp(
+	NewWithT(t).Expect(execute(t, newSoundCluster(apis.Report).reader(), "", "check", "--swap")).To(And(HaveField("Code", exitClean), HaveField("Stdout", MatchRegexp(
 		`^Checked 3 Karpenter objects: 0 errors, 0 notes.\n\nDeployment kube-system/renamed runs the official Karpenter .*\nSwapping the image: safe\n$`))))
 }
 
 func TestCheckReportsPoolsAndDivergedNodes(t *testing.T) {
 	g := NewWithT(t)
-	c := newSoundCluster(nodetemplate.Report)
+	c := newSoundCluster(apis.Report)
 	c.require(corev1.LabelTopologyZone, "us-east-1a", "us-east-1d")
 	c.node.Labels["team"], c.node.Spec.Taints = "b", nil
 	g.Expect(execute(t, c.reader(), "", "check")).To(And(HaveField("Code", exitFindings), HaveField("Stdout", And(
@@ -90,7 +90,7 @@ func TestCheckSaysWhenASwapIsNotSafe(t *testing.T) {
 		{func(c soundCluster) { c.running(ours).class.Spec.UserData = new(ownFlag) }, swapUnsafe, "would lose the taints dedicated=a:NoSchedule:"},
 	} {
 		g := NewWithT(t)
-		cluster := newSoundCluster(nodetemplate.InPlace)
+		cluster := newSoundCluster(apis.InPlace)
 		c.change(cluster)
 		r := execute(t, cluster.reader(), "", "check", "-o", "json")
 		g.Expect(r.Code).To(Equal(exitClean))
@@ -100,7 +100,7 @@ func TestCheckSaysWhenASwapIsNotSafe(t *testing.T) {
 }
 
 func TestCheckDoesWithoutPermissionToListDeployments(t *testing.T) {
-	reader := interceptor.NewClient(newSoundCluster(nodetemplate.Report).reader(), interceptor.Funcs{
+	reader := interceptor.NewClient(newSoundCluster(apis.Report).reader(), interceptor.Funcs{
 		List: func(ctx context.Context, c client.WithWatch, list client.ObjectList, options ...client.ListOption) error {
 			if _, ok := list.(*appsv1.DeploymentList); ok {
 				return errors.New("forbidden")
@@ -114,7 +114,7 @@ func TestCheckDoesWithoutPermissionToListDeployments(t *testing.T) {
 
 func TestZonesListsSubnetsPoolsAndNodes(t *testing.T) {
 	g := NewWithT(t)
-	c := newSoundCluster(nodetemplate.Report)
+	c := newSoundCluster(apis.Report)
 	c.require(awsv1.LabelTopologyZoneID, "use1-az4")
 	c.node.Labels = map[string]string{corev1.LabelTopologyZone: "us-east-1f"}
 	g.Expect(execute(t, c.reader(), "", "zones").Stdout).To(Equal(`ZONE         ZONE-ID     NODES   SUBNETS               NODEPOOLS

@@ -12,6 +12,7 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/cli-runtime/pkg/printers"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -40,7 +41,7 @@ type header struct {
 	Kind       string `json:"kind"`
 }
 
-func newHeader(kind string) header { return header{APIVersion: "plumbline/v1", Kind: kind} }
+func newHeader(kind string) header { return header{APIVersion: apis.OutputVersion, Kind: kind} }
 
 func (a *app) printJSON(document any) error {
 	var encoded, safe strings.Builder

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	. "github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
@@ -46,7 +47,7 @@ func TestDifferences(t *testing.T) {
 		"terminating": {func(c *karpv1.NodeClaim, n *corev1.Node) { c.DeletionTimestamp, n.Spec.Taints = new(metav1.Now()), nil }, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			unrecorded := launched(Pool(nodetemplate.Report))
+			unrecorded := launched(Pool(apis.Report))
 			for _, s := range []nodetemplate.Subject{unrecorded, stamped(launched(unrecorded.Pool))} {
 				c.change(s.Claim, s.Node)
 				texts := lo.Map(nodetemplate.Differences(s.Claim, s.Node), func(d nodetemplate.Difference, _ int) string { return d.String() })
@@ -78,7 +79,7 @@ func TestJoin(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
-			pool := Pool(nodetemplate.Report)
+			pool := Pool(apis.Report)
 			pool.Spec.Template.Spec.Taints = Taints(soft, hard)
 			claim, registered := Launch(pool)
 			registered.Labels[karpv1.NodeDoNotSyncTaintsLabelKey] = "true"

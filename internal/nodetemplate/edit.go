@@ -9,6 +9,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // Subject is a NodeClaim and its surroundings.
@@ -53,7 +55,7 @@ func Assess(s Subject) Plan {
 		// Karpenter does not compare such a claim either, until it has rehashed it.
 		return Plan{Action: None}
 	}
-	mode, _ := ModeOf(s.Pool)
+	mode, _ := apis.SyncModeOf(s.Pool)
 	hash, target := s.Pool.Hash(), fieldsOf(s.Pool)
 	current, err := recordOf(s.Claim)
 	if claimHash == hash {
@@ -61,12 +63,12 @@ func Assess(s Subject) Plan {
 			return Plan{Action: Adopt, record: record{Version: recordVersion, Template: target}, hash: hash}
 		}
 		// An upgrade that rehashes claims in the middle of an edit leaves the hashes equal and the record behind.
-		if mode != InPlace || changed(current.Template, target).empty() {
+		if mode != apis.InPlace || changed(current.Template, target).empty() {
 			return Plan{Action: None}
 		}
 		return planEdit(s, current, hash)
 	}
-	if mode != InPlace {
+	if mode != apis.InPlace {
 		return Plan{Action: Replace}
 	}
 	if current, err = startingPoint(s.Pool, s.Claim); err != nil {
@@ -153,7 +155,7 @@ func Stamp(claim *karpv1.NodeClaim, plan Plan) *karpv1.NodeClaim {
 	}
 	claim.Labels = copyKeys(claim.Labels, plan.record.Template.Labels, plan.record.Edited.Labels)
 	claim.Annotations = copyKeys(claim.Annotations, plan.record.Template.Annotations, plan.record.Edited.Annotations)
-	claim.Annotations[RecordAnnotation] = plan.record.String()
+	claim.Annotations[apis.TemplateRecordAnnotation] = plan.record.String()
 	claim.Annotations[karpv1.NodePoolHashAnnotationKey] = plan.hash
 	return claim
 }
@@ -180,6 +182,6 @@ func Unfinished(s Subject) bool {
 	if current, err := recordOf(s.Claim); err == nil && s.Node != nil && current.aheadOf(s.Node) {
 		return true
 	}
-	mode, _ := ModeOf(s.Pool)
-	return mode == InPlace && Assess(s).Action == Edit
+	mode, _ := apis.SyncModeOf(s.Pool)
+	return mode == apis.InPlace && Assess(s).Action == Edit
 }

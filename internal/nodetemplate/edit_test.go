@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	. "github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
@@ -52,7 +53,7 @@ func TestEditsThatApplyInPlace(t *testing.T) {
 		} {
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				g := NewWithT(t)
-				pool := Pool(nodetemplate.InPlace)
+				pool := Pool(apis.InPlace)
 				pool.Spec.Template.Spec.Taints = append(pool.Spec.Template.Spec.Taints, Taint("evict:NoExecute"))
 				s := prepare(launched(pool))
 				edit(&pool.Spec.Template)
@@ -67,7 +68,7 @@ func TestEditsThatApplyInPlace(t *testing.T) {
 				g.Expect(s.Claim.Annotations).To(HaveKeyWithValue(karpv1.NodePoolHashAnnotationKey, pool.Hash()))
 				g.Expect(s.Node.Labels).To(Equal(node.Labels))
 				g.Expect(s.Node.Spec.Taints).To(ConsistOf(node.Spec.Taints))
-				node.Annotations[nodetemplate.RevisionAnnotation] = "1"
+				node.Annotations[apis.TemplateRevisionAnnotation] = "1"
 				g.Expect(s.Node.Annotations).To(Equal(node.Annotations))
 				g.Expect(nodetemplate.Unfinished(s)).To(BeFalse())
 				g.Expect(nodetemplate.Differences(s.Claim, s.Node)).To(BeEmpty())
@@ -85,7 +86,7 @@ func TestEditsThatGoByDrift(t *testing.T) {
 		`"topology.k8s.aws/zone-id" changed`:   func(s *spec) { s.Labels["topology.k8s.aws/zone-id"] = "use1-az1" },
 		`"beta.kubernetes.io/arch" changed`:    func(s *spec) { s.Labels["beta.kubernetes.io/arch"] = "arm64" },
 		"requirements also name it":            func(s *spec) { s.Labels["tier"] = "gold" },
-		"keeps that one for itself":            func(s *spec) { s.Annotations[nodetemplate.RecordAnnotation] = "{}" },
+		"keeps that one for itself":            func(s *spec) { s.Annotations[apis.TemplateRecordAnnotation] = "{}" },
 		"startupTaints changed":                func(s *spec) { s.Spec.StartupTaints = nil },
 		"nodeClassRef changed":                 func(s *spec) { s.Spec.NodeClassRef.Name = "other" },
 		"expireAfter changed":                  func(s *spec) { s.Spec.ExpireAfter = karpv1.MustParseNillableDuration("1h") },
@@ -93,7 +94,7 @@ func TestEditsThatGoByDrift(t *testing.T) {
 	} {
 		t.Run(reason, func(t *testing.T) {
 			g := NewWithT(t)
-			pool := Pool(nodetemplate.InPlace)
+			pool := Pool(apis.InPlace)
 			pool.Spec.Template.Spec.Taints = append(pool.Spec.Template.Spec.Taints, Taint("evict=1:NoExecute"))
 			s := stamped(launched(pool))
 			pool.Spec.Template.Labels["team"] = "b"
@@ -106,22 +107,22 @@ func TestEditsThatGoByDrift(t *testing.T) {
 }
 
 func TestOnlyInPlacePoolsAreEdited(t *testing.T) {
-	for _, mode := range []nodetemplate.Mode{nodetemplate.Report, nodetemplate.Repair, "inplace", ""} {
+	for _, mode := range []apis.SyncMode{apis.Report, apis.Repair, "inplace", ""} {
 		g := NewWithT(t)
 		s := stamped(launched(Pool(mode)))
 		s.Pool.Spec.Template.Labels["team"] = "b"
 		g.Expect(nodetemplate.Assess(s)).To(And(HaveField("Action", nodetemplate.Replace), HaveField("Reason", "")))
-		s.Pool.Annotations[nodetemplate.ModeAnnotation] = string(nodetemplate.InPlace)
+		s.Pool.Annotations[apis.TemplateSyncAnnotation] = string(apis.InPlace)
 		g.Expect(nodetemplate.Assess(s)).To(HaveField("Action", nodetemplate.Edit))
 	}
 }
 
 func TestModeOf(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(nodetemplate.ModeOf(&karpv1.NodePool{})).To(Equal(nodetemplate.Report))
-	g.Expect(nodetemplate.ModeOf(Pool(nodetemplate.Repair))).To(Equal(nodetemplate.Repair))
-	mode, err := nodetemplate.ModeOf(Pool("in-place\n"))
-	g.Expect(mode).To(Equal(nodetemplate.Report))
+	g.Expect(apis.SyncModeOf(&karpv1.NodePool{})).To(Equal(apis.Report))
+	g.Expect(apis.SyncModeOf(Pool(apis.Repair))).To(Equal(apis.Repair))
+	mode, err := apis.SyncModeOf(Pool("in-place\n"))
+	g.Expect(mode).To(Equal(apis.Report))
 	g.Expect(err).To(MatchError(`annotation plumbline/template-sync is "in-place\n", which is treated as Report: write Report, Repair or InPlace`))
 }
 
@@ -136,14 +137,14 @@ func TestClaimsWithoutAUsableRecord(t *testing.T) {
 	}{
 		"already drifted":     {func(c *karpv1.NodeClaim) { c.StatusConditions().SetTrue(karpv1.ConditionTypeDrifted) }, nodetemplate.Replace, "already drifted"},
 		"unknown origin":      {annotate(karpv1.NodePoolHashAnnotationKey, "7"), nodetemplate.Replace, "cannot reconstruct"},
-		"corrupt record":      {annotate(nodetemplate.RecordAnnotation, "{"), nodetemplate.Replace, "not a valid record"},
-		"newer record":        {annotate(nodetemplate.RecordAnnotation, `{"version":2}`), nodetemplate.Replace, "has version 2"},
+		"corrupt record":      {annotate(apis.TemplateRecordAnnotation, "{"), nodetemplate.Replace, "not a valid record"},
+		"newer record":        {annotate(apis.TemplateRecordAnnotation, `{"version":2}`), nodetemplate.Replace, "has version 2"},
 		"other hash version":  {annotate(karpv1.NodePoolHashVersionAnnotationKey, "v0"), nodetemplate.None, ""},
 		"annotated by others": {annotate("theirs", "x"), nodetemplate.Edit, ""},
 		"labelled by others":  {func(c *karpv1.NodeClaim) { c.Labels["theirs"] = "x" }, nodetemplate.Edit, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := launched(Pool(nodetemplate.InPlace))
+			s := launched(Pool(apis.InPlace))
 			c.change(s.Claim)
 			s.Pool.Spec.Template.Labels["team"] = "b"
 			NewWithT(t).Expect(nodetemplate.Assess(s)).To(And(HaveField("Action", c.action), HaveField("Reason", ContainSubstring(c.reason))))
@@ -152,14 +153,14 @@ func TestClaimsWithoutAUsableRecord(t *testing.T) {
 }
 
 func TestAnEditSurvivesARehash(t *testing.T) {
-	s := stamped(launched(Pool(nodetemplate.InPlace)))
+	s := stamped(launched(Pool(apis.InPlace)))
 	s.Pool.Spec.Template.Labels["team"] = "b"
 	s.Claim.Annotations[karpv1.NodePoolHashAnnotationKey] = s.Pool.Hash()
 	NewWithT(t).Expect(converged(s).Node.Labels).To(HaveKeyWithValue("team", "b"))
 }
 
 func TestAnEditLeavesAnnotationsThatItDoesNotName(t *testing.T) {
-	s := stamped(launched(Pool(nodetemplate.InPlace)))
+	s := stamped(launched(Pool(apis.InPlace)))
 	s.Node.Annotations["owner"] = "on-call"
 	s.Pool.Spec.Template.Labels["team"] = "b"
 	NewWithT(t).Expect(converged(s).Node.Annotations).To(HaveKeyWithValue("owner", "on-call"))
@@ -167,8 +168,8 @@ func TestAnEditLeavesAnnotationsThatItDoesNotName(t *testing.T) {
 
 func TestAnEditReachesANodeWhateverRevisionItClaims(t *testing.T) {
 	for _, revision := range []string{"1", "-1", "nonsense", "9223372036854775807"} {
-		s := stamped(launched(Pool(nodetemplate.InPlace)))
-		s.Node.Annotations[nodetemplate.RevisionAnnotation] = revision
+		s := stamped(launched(Pool(apis.InPlace)))
+		s.Node.Annotations[apis.TemplateRevisionAnnotation] = revision
 		s.Pool.Spec.Template.Labels["team"] = "b"
 		s = converged(s)
 		NewWithT(t).Expect(s.Node.Labels).To(HaveKeyWithValue("team", "b"), revision)
@@ -199,7 +200,7 @@ func TestDaemonSets(t *testing.T) {
 		"was there before the taint": {intolerant, []corev1.Pod{itsPod}, nodetemplate.Replace},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := stamped(launched(Pool(nodetemplate.InPlace)))
+			s := stamped(launched(Pool(apis.InPlace)))
 			s.Pool.Spec.Template.Labels = map[string]string{"team": "b", "added": "yes"}
 			s.DaemonSets, s.Pods = []appsv1.DaemonSet{*c.set}, c.pods
 			plan := nodetemplate.Assess(s)

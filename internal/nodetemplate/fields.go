@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // fields are the parts of a template that can change on a running node.
@@ -127,7 +129,7 @@ func wellKnown(key string) bool {
 // bookkeeping tells whether an annotation is one that a controller keeps for itself.
 func bookkeeping(key string) bool {
 	switch key {
-	case RecordAnnotation, RevisionAnnotation:
+	case apis.TemplateRecordAnnotation, apis.TemplateRevisionAnnotation:
 		return true
 	case karpv1.DoNotDisruptAnnotationKey, karpv1.DoNotRepairAnnotationKey:
 		return false

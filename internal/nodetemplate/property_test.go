@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	. "github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
@@ -25,7 +26,7 @@ func randomPool(random *rand.Rand) *karpv1.NodePool {
 		}
 		return result
 	}
-	pool := Pool(nodetemplate.InPlace)
+	pool := Pool(apis.InPlace)
 	pool.Spec.Template.Labels, pool.Spec.Template.Annotations, pool.Spec.Template.Spec.Taints = entries(), entries(), nil
 	for _, effect := range []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule} {
 		values := entries()
@@ -65,9 +66,9 @@ func TestAnyOrderOfEditsEndsInTheSameState(t *testing.T) {
 			s = converged(s)
 
 			g.Expect(s.Claim.Labels).To(Equal(wantClaim.Labels), "seed %d", seed)
-			g.Expect(lo.OmitByKeys(s.Claim.Annotations, []string{nodetemplate.RecordAnnotation})).To(Equal(wantClaim.Annotations), "seed %d", seed)
+			g.Expect(lo.OmitByKeys(s.Claim.Annotations, []string{apis.TemplateRecordAnnotation})).To(Equal(wantClaim.Annotations), "seed %d", seed)
 			g.Expect(s.Node.Labels).To(Equal(wantNode.Labels), "seed %d", seed)
-			g.Expect(lo.OmitByKeys(s.Node.Annotations, []string{nodetemplate.RevisionAnnotation})).To(Equal(wantNode.Annotations), "seed %d", seed)
+			g.Expect(lo.OmitByKeys(s.Node.Annotations, []string{apis.TemplateRevisionAnnotation})).To(Equal(wantNode.Annotations), "seed %d", seed)
 			g.Expect(s.Node.Spec.Taints).To(ConsistOf(wantNode.Spec.Taints), "seed %d", seed)
 			g.Expect(converged(s)).To(Equal(s), "seed %d", seed)
 			g.Expect(nodetemplate.Assess(s).Action).To(Equal(nodetemplate.None), "seed %d", seed)

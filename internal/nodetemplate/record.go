@@ -9,16 +9,11 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
-const (
-	// RecordAnnotation, on a NodeClaim, holds what the claim has taken from its pool's template.
-	RecordAnnotation = "plumbline/template-record"
-	// RevisionAnnotation, on a Node, is the revision of the record that the Node has caught up with.
-	RevisionAnnotation = "plumbline/template-revision"
-
-	recordVersion = 1
-)
+const recordVersion = 1
 
 var errNoRecord = errors.New("no record")
 
@@ -34,16 +29,16 @@ type record struct {
 }
 
 func recordOf(claim *karpv1.NodeClaim) (record, error) {
-	text, ok := claim.Annotations[RecordAnnotation]
+	text, ok := claim.Annotations[apis.TemplateRecordAnnotation]
 	if !ok {
 		return record{}, errNoRecord
 	}
 	var r record
 	if err := json.Unmarshal([]byte(text), &r); err != nil {
-		return record{}, fmt.Errorf("its annotation %s is not a valid record", RecordAnnotation)
+		return record{}, fmt.Errorf("its annotation %s is not a valid record", apis.TemplateRecordAnnotation)
 	}
 	if r.Version != recordVersion {
-		return record{}, fmt.Errorf("its annotation %s has version %d, and this release reads version %d", RecordAnnotation, r.Version, recordVersion)
+		return record{}, fmt.Errorf("its annotation %s has version %d, and this release reads version %d", apis.TemplateRecordAnnotation, r.Version, recordVersion)
 	}
 	return r, nil
 }
@@ -73,7 +68,7 @@ func (r record) applyTo(node *corev1.Node) *corev1.Node {
 	node.Labels = copyKeys(node.Labels, r.Template.Labels, r.Edited.Labels)
 	node.Annotations = copyKeys(node.Annotations, r.Template.Annotations, r.Edited.Annotations)
 	node.Spec.Taints = copyTaints(node.Spec.Taints, r.Template.Taints, r.Edited.Taints)
-	node.Annotations[RevisionAnnotation] = strconv.FormatInt(r.Revision, 10)
+	node.Annotations[apis.TemplateRevisionAnnotation] = strconv.FormatInt(r.Revision, 10)
 	return node
 }
 
@@ -81,7 +76,7 @@ func revisionOf(node *corev1.Node) int64 {
 	if node == nil {
 		return 0
 	}
-	revision, err := strconv.ParseInt(node.Annotations[RevisionAnnotation], 10, 64)
+	revision, err := strconv.ParseInt(node.Annotations[apis.TemplateRevisionAnnotation], 10, 64)
 	if err != nil || revision > maxRevision {
 		return 0
 	}

@@ -10,6 +10,7 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	. "github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
@@ -58,7 +59,7 @@ func TestMergeUserData(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
-			pool, class := Pool(nodetemplate.Report), Class(awsv1.AMIFamilyAL2023, c.userData)
+			pool, class := Pool(apis.Report), Class(awsv1.AMIFamilyAL2023, c.userData)
 			claim, _ := Launch(pool)
 			merged, err := nodetemplate.MergeUserData(class, claim)
 			g.Expect(err).NotTo(HaveOccurred())
@@ -77,14 +78,14 @@ func TestMergeUserData(t *testing.T) {
 }
 
 func TestMergeKeepsTheUsersParts(t *testing.T) {
-	claim, _ := Launch(Pool(nodetemplate.Report))
+	claim, _ := Launch(Pool(apis.Report))
 	original := multipart(script, nodeConfig("--register-with-taints=own:NoSchedule"))
 	merged := lo.Must(nodetemplate.MergeUserData(Class(awsv1.AMIFamilyAL2023, original), claim))
 	NewWithT(t).Expect(lo.Must(archive.NewArchive(merged))[:2]).To(Equal(lo.Must(archive.NewArchive(original))))
 }
 
 func TestUnreadableUserDataIsNamedAndNotQuoted(t *testing.T) {
-	claim, _ := Launch(Pool(nodetemplate.Report))
+	claim, _ := Launch(Pool(apis.Report))
 	for userData, want := range map[string]string{
 		"MIME-Version: 1.0\nsecret":                                              "not a valid MIME archive",
 		multipart(script, "spec: [secret"):                                       "part 2 of spec.userData",

@@ -9,12 +9,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/providers/subnet"
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
 // zoneIDsAnnotation narrows a class's subnets after they are selected, so its status may leave out some that match.
-const zoneIDsAnnotation = subnet.ZoneIDsAnnotation
+const zoneIDsAnnotation = apis.ZoneIDsAnnotation
 
 // NodeClass checks an EC2NodeClass that has passed its CRD's validation. pools are the NodePools known to use it.
 // probe may be nil.

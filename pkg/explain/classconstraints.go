@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/providers/subnet"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -72,8 +73,8 @@ func (p *problem) subnetsConstraint() *constraint {
 			return nil
 		}
 		where := lo.CoalesceOrEmpty(list(sorted(plausible), 2, "or"), "another zone")
-		if _, narrowed := class.Annotations[subnet.ZoneIDsAnnotation]; narrowed {
-			where += ", and allow that zone in its " + subnet.ZoneIDsAnnotation + " annotation"
+		if _, narrowed := class.Annotations[apis.ZoneIDsAnnotation]; narrowed {
+			where += ", and allow that zone in its " + apis.ZoneIDsAnnotation + " annotation"
 		}
 		return []remedy{{text: fmt.Sprintf("Give EC2NodeClass %s a subnet in %s.", class.Name, where)}}
 	}
@@ -88,8 +89,8 @@ func brokenSubnetTerm(class *awsv1.EC2NodeClass) (remedy, bool) {
 			continue
 		}
 		r := remedy{likely: true}
-		advice := "check that it exists, and that the " + subnet.ZoneIDsAnnotation + " annotation allows its zone"
-		if _, narrowed := class.Annotations[subnet.ZoneIDsAnnotation]; !narrowed {
+		advice := "check that it exists, and that the " + apis.ZoneIDsAnnotation + " annotation allows its zone"
+		if _, narrowed := class.Annotations[apis.ZoneIDsAnnotation]; !narrowed {
 			advice = "check that it exists in this account and region"
 		}
 		if ids[0] != term.ID {

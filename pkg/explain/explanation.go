@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -110,7 +111,7 @@ type Patch struct {
 }
 
 // EventReason is the reason of the event in which the controller gives a pod its Message.
-const EventReason = "SchedulingExplained"
+const EventReason = apis.ReasonSchedulingExplained
 
 // MaxMessageLength is the most bytes that Message returns.
 const MaxMessageLength = 500

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/metrics"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
@@ -37,15 +38,13 @@ var problems = opmetrics.NewPrometheusGauge(crmetrics.Registry, prometheus.Gauge
 }, []opmetrics.Label{{Name: "kind"}, {Name: "name"}, {Name: "code"}, {Name: "severity"}}, opmetrics.Beta)
 
 func problemEvent(object client.Object, finding check.Finding) events.Event {
-	message := finding.Message(messageLimit)
-	return events.Event{
-		InvolvedObject: object,
-		Type:           lo.Ternary(finding.Severity == check.Error, corev1.EventTypeWarning, corev1.EventTypeNormal),
-		Reason:         "ConfigurationProblem",
-		Message:        message,
-		DedupeValues:   []string{string(object.GetUID()), strconv.FormatInt(object.GetGeneration(), 10), message},
-		DedupeTimeout:  eventLifetime,
+	event := apis.ConfigurationProblem(object, finding.Message(messageLimit), eventLifetime)
+	if finding.Severity != check.Error {
+		event.Type = corev1.EventTypeNormal
 	}
+	// An edit that leaves the problem in place is told of it again.
+	event.DedupeValues = append(event.DedupeValues, strconv.FormatInt(object.GetGeneration(), 10))
+	return event
 }
 
 // reporter publishes the findings for one kind.

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/events"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
@@ -126,7 +127,7 @@ func TestAnAnswerIsRepeatedOnlyWhenItChangesOrWouldExpire(t *testing.T) {
 func TestANewLeaderDoesNotRepeatTheOldOne(t *testing.T) {
 	r := newRig(t)
 	r.add("web", 2)
-	r.outbox.recall([]corev1.Event{{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{keyAnnotation: blaming("web").Key()}},
+	r.outbox.recall([]corev1.Event{{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{apis.ExplanationAnnotation: blaming("web").Key()}},
 		InvolvedObject: corev1.ObjectReference{UID: "web-0"}, LastTimestamp: metav1.NewTime(r.clock.Now())}})
 	NewWithT(t).Expect(r.after(patience)).To(HaveLen(1))
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/clock"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -22,8 +23,6 @@ const (
 	repeatAfter = 55 * time.Minute
 	// mostWaiting bounds the queue. It is refilled at every round, long before it can run dry.
 	mostWaiting = 1000
-
-	keyAnnotation = "plumbline/explanation-v1"
 )
 
 // A notice is an event that is due.
@@ -58,7 +57,7 @@ func (o *outbox) recall(events []corev1.Event) {
 	defer o.mu.Unlock()
 	for _, event := range events {
 		if pod := event.InvolvedObject.UID; event.LastTimestamp.After(o.told[pod].at) {
-			o.told[pod] = receipt{event.Annotations[keyAnnotation], event.LastTimestamp.Time}
+			o.told[pod] = receipt{event.Annotations[apis.ExplanationAnnotation], event.LastTimestamp.Time}
 		}
 	}
 }
@@ -111,6 +110,6 @@ func (o *outbox) sendNext() bool {
 	next := o.waiting[0]
 	o.waiting = o.waiting[1:]
 	o.told[next.pod.UID] = receipt{next.key, o.clock.Now()}
-	o.recorder.AnnotatedEventf(next.pod, map[string]string{keyAnnotation: next.key}, corev1.EventTypeWarning, explain.EventReason, "%s", next.message)
+	o.recorder.AnnotatedEventf(next.pod, map[string]string{apis.ExplanationAnnotation: next.key}, corev1.EventTypeWarning, explain.EventReason, "%s", next.message)
 	return true
 }

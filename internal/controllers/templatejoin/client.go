@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -95,7 +96,7 @@ func (d *decorator) fallBack(node *corev1.Node, cause error, store func(client.O
 	}
 	fallbacks.Inc()
 	d.recorder.Publish(events.Event{
-		InvolvedObject: node, Type: corev1.EventTypeWarning, Reason: "TemplateSyncFailed",
+		InvolvedObject: node, Type: corev1.EventTypeWarning, Reason: apis.ReasonTemplateSyncFailed,
 		Message: "Registered without adding any taints that the node may lack: " + text.Line(cause.Error(), detailLimit),
 	})
 	return nil
@@ -108,7 +109,7 @@ func registered(node *corev1.Node) bool {
 func completedEvent(node *corev1.Node, added []nodetemplate.Difference) events.Event {
 	names := lo.Map(added, func(d nodetemplate.Difference, _ int) string { return d.Declared() })
 	return events.Event{
-		InvolvedObject: node, Type: corev1.EventTypeNormal, Reason: "TemplateCompleted",
+		InvolvedObject: node, Type: corev1.EventTypeNormal, Reason: apis.ReasonTemplateCompleted,
 		Message: fmt.Sprintf("The node joined without these from NodePool %s, which were added at registration: %s.",
 			node.Labels[karpv1.NodePoolLabelKey], text.Line(strings.Join(names, ", "), detailLimit)),
 	}

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/state/nodepoolhealth"
 
-	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
@@ -44,7 +44,7 @@ func TestRegistration(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
-			pool := templatetest.Pool(nodetemplate.Report)
+			pool := templatetest.Pool(apis.Report)
 			claim, node := templatetest.Launch(pool)
 			claim.StatusConditions().SetUnknown(karpv1.ConditionTypeRegistered)
 			node.Labels = map[string]string{karpv1.NodeDoNotSyncTaintsLabelKey: "true"}

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
@@ -36,7 +36,7 @@ type rig struct {
 	cachedNode *corev1.Node
 }
 
-func newRig(t *testing.T, mode nodetemplate.Mode, edits ...func(*karpv1.NodeClaimTemplate)) *rig {
+func newRig(t *testing.T, mode apis.SyncMode, edits ...func(*karpv1.NodeClaimTemplate)) *rig {
 	t.Helper()
 	r := &rig{WithT: NewWithT(t), ctx: t.Context(), pool: templatetest.Pool(mode), clock: clocktesting.NewFakeClock(time.Now()), events: &templatetest.Recorder{}}
 	for _, edit := range edits {
@@ -46,7 +46,7 @@ func newRig(t *testing.T, mode nodetemplate.Mode, edits ...func(*karpv1.NodeClai
 	r.cluster = templatetest.Cluster(r.pool, r.claim, r.node)
 	r.restart(1)
 	r.step()
-	r.Expect(r.claim.Annotations).To(HaveKey(nodetemplate.RecordAnnotation))
+	r.Expect(r.claim.Annotations).To(HaveKey(apis.TemplateRecordAnnotation))
 	r.restart(100)
 	return r
 }
@@ -113,7 +113,7 @@ func addTaint(t *karpv1.NodeClaimTemplate, taint string) {
 }
 
 func TestReportTellsOnceAndWritesNothing(t *testing.T) {
-	for _, mode := range []nodetemplate.Mode{nodetemplate.Report, "repair"} {
+	for _, mode := range []apis.SyncMode{apis.Report, "repair"} {
 		r := newRig(t, mode)
 		for range 2 {
 			r.Expect(r.tamper(dropTeam)).To(Equal(reminderInterval))
@@ -129,7 +129,7 @@ func TestReportTellsOnceAndWritesNothing(t *testing.T) {
 }
 
 func TestRepairPutsBackAllButNoExecute(t *testing.T) {
-	r := newRig(t, nodetemplate.Repair, addEvict)
+	r := newRig(t, apis.Repair, addEvict)
 	r.tamper(func(node *corev1.Node) { dropTeam(node); dropTaints(node) })
 	r.Expect(r.node.Labels).To(HaveKeyWithValue("team", "a"))
 	r.Expect(r.node.Spec.Taints).To(Equal(templatetest.Taints("dedicated=a:NoSchedule")))
@@ -140,7 +140,7 @@ func TestRepairPutsBackAllButNoExecute(t *testing.T) {
 }
 
 func TestRepairBacksOffFromOneKey(t *testing.T) {
-	r := newRig(t, nodetemplate.Repair)
+	r := newRig(t, apis.Repair)
 	for range freeRepairs {
 		r.tamper(dropTeam)
 		r.Expect(r.node.Labels).To(HaveKey("team"))
@@ -166,7 +166,7 @@ func TestRepairBacksOffFromOneKey(t *testing.T) {
 }
 
 func TestAnEditIsTwoWritesEvenWithASlowCache(t *testing.T) {
-	r := newRig(t, nodetemplate.InPlace)
+	r := newRig(t, apis.InPlace)
 	r.edit(func(t *karpv1.NodeClaimTemplate) { relabel(t); t.Spec.Taints[0].Value = "b" })
 	r.Expect(r.tally()).To(Equal(tally{unconverged: 1}))
 	r.cachedNode = r.node.DeepCopy()
@@ -185,7 +185,7 @@ func TestAnEditIsTwoWritesEvenWithASlowCache(t *testing.T) {
 
 func TestACrashAtAnyWriteLosesNothing(t *testing.T) {
 	for allowed := range 2 {
-		r := newRig(t, nodetemplate.InPlace)
+		r := newRig(t, apis.InPlace)
 		r.edit(func(t *karpv1.NodeClaimTemplate) { t.Labels = map[string]string{"brief": "1"} })
 		r.restart(allowed)
 		r.Expect(r.try()).Error().To(HaveOccurred())
@@ -215,7 +215,7 @@ func TestAnEditWaits(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, nodetemplate.InPlace)
+			r := newRig(t, apis.InPlace)
 			r.edit(relabel)
 			hold(r)
 			r.step()
@@ -227,7 +227,7 @@ func TestAnEditWaits(t *testing.T) {
 }
 
 func TestARefusedEditSaysWhy(t *testing.T) {
-	r := newRig(t, nodetemplate.InPlace)
+	r := newRig(t, apis.InPlace)
 	r.Expect(r.cluster.Create(r.ctx, templatetest.DaemonSet("team", "a"))).To(Succeed())
 	r.edit(relabel)
 	r.step()
@@ -241,14 +241,14 @@ func TestARefusedEditSaysWhy(t *testing.T) {
 
 func TestAnUnknownModeIsReported(t *testing.T) {
 	g, events := NewWithT(t), &templatetest.Recorder{}
-	for _, mode := range []nodetemplate.Mode{nodetemplate.InPlace, "inplace"} {
+	for _, mode := range []apis.SyncMode{apis.InPlace, "inplace"} {
 		g.Expect(NewModeController(events).Reconcile(t.Context(), templatetest.Pool(mode))).Error().NotTo(HaveOccurred())
 	}
 	g.Expect(events.Take()).To(ConsistOf(HavePrefix(`ConfigurationProblem: The annotation plumbline/template-sync is "inplace"`)))
 }
 
 func TestOnlyTheLeaderExportsGauges(t *testing.T) {
-	r, elected := newRig(t, nodetemplate.Report), make(chan struct{})
+	r, elected := newRig(t, apis.Report), make(chan struct{})
 	r.tamper(dropTeam)
 	registry := prometheus.NewPedanticRegistry()
 	registry.MustRegister(&gauges{reader: r.cluster, elected: elected})

@@ -12,6 +12,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -39,35 +40,35 @@ func list(differences []nodetemplate.Difference) string {
 func divergedEvent(s nodetemplate.Subject, differences []nodetemplate.Difference, since time.Time) events.Event {
 	message := fmt.Sprintf("Node differs from NodePool %s: %s.", s.Pool.Name, list(differences))
 	if !lo.EveryBy(differences, nodetemplate.Difference.Evicts) {
-		message += fmt.Sprintf(" Annotate the pool with %s=%s to have it put back.", nodetemplate.ModeAnnotation, nodetemplate.Repair)
+		message += fmt.Sprintf(" Annotate the pool with %s=%s to have it put back.", apis.TemplateSyncAnnotation, apis.Repair)
 	}
 	if slices.ContainsFunc(differences, nodetemplate.Difference.Evicts) {
 		message += " A NoExecute taint could evict pods, so it is never put back: drain the node and add it, or replace the node."
 	}
-	return standing(s.Node, corev1.EventTypeWarning, "TemplateDiverged", message, since.String())
+	return standing(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateDiverged, message, since.String())
 }
 
 func contestedEvent(s nodetemplate.Subject, differences []nodetemplate.Difference, since time.Time) events.Event {
-	return standing(s.Node, corev1.EventTypeWarning, "TemplateRepairBackOff", fmt.Sprintf(
+	return standing(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateRepairBackOff, fmt.Sprintf(
 		"Backing off, because something keeps undoing the repair: %s. Stop that writer, or remove the key from NodePool %s.",
 		list(differences), s.Pool.Name), since.String())
 }
 
 func repairedEvent(s nodetemplate.Subject, differences []nodetemplate.Difference) events.Event {
 	return events.Event{
-		InvolvedObject: s.Node, Type: corev1.EventTypeNormal, Reason: "TemplateRepaired",
+		InvolvedObject: s.Node, Type: corev1.EventTypeNormal, Reason: apis.ReasonTemplateRepaired,
 		Message: fmt.Sprintf("Put back what NodePool %s declares, on finding that %s.", s.Pool.Name, list(differences)),
 	}
 }
 
 // editedEvent goes on the pool, once an edit: an event a node would be a third write for each.
 func editedEvent(pool *karpv1.NodePool) events.Event {
-	return standing(pool, corev1.EventTypeNormal, "TemplateEditedInPlace",
+	return standing(pool, corev1.EventTypeNormal, apis.ReasonTemplateEditedInPlace,
 		"Applying the template's labels, annotations and taints to existing nodes.", fmt.Sprint(pool.Generation))
 }
 
 func replacementEvents(pool *karpv1.NodePool, claim *karpv1.NodeClaim, reason string) []events.Event {
-	const name = "TemplateNeedsReplacement"
+	const name = apis.ReasonTemplateNeedsReplacement
 	reason, occasion := text.Line(reason, detailLimit), pool.Hash()
 	return []events.Event{
 		standing(claim, corev1.EventTypeNormal, name, fmt.Sprintf("Left to drift, not edited in place, because %s.", reason), occasion),
@@ -76,7 +77,7 @@ func replacementEvents(pool *karpv1.NodePool, claim *karpv1.NodeClaim, reason st
 }
 
 func problemEvent(pool *karpv1.NodePool, message string) events.Event {
-	return standing(pool, corev1.EventTypeWarning, "ConfigurationProblem", message, "")
+	return apis.ConfigurationProblem(pool, message, reminderInterval-time.Minute)
 }
 
 func invalidTemplateEvent(pool *karpv1.NodePool, err error) events.Event {
@@ -87,7 +88,7 @@ func invalidTemplateEvent(pool *karpv1.NodePool, err error) events.Event {
 }
 
 func writeFailedEvent(object client.Object, err error) events.Event {
-	event := standing(object, corev1.EventTypeWarning, "TemplateSyncFailed",
+	event := standing(object, corev1.EventTypeWarning, apis.ReasonTemplateSyncFailed,
 		fmt.Sprintf("Could not write the pool's labels, annotations or taints, and will try again: %s", text.Line(err.Error(), detailLimit)), "")
 	event.DedupeValues = []string{string(object.GetUID())}
 	return event

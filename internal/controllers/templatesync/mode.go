@@ -10,7 +10,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // ModeController reports a mistyped mode on the pool, whether or not it has nodes.
@@ -39,7 +39,7 @@ func (c *ModeController) Register(_ context.Context, m manager.Manager) error {
 // Reconcile checks the pool's annotation.
 func (c *ModeController) Reconcile(_ context.Context, pool *karpv1.NodePool) (reconcile.Result, error) {
 	var result reconcile.Result
-	if _, problem := nodetemplate.ModeOf(pool); problem != nil {
+	if _, problem := apis.SyncModeOf(pool); problem != nil {
 		c.recorder.Publish(problemEvent(pool, "The "+problem.Error()+"."))
 		result.RequeueAfter = reminderInterval
 	}

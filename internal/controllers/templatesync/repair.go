@@ -7,6 +7,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
@@ -15,7 +16,7 @@ func (c *Controller) repair(ctx context.Context, subject nodetemplate.Subject, r
 	now := c.clock.Now()
 	differences := nodetemplate.Differences(subject.Claim, subject.Node)
 	remembered.disputes.observe(differences, now)
-	mode, _ := nodetemplate.ModeOf(subject.Pool)
+	mode, _ := apis.SyncModeOf(subject.Pool)
 
 	var due, reported, contested []nodetemplate.Difference
 	var waits []time.Duration
@@ -24,7 +25,7 @@ func (c *Controller) repair(ctx context.Context, subject nodetemplate.Subject, r
 		wait := settleTime
 		switch {
 		case now.Sub(dispute.since) < settleTime:
-		case mode == nodetemplate.Report || difference.Evicts():
+		case mode == apis.Report || difference.Evicts():
 			reported, wait = append(reported, difference), reminderInterval
 		case now.Before(dispute.notBefore):
 			contested, wait = append(contested, difference), dispute.notBefore.Sub(now)

@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
@@ -60,7 +61,7 @@ func (c shieldClient) staticallyDrifted(ctx context.Context, claim *karpv1.NodeC
 	if !hashed || poolHash == claim.Annotations[karpv1.NodePoolHashAnnotationKey] {
 		return false, nil
 	}
-	if mode, _ := nodetemplate.ModeOf(subject.Pool); mode != nodetemplate.InPlace {
+	if mode, _ := apis.SyncModeOf(subject.Pool); mode != apis.InPlace {
 		return true, nil
 	}
 	plan, err := assess(ctx, c.Client, subject)

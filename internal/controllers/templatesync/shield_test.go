@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 
-	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // cloud reports the drift that a claim's "drift" annotation names.
@@ -43,23 +43,23 @@ func (r *rig) drift(pools client.Client) string {
 
 func TestShield(t *testing.T) {
 	for name, c := range map[string]struct {
-		mode nodetemplate.Mode
+		mode apis.SyncMode
 		also func(*rig)
 		want string
 	}{
-		"Report":    {nodetemplate.Report, func(*rig) {}, "NodePoolDrifted"},
-		"Repair":    {nodetemplate.Repair, func(*rig) {}, "NodePoolDrifted"},
-		"InPlace":   {nodetemplate.InPlace, func(*rig) {}, ""},
-		"NoExecute": {nodetemplate.InPlace, func(r *rig) { r.edit(addEvict) }, "NodePoolDrifted"},
-		"NoExecute taken back": {nodetemplate.InPlace, func(r *rig) {
+		"Report":    {apis.Report, func(*rig) {}, "NodePoolDrifted"},
+		"Repair":    {apis.Repair, func(*rig) {}, "NodePoolDrifted"},
+		"InPlace":   {apis.InPlace, func(*rig) {}, ""},
+		"NoExecute": {apis.InPlace, func(r *rig) { r.edit(addEvict) }, "NodePoolDrifted"},
+		"NoExecute taken back": {apis.InPlace, func(r *rig) {
 			r.edit(addEvict)
 			r.Expect(r.drift(r.cluster)).NotTo(BeEmpty())
 			r.edit(func(t *karpv1.NodeClaimTemplate) { t.Spec.Taints = t.Spec.Taints[:1] })
 		}, ""},
-		"requirements": {nodetemplate.InPlace, func(r *rig) {
+		"requirements": {apis.InPlace, func(r *rig) {
 			r.edit(func(t *karpv1.NodeClaimTemplate) { t.Spec.Requirements[0].Values = []string{"silver"} })
 		}, "RequirementsDrifted"},
-		"the cloud": {nodetemplate.InPlace, func(r *rig) {
+		"the cloud": {apis.InPlace, func(r *rig) {
 			r.claim.Annotations["drift"] = "AMIDrift"
 			r.Expect(r.cluster.Update(r.ctx, r.claim)).To(Succeed())
 		}, "AMIDrift"},
@@ -74,10 +74,10 @@ func TestShield(t *testing.T) {
 }
 
 func TestShieldHoldsWhenThePoolOptsInBetweenTwoReads(t *testing.T) {
-	r := newRig(t, nodetemplate.Report)
+	r := newRig(t, apis.Report)
 	r.Expect(r.drift(interceptor.NewClient(r.cluster, interceptor.Funcs{
 		Get: func(ctx context.Context, inner client.WithWatch, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
-			r.pool.Annotations[nodetemplate.ModeAnnotation] = string(nodetemplate.InPlace)
+			r.pool.Annotations[apis.TemplateSyncAnnotation] = string(apis.InPlace)
 			r.edit(relabel)
 			return inner.Get(ctx, key, object, options...)
 		},

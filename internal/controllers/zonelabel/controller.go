@@ -24,6 +24,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // recheckInterval is how soon a withheld label follows an edit of the pool.
@@ -108,7 +110,7 @@ func (c *Controller) label(ctx context.Context, object client.Object, id string)
 
 func withheld(claim *karpv1.NodeClaim, pool *karpv1.NodePool, id string) events.Event {
 	return events.Event{
-		InvolvedObject: claim, Type: corev1.EventTypeWarning, Reason: "ZoneIDWithheld",
+		InvolvedObject: claim, Type: corev1.EventTypeWarning, Reason: apis.ReasonZoneIDWithheld,
 		Message: fmt.Sprintf("NodeClaim %s is in %s, which the requirements of NodePool %s exclude, so labelling it with %s would drift it. "+
 			"Allow that zone in the pool, or delete the NodeClaim when it suits you.", claim.Name, id, pool.Name, awsv1.LabelTopologyZoneID),
 		DedupeValues: []string{string(claim.UID)}, DedupeTimeout: 30 * time.Minute,

@@ -14,7 +14,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 
-	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // Taint reads "key[=value]:Effect".
@@ -39,8 +39,8 @@ func Class(family, userData string) *awsv1.EC2NodeClass {
 
 // Pool has the label team=a, the annotation owner=ops, the taint dedicated=a:NoSchedule,
 // the startup taint cni:NoSchedule and a requirement on the label tier.
-func Pool(mode nodetemplate.Mode) *karpv1.NodePool {
-	pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "main", UID: "pool-uid", Annotations: map[string]string{nodetemplate.ModeAnnotation: string(mode)}}}
+func Pool(mode apis.SyncMode) *karpv1.NodePool {
+	pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "main", UID: "pool-uid", Annotations: map[string]string{apis.TemplateSyncAnnotation: string(mode)}}}
 	pool.Spec.Template = karpv1.NodeClaimTemplate{
 		ObjectMeta: karpv1.ObjectMeta{Labels: map[string]string{"team": "a"}, Annotations: map[string]string{"owner": "ops"}},
 		Spec: karpv1.NodeClaimTemplateSpec{

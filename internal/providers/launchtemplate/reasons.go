@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // Reason says which kind of template an instance was launched from, and why. It is a metric label.
@@ -94,5 +96,5 @@ func fallbackEvent(claim *karpv1.NodeClaim, why fallback) events.Event {
 	if code := errorCode(why.cause); code != "" {
 		message += " EC2 said " + code + "."
 	}
-	return events.Event{InvolvedObject: claim, Type: corev1.EventTypeWarning, Reason: "ZoneIDFallback", Message: message, DedupeValues: []string{string(claim.UID)}}
+	return events.Event{InvolvedObject: claim, Type: corev1.EventTypeWarning, Reason: apis.ReasonZoneIDFallback, Message: message, DedupeValues: []string{string(claim.UID)}}
 }

@@ -10,6 +10,7 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/providers/subnet"
 )
@@ -44,7 +45,7 @@ func TestTheAnnotation(t *testing.T) {
 	} {
 		t.Run(value, func(t *testing.T) {
 			g, recorder, class := NewWithT(t), &templatetest.Recorder{}, &awsv1.EC2NodeClass{}
-			class.Annotations = map[string]string{subnet.ZoneIDsAnnotation: value}
+			class.Annotations = map[string]string{apis.ZoneIDsAnnotation: value}
 			class.Status.Subnets = []awsv1.Subnet{{ID: "b", Zone: "us-east-1b", ZoneID: "use1-az1"}}
 			kept := lo.Must(subnet.ByZoneID(selected{}, recorder).List(t.Context(), class))
 			g.Expect(lo.Map(kept, func(s ec2types.Subnet, _ int) string { return *s.SubnetId })).To(Equal(want.subnets))
@@ -61,7 +62,7 @@ func TestANewClassWithABadValueLaunchesNowhere(t *testing.T) {
 	g, recorder, class := NewWithT(t), &templatetest.Recorder{}, &awsv1.EC2NodeClass{}
 	provider := subnet.ByZoneID(selected{}, recorder)
 	g.Expect(provider.List(t.Context(), class)).To(HaveLen(4))
-	class.Annotations = map[string]string{subnet.ZoneIDsAnnotation: "use1-az9"}
+	class.Annotations = map[string]string{apis.ZoneIDsAnnotation: "use1-az9"}
 	g.Expect(provider.List(t.Context(), class)).To(BeEmpty())
 	g.Expect(recorder.Take()).To(ConsistOf(ContainSubstring("has no subnets")))
 }

@@ -13,12 +13,12 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/events"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
@@ -78,11 +78,7 @@ func describe(err error) (reason, cause string) {
 
 func (p *provider) report(class *awsv1.EC2NodeClass, reason, cause string) {
 	fallbacks.WithLabelValues(reason).Inc()
-	p.recorder.Publish(events.Event{
-		InvolvedObject: class, Type: corev1.EventTypeWarning, Reason: "ConfigurationProblem",
-		Message: fmt.Sprintf("Launching with the user data as written, without merging the pool's taints into any --register-with-taints flag: %s. "+
-			"Such a flag replaces Karpenter's list, so move its taints to the NodePool.", cause),
-		DedupeValues:  []string{string(class.UID), cause},
-		DedupeTimeout: 30 * time.Minute,
-	})
+	p.recorder.Publish(apis.ConfigurationProblem(class, fmt.Sprintf(
+		"Launching with the user data as written, without merging the pool's taints into any --register-with-taints flag: %s. "+
+			"Such a flag replaces Karpenter's list, so move its taints to the NodePool.", cause), 30*time.Minute))
 }

@@ -12,7 +12,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
@@ -55,7 +55,7 @@ func TestEnsureAll(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)
 			class := templatetest.Class(awsv1.AMIFamilyAL2023, c.userData)
-			claim, _ := templatetest.Launch(templatetest.Pool(nodetemplate.Report))
+			claim, _ := templatetest.Launch(templatetest.Pool(apis.Report))
 			recorder := &templatetest.Recorder{}
 
 			templates, err := Decorate(&c.inner, recorder).EnsureAll(t.Context(), class, claim, nil, "", nil, "")

@@ -1,0 +1,12 @@
+package apis
+
+// The stand-ins that Custom user data may hold. Each is valid where it stands, so a node boots with it under the
+// official controller too.
+const (
+	// ZoneIDStandIn is replaced by the AZ ID.
+	ZoneIDStandIn = "PLUMBLINE-ZONE-ID"
+	// LabelsStandIn is replaced by the labels that Karpenter gives a kubelet in its other AMI families.
+	LabelsStandIn = "plumbline/labels=pending"
+	// TaintsStandIn is replaced by the taints, likewise.
+	TaintsStandIn = "karpenter.sh/unregistered=plumbline-taints:NoExecute"
+)
