@@ -11,6 +11,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/filecheck"
 	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/swap"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/pkg/check"
 )
@@ -23,7 +24,7 @@ type checkReport struct {
 	Errors   int                 `json:"errors"`
 	Notes    int                 `json:"notes"`
 	Findings []filecheck.Finding `json:"findings"`
-	Swap     *swapReport         `json:"swap,omitempty"`
+	Swap     *swap.Report        `json:"swap,omitempty"`
 }
 
 type checkOptions struct {
@@ -83,7 +84,7 @@ func (a *app) runCheck(cmd *cobra.Command, options checkOptions) error {
 	if err := a.printCheck(report); err != nil {
 		return err
 	}
-	if options.swap && report.Swap.Verdict != swapSafe || !options.swap && report.Errors > 0 {
+	if options.swap && report.Swap.Verdict != swap.Safe || !options.swap && report.Errors > 0 {
 		return errFindings
 	}
 	return nil
@@ -123,18 +124,14 @@ func (a *app) printCheck(report checkReport) error {
 	if len(report.Findings) > 0 {
 		fmt.Fprintln(&out)
 	}
-	fmt.Fprintf(&out, "Checked %s: %s, %s.\n", counted(report.Objects, "Karpenter object"), counted(report.Errors, "error"), counted(report.Notes, "note"))
-	if swap := report.Swap; swap != nil {
-		fmt.Fprintln(&out, "\n"+text.Escape(swap.Running.String()))
-		fmt.Fprintln(&out, "Swapping the image:", a.paint(lo.Ternary(swap.Verdict == swapSafe, green, yellow), string(swap.Verdict)))
-		for _, reason := range swap.Reasons {
+	fmt.Fprintf(&out, "Checked %s: %s, %s.\n", text.Count(report.Objects, "Karpenter object"), text.Count(report.Errors, "error"), text.Count(report.Notes, "note"))
+	if judged := report.Swap; judged != nil {
+		fmt.Fprintln(&out, "\n"+text.Escape(judged.Running.String()))
+		fmt.Fprintln(&out, "Swapping the image:", a.paint(lo.Ternary(judged.Verdict == swap.Safe, green, yellow), string(judged.Verdict)))
+		for _, reason := range judged.Reasons {
 			fmt.Fprintln(&out, "  -", text.Line(reason, 1000))
 		}
 	}
 	_, err := fmt.Fprint(a.Out, out.String())
 	return err
-}
-
-func counted(n int, noun string) string {
-	return fmt.Sprintf("%d %s%s", n, noun, lo.Ternary(n == 1, "", "s"))
 }

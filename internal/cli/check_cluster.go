@@ -13,6 +13,8 @@ import (
 	"github.com/plumbline/plumbline/internal/filecheck"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/swap"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
@@ -23,28 +25,28 @@ func (a *app) checkCluster(ctx context.Context, catalog *offline.Provider, recor
 	if err != nil {
 		return checkReport{}, fmt.Errorf("%w; to check files with no cluster, pass -f", err)
 	}
-	in, err := readInventory(ctx, reader)
+	fleet, err := snapshot.New(reader).Fleet(ctx)
 	if err != nil {
 		return checkReport{}, err
 	}
 	var claims karpv1.NodeClaimList
 	if err := reader.List(ctx, &claims); err != nil {
-		return checkReport{}, listError("NodeClaims", err)
+		return checkReport{}, snapshot.ListError("NodeClaims", err)
 	}
-	subjects := in.subjects(claims.Items)
-	running := findController(ctx, reader)
+	subjects := subjectsOf(fleet, claims.Items)
+	running := swap.FindController(ctx, reader)
 
-	report := checkReport{Objects: len(in.classes) + len(in.pools) + len(subjects), Swap: judgeSwap(ctx, reader, running, in, subjects)}
+	report := checkReport{Objects: len(fleet.Classes) + len(fleet.Pools) + len(subjects), Swap: swap.Judge(ctx, reader, running, fleet, subjects)}
 	add := func(kind, name string, findings []check.Finding) {
 		for _, finding := range findings {
 			report.Findings = append(report.Findings, filecheck.Finding{Kind: kind, Name: name, Finding: finding})
 		}
 	}
-	for _, class := range in.classes {
-		add("EC2NodeClass", class.Name, check.NodeClass(class, in.poolsOf(class), nil))
+	for _, class := range fleet.Classes {
+		add("EC2NodeClass", class.Name, check.NodeClass(class, fleet.PoolsOf(class), nil))
 	}
-	for _, pool := range in.pools {
-		facts := check.Facts{Class: in.classOf(pool), Recorded: recorded, IgnoreMinValues: running.bestEffortMinValues}
+	for _, pool := range fleet.Pools {
+		facts := check.Facts{Class: fleet.ClassOf(pool), Recorded: recorded, IgnoreMinValues: running.BestEffortMinValues}
 		facts.ClassMissing = facts.Class == nil
 		if !facts.ClassMissing {
 			// If the class has no subnets or cannot be resolved, its own findings and conditions say so.
@@ -59,9 +61,9 @@ func (a *app) checkCluster(ctx context.Context, catalog *offline.Provider, recor
 }
 
 // subjects pairs each claim of an EC2 pool with that pool and its node.
-func (in inventory) subjects(claims []karpv1.NodeClaim) []nodetemplate.Subject {
-	pools := lo.KeyBy(in.pools, func(pool *karpv1.NodePool) string { return pool.Name })
-	nodes := lo.KeyBy(in.nodes, func(node *corev1.Node) string { return node.Name })
+func subjectsOf(fleet snapshot.Fleet, claims []karpv1.NodeClaim) []nodetemplate.Subject {
+	pools := lo.KeyBy(fleet.Pools, func(pool *karpv1.NodePool) string { return pool.Name })
+	nodes := lo.KeyBy(fleet.Nodes, func(node *corev1.Node) string { return node.Name })
 	return lo.FilterMap(lo.ToSlicePtr(claims), func(claim *karpv1.NodeClaim, _ int) (nodetemplate.Subject, bool) {
 		pool := pools[claim.Labels[karpv1.NodePoolLabelKey]]
 		return nodetemplate.Subject{Pool: pool, Claim: claim, Node: nodes[claim.Status.NodeName]}, pool != nil && check.ClassName(pool) != ""

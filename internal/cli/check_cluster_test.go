@@ -17,6 +17,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
+	"github.com/plumbline/plumbline/internal/swap"
 	"github.com/plumbline/plumbline/internal/version"
 )
 
@@ -79,15 +80,15 @@ func TestCheckSaysWhenASwapIsNotSafe(t *testing.T) {
 	ours := "mirror/controller:v0.1.0" + version.TagInfix + version.Get().Provider[1:]
 	for _, c := range []struct {
 		change  func(soundCluster)
-		verdict swapVerdict
+		verdict swap.Verdict
 		reason  string
 	}{
-		{func(c soundCluster) { c.running("karpenter/controller:1.8.2") }, swapUnsafe, "Karpenter is 1.8.2"},
-		{func(c soundCluster) { c.running("example.com:5000/controller@sha256:00") }, swapUnknown, "no tag that names a version"},
-		{func(c soundCluster) { c.deployment.Spec.Template.Spec.Containers = nil }, swapUnknown, "found 0 Deployments"},
-		{func(c soundCluster) { c.running(ours).pool.Spec.Template.Labels["team"] = "b" }, swapUnsafe, "NodePool main has yet to reach 1 node"},
-		{func(c soundCluster) { c.class.Spec.UserData = new(ownFlag) }, swapUnsafe, "would gain the taints dedicated=a:NoSchedule, which"},
-		{func(c soundCluster) { c.running(ours).class.Spec.UserData = new(ownFlag) }, swapUnsafe, "would lose the taints dedicated=a:NoSchedule:"},
+		{func(c soundCluster) { c.running("karpenter/controller:1.8.2") }, swap.Unsafe, "Karpenter is 1.8.2"},
+		{func(c soundCluster) { c.running("example.com:5000/controller@sha256:00") }, swap.Unknown, "no tag that names a version"},
+		{func(c soundCluster) { c.deployment.Spec.Template.Spec.Containers = nil }, swap.Unknown, "found 0 Deployments"},
+		{func(c soundCluster) { c.running(ours).pool.Spec.Template.Labels["team"] = "b" }, swap.Unsafe, "NodePool main has yet to reach 1 node"},
+		{func(c soundCluster) { c.class.Spec.UserData = new(ownFlag) }, swap.Unsafe, "would gain the taints dedicated=a:NoSchedule, which"},
+		{func(c soundCluster) { c.running(ours).class.Spec.UserData = new(ownFlag) }, swap.Unsafe, "would lose the taints dedicated=a:NoSchedule:"},
 	} {
 		g := NewWithT(t)
 		cluster := newSoundCluster(apis.InPlace)

@@ -9,7 +9,6 @@ import (
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -48,14 +47,6 @@ func (a *app) namespace() (string, error) {
 	}
 	namespace, _, err := a.kube.ToRawKubeConfigLoader().Namespace()
 	return namespace, err
-}
-
-// listError explains a failure to list kinds, such as "NodePools".
-func listError(kinds string, err error) error {
-	if meta.IsNoMatchError(err) {
-		return fmt.Errorf("this cluster does not serve %s in the version that Karpenter v1 uses: check the context, and that Karpenter's CRDs are installed", kinds)
-	}
-	return fmt.Errorf("listing %s: %w", kinds, err)
 }
 
 func (a *app) completeGlobalFlags(root *cobra.Command) {

@@ -16,8 +16,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
-	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/swap"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -93,7 +94,7 @@ func (a *app) why(ctx context.Context, target string, options whyOptions) error 
 			return err
 		}
 	}
-	cluster := mirror.New(reader)
+	cluster := snapshot.New(reader)
 	pods, err := targetPods(ctx, reader, cluster, namespace, target)
 	if err != nil {
 		return err
@@ -121,7 +122,7 @@ func (a *app) why(ctx context.Context, target string, options whyOptions) error 
 // An investigation is one run of `why`.
 type investigation struct {
 	reader     client.Reader
-	cluster    *mirror.Mirror
+	cluster    *snapshot.Snapshot
 	provider   *offline.Provider
 	ownCatalog bool
 
@@ -161,13 +162,13 @@ func (v *investigation) report(ctx context.Context, namespace string, pods []*co
 func (v *investigation) open(ctx context.Context) error {
 	state, err := v.cluster.State(ctx)
 	if err != nil {
-		return listError("the objects that Karpenter's scheduler reads", err)
+		return snapshot.ListError("the objects that Karpenter's scheduler reads", err)
 	}
 	v.types = map[string][]*cloudprovider.InstanceType{}
 	// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
-	running := findController(ctx, v.reader)
+	running := swap.FindController(ctx, v.reader)
 	v.explainer, err = explain.New(ctx, explain.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes,
-		ZoneIDTopology: running.Deployment == "" || running.zoneIDTopology})
+		ZoneIDTopology: running.Deployment == "" || running.ZoneIDTopology})
 	return err
 }
 

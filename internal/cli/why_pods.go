@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
@@ -51,7 +52,7 @@ func targetPods(ctx context.Context, reader, everything client.Reader, namespace
 	}
 	var list corev1.PodList
 	if err := everything.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}, client.MatchingFields{"spec.nodeName": ""}); err != nil {
-		return nil, listError("pods", err)
+		return nil, snapshot.ListError("pods", err)
 	}
 	pods := lo.Reject(lo.ToSlicePtr(list.Items), func(pod *corev1.Pod, _ int) bool { return podutils.IsTerminal(pod) || podutils.IsTerminating(pod) })
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {

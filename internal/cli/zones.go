@@ -13,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 type zoneRow struct {
@@ -37,16 +39,16 @@ func (a *app) zonesCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			in, err := readInventory(cmd.Context(), reader)
+			fleet, err := snapshot.New(reader).Fleet(cmd.Context())
 			if err != nil {
 				return err
 			}
-			return a.printZones(in.zones())
+			return a.printZones(zoneRows(fleet))
 		},
 	}
 }
 
-func (in inventory) zones() []*zoneRow {
+func zoneRows(fleet snapshot.Fleet) []*zoneRow {
 	rows := []*zoneRow{}
 	row := func(name, id string) *zoneRow {
 		found, ok := lo.Find(rows, func(r *zoneRow) bool { return r.Name == name })
@@ -57,18 +59,18 @@ func (in inventory) zones() []*zoneRow {
 		found.ID = cmp.Or(found.ID, id)
 		return found
 	}
-	for _, class := range in.classes {
+	for _, class := range fleet.Classes {
 		for _, subnet := range class.Status.Subnets {
 			r := row(subnet.Zone, subnet.ZoneID)
 			r.Subnets = lo.Union(r.Subnets, []string{subnet.ID})
-			r.NodePools = lo.Union(r.NodePools, lo.FilterMap(in.poolsOf(class), func(pool *karpv1.NodePool, _ int) (string, bool) {
+			r.NodePools = lo.Union(r.NodePools, lo.FilterMap(fleet.PoolsOf(class), func(pool *karpv1.NodePool, _ int) (string, bool) {
 				return pool.Name, poolAdmits(pool, subnet)
 			}))
 			slices.Sort(r.Subnets)
 			slices.Sort(r.NodePools)
 		}
 	}
-	for _, node := range in.nodes {
+	for _, node := range fleet.Nodes {
 		if name := node.Labels[corev1.LabelTopologyZone]; name != "" {
 			row(name, node.Labels[awsv1.LabelTopologyZoneID]).Nodes++
 		}

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/snapshot"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
 )
 
@@ -134,11 +134,11 @@ func TestOnlyTheSchedulersCopiesOfObjectsWithIDsChange(t *testing.T) {
 		check := func(byID func() bool, callers ...string) {
 			objects := generate(seed, byID).objects
 			pristine := lo.Map(objects, func(o client.Object, _ int) client.Object { return o.DeepCopyObject().(client.Object) })
-			cache := aliasing{mirror.Of(objects...)}
+			cache := aliasing{snapshot.Of(objects...)}
 			kube := respell.NewClient(cache, zonemap.NewAccount().Map)
 			read(t, kube, "provisioner", objects)
 			for _, caller := range callers {
-				if !equality.Semantic.DeepEqual(read(t, kube, caller, objects), read(t, mirror.Of(pristine...), caller, pristine)) {
+				if !equality.Semantic.DeepEqual(read(t, kube, caller, objects), read(t, snapshot.Of(pristine...), caller, pristine)) {
 					t.Errorf("seed %d: %s does not see the stored objects", seed, caller)
 				}
 			}

@@ -31,9 +31,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/plumbline/plumbline/internal/catalog"
-	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/snapshot"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/test/environment"
 )
@@ -126,7 +126,7 @@ const stock, respelled = false, true
 func (w *world) provisioner(t *testing.T, respelling bool) func() scheduler.Results {
 	t.Helper()
 	ctx := log.IntoContext(offline.WithDefaults(t.Context()), logr.Discard())
-	var kube client.Client = mirror.Of(w.objects...)
+	var kube client.Client = snapshot.Of(w.objects...)
 	if respelling {
 		kube = respell.NewClient(kube, zonemap.NewAccount().Map)
 	}

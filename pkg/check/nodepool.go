@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -161,8 +162,5 @@ func validConstraints(ctx context.Context, pool *karpv1.NodePool) (constraints [
 
 // ClassName returns the name of the pool's EC2NodeClass, or "" if it refers to another kind.
 func ClassName(pool *karpv1.NodePool) string {
-	if ref := pool.Spec.Template.Spec.NodeClassRef; ref != nil && ref.Group == awsapis.Group && ref.Kind == nodeClassKind {
-		return ref.Name
-	}
-	return ""
+	return apis.ClassName(pool)
 }

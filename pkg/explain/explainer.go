@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // ControllerName is the name under which the scheduler runs here. Its metrics carry it.
@@ -79,7 +80,7 @@ func New(ctx context.Context, cluster Cluster) (*Explainer, error) {
 	}
 	e := &Explainer{
 		cluster:      cluster,
-		client:       &snapshot{source: cluster.Client, answers: map[string]answer{}},
+		client:       snapshot.Live(cluster.Client),
 		nodes:        cluster.State.DeepCopyNodes().Active(),
 		zones:        zones{},
 		catalogs:     map[string]*catalog{},

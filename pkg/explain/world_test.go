@@ -30,9 +30,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
-	"github.com/plumbline/plumbline/internal/mirror"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/snapshot"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
@@ -233,7 +233,7 @@ func (w *world) cluster(t testing.TB) (context.Context, client.Client, explain.C
 	w.class.Status.Subnets = lo.FilterMap(w.class.Spec.SubnetSelectorTerms, func(term awsv1.SubnetSelectorTerm, _ int) (awsv1.Subnet, bool) {
 		return subnets[term.ID], subnets[term.ID].ID != ""
 	})
-	stock := mirror.Of(w.objects()...)
+	stock := snapshot.Of(w.objects()...)
 	return ctx, stock, explain.Cluster{
 		Client: stock, State: lo.Must(stock.State(ctx)), InstanceTypes: w.GetInstanceTypes, Clock: clocktesting.NewFakeClock(now), ZoneIDTopology: w.zoneIDTopology,
 		Obstacle: func(_ context.Context, _ *awsv1.EC2NodeClass, it *cloudprovider.InstanceType, o *cloudprovider.Offering) explain.Obstacle {

@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/mirror"
+	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -77,7 +77,7 @@ func (r *rig) karpenterSays(reason, message string) {
 // after lets time pass, runs a round, and returns the events that it makes.
 func (r *rig) after(d time.Duration) (sent []string) {
 	r.clock.Step(d)
-	r.Pods = mirror.Of(r.pods...)
+	r.Pods = snapshot.Of(r.pods...)
 	lo.Must0(r.round(r.ctx))
 	for r.outbox.sendNext() {
 		sent = append(sent, <-r.sink.Events)

@@ -1,4 +1,5 @@
-package cli
+// Package swap decides whether the official image and Plumbline's can be exchanged without replacing or changing a node.
+package swap
 
 import (
 	"context"
@@ -17,26 +18,29 @@ import (
 
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/settings"
+	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/version"
 )
 
-type swapVerdict string
+// Verdict is whether a swap is safe.
+type Verdict string
 
 const (
-	swapSafe    swapVerdict = "safe"
-	swapUnsafe  swapVerdict = "not safe"
-	swapUnknown swapVerdict = "unknown"
+	Safe    Verdict = "safe"
+	Unsafe  Verdict = "not safe"
+	Unknown Verdict = "unknown"
 )
 
-// swapReport says whether the official image and Plumbline's can be exchanged without replacing or changing a node.
-type swapReport struct {
-	Running runningController `json:"running"`
-	Verdict swapVerdict       `json:"verdict"`
-	Reasons []string          `json:"reasons,omitempty"`
+// Report says whether the official image and Plumbline's can be exchanged without replacing or changing a node.
+type Report struct {
+	Running Controller `json:"running"`
+	Verdict Verdict    `json:"verdict"`
+	Reasons []string   `json:"reasons,omitempty"`
 }
 
-// runningController is what Karpenter's Deployment tells.
-type runningController struct {
+// Controller is what Karpenter's Deployment tells.
+type Controller struct {
 	Deployment string `json:"deployment,omitempty"`
 	Image      string `json:"image,omitempty"`
 	Plumbline  bool   `json:"plumbline"`
@@ -44,12 +48,13 @@ type runningController struct {
 	Karpenter string `json:"karpenter,omitempty"`
 
 	// whyUnknown is set when Karpenter is empty.
-	whyUnknown          string
-	bestEffortMinValues bool
-	zoneIDTopology      bool
+	whyUnknown string
+	// These are its settings.
+	BestEffortMinValues bool `json:"-"`
+	ZoneIDTopology      bool `json:"-"`
 }
 
-func (r runningController) String() string {
+func (r Controller) String() string {
 	if r.Deployment == "" {
 		return "The running controller is not known."
 	}
@@ -57,13 +62,13 @@ func (r runningController) String() string {
 	return fmt.Sprintf("Deployment %s runs %s (%s).", r.Deployment, lo.Ternary(r.Plumbline, "Plumbline", "the official Karpenter"), name)
 }
 
-// findController goes by a variable that the official chart always sets, since names and labels can be overridden.
-func findController(ctx context.Context, reader client.Reader) runningController {
-	var found []runningController
+// FindController goes by a variable that the official chart always sets, since names and labels can be overridden.
+func FindController(ctx context.Context, reader client.Reader) Controller {
+	var found []Controller
 	for _, scope := range [][]client.ListOption{{client.MatchingLabels{"app.kubernetes.io/name": "karpenter"}}, nil} {
 		var deployments appsv1.DeploymentList
 		if err := reader.List(ctx, &deployments, scope...); err != nil {
-			return runningController{whyUnknown: listError("Deployments", err).Error()}
+			return Controller{whyUnknown: snapshot.ListError("Deployments", err).Error()}
 		}
 		for _, deployment := range deployments.Items {
 			for _, container := range deployment.Spec.Template.Spec.Containers {
@@ -78,11 +83,11 @@ func findController(ctx context.Context, reader client.Reader) runningController
 			break
 		}
 	}
-	return runningController{whyUnknown: fmt.Sprintf("found %d Deployments of Karpenter, and not one", len(found))}
+	return Controller{whyUnknown: fmt.Sprintf("found %d Deployments of Karpenter, and not one", len(found))}
 }
 
-func describeController(deployment string, container corev1.Container) runningController {
-	running := runningController{Deployment: deployment, Image: container.Image}
+func describeController(deployment string, container corev1.Container) Controller {
+	running := Controller{Deployment: deployment, Image: container.Image}
 	name, _, _ := strings.Cut(container.Image, "@")
 	_, tag, _ := strings.Cut(name[strings.LastIndex(name, "/")+1:], ":")
 	_, upstream, ours := strings.Cut(tag, version.TagInfix)
@@ -95,22 +100,23 @@ func describeController(deployment string, container corev1.Container) runningCo
 	} else {
 		running.whyUnknown = "its image has no tag that names a version of Karpenter"
 	}
-	running.bestEffortMinValues = slices.Contains(container.Env, corev1.EnvVar{Name: "MIN_VALUES_POLICY", Value: string(coreoptions.MinValuesPolicyBestEffort)})
+	running.BestEffortMinValues = slices.Contains(container.Env, corev1.EnvVar{Name: "MIN_VALUES_POLICY", Value: string(coreoptions.MinValuesPolicyBestEffort)})
 	gates, _ := lo.Find(container.Env, func(e corev1.EnvVar) bool { return e.Name == settings.GatesVariable })
 	parsed, err := settings.ParseGates(gates.Value)
-	running.zoneIDTopology = running.Plumbline && err == nil && parsed.ZoneIDTopology
+	running.ZoneIDTopology = running.Plumbline && err == nil && parsed.ZoneIDTopology
 	return running
 }
 
-func judgeSwap(ctx context.Context, reader client.Reader, running runningController, in inventory, subjects []nodetemplate.Subject) *swapReport {
-	report := &swapReport{Running: running, Verdict: swapSafe}
+// Judge gives the verdict.
+func Judge(ctx context.Context, reader client.Reader, running Controller, fleet snapshot.Fleet, subjects []nodetemplate.Subject) *Report {
+	report := &Report{Running: running, Verdict: Safe}
 	report.Reasons = append(versionMismatch(running), unfinishedEdits(ctx, reader, subjects)...)
 	report.Reasons = append(report.Reasons, suppressedTaints(running, in)...)
 	if len(report.Reasons) > 0 {
-		report.Verdict = swapUnsafe
+		report.Verdict = Unsafe
 	}
 	if running.Karpenter == "" {
-		report.Verdict = lo.Ternary(report.Verdict == swapSafe, swapUnknown, swapUnsafe)
+		report.Verdict = lo.Ternary(report.Verdict == Safe, Unknown, Unsafe)
 		report.Reasons = append(report.Reasons, fmt.Sprintf("The running version is not known: %s. Make sure that it is %s.", running.whyUnknown, minor(version.Get().Provider)))
 	}
 	return report
@@ -124,7 +130,7 @@ func minor(full string) string {
 	return fmt.Sprintf("v%d.%d", parsed.Major(), parsed.Minor())
 }
 
-func versionMismatch(running runningController) []string {
+func versionMismatch(running Controller) []string {
 	supported := minor(version.Get().Provider)
 	switch {
 	case running.Karpenter == "", minor(running.Karpenter) == supported:
@@ -155,13 +161,13 @@ func unfinishedEdits(ctx context.Context, reader client.Reader, subjects []nodet
 		}
 	}
 	return lo.Map(slices.Sorted(maps.Keys(counts)), func(pool string, _ int) string {
-		return fmt.Sprintf("An in-place edit of NodePool %s has yet to reach %s, which the official controller would replace. Wait, and check again.", pool, counted(counts[pool], "node"))
+		return fmt.Sprintf("An in-place edit of NodePool %s has yet to reach %s, which the official controller would replace. Wait, and check again.", pool, text.Count(counts[pool], "node"))
 	})
 }
 
-func suppressedTaints(running runningController, in inventory) []string {
-	return lo.FilterMap(in.pools, func(pool *karpv1.NodePool, _ int) (string, bool) {
-		class := in.classOf(pool)
+func suppressedTaints(running Controller, fleet snapshot.Fleet) []string {
+	return lo.FilterMap(fleet.Pools, func(pool *karpv1.NodePool, _ int) (string, bool) {
+		class := fleet.ClassOf(pool)
 		if class == nil {
 			return "", false
 		}

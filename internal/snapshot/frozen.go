@@ -1,6 +1,4 @@
-// Package mirror gives Karpenter's scheduling code a cluster to read without a controller's caches behind it.
-// That code reads object by object, so each kind is listed once and then served from memory.
-package mirror
+package snapshot
 
 import (
 	"context"
@@ -23,11 +21,9 @@ import (
 
 const nodeNameField = "spec.nodeName"
 
-// Mirror is a client that can only read. It is not safe for concurrent use.
-type Mirror struct {
-	// Nil. Upstream asks for a whole client where it only reads.
-	client.Client
-	// source is nil if the mirror was given its objects.
+// frozen holds whole kinds in memory.
+type frozen struct {
+	// source is nil if the objects were given.
 	source  client.Reader
 	shelves map[schema.GroupVersionKind]*shelf
 }
@@ -39,18 +35,12 @@ type shelf struct {
 	byNode map[string][]client.Object
 }
 
-// New returns a mirror that lists each kind from source when it is first needed.
-func New(source client.Reader) *Mirror {
-	return &Mirror{source: source, shelves: map[schema.GroupVersionKind]*shelf{}}
-}
-
-// Of returns a mirror of the given objects.
-func Of(objects ...client.Object) *Mirror {
-	m := New(nil)
+func newFrozen(source client.Reader, objects []client.Object) *frozen {
+	f := &frozen{source: source, shelves: map[schema.GroupVersionKind]*shelf{}}
 	for kind, ofKind := range lo.GroupBy(objects, func(o client.Object) schema.GroupVersionKind { return kindOf(o) }) {
-		m.shelves[kind] = newShelf(ofKind)
+		f.shelves[kind] = newShelf(ofKind)
 	}
-	return m
+	return f
 }
 
 // kindOf gives a list the kind of its items.
@@ -70,33 +60,40 @@ func newShelf(objects []client.Object) *shelf {
 	return s
 }
 
-// Load lists the kinds of the given objects side by side, unless it has them.
-func (m *Mirror) Load(ctx context.Context, examples ...runtime.Object) error {
+// Load fetches the kinds of the given objects side by side, which is quicker than each at its first use.
+func (s *Snapshot) Load(ctx context.Context, examples ...runtime.Object) error {
+	if view, isFrozen := s.view.(*frozen); isFrozen {
+		return view.load(ctx, examples...)
+	}
+	return nil
+}
+
+func (f *frozen) load(ctx context.Context, examples ...runtime.Object) error {
 	kinds := lo.FilterMap(examples, func(example runtime.Object, _ int) (schema.GroupVersionKind, bool) {
 		kind := kindOf(example)
-		return kind, m.shelves[kind] == nil
+		return kind, f.shelves[kind] == nil
 	})
 	shelves := make([]*shelf, len(kinds))
 	var group errgroup.Group
 	for n, kind := range kinds {
 		group.Go(func() (err error) {
-			shelves[n], err = m.fetch(ctx, kind)
+			shelves[n], err = f.fetch(ctx, kind)
 			return err
 		})
 	}
 	err := group.Wait()
 	for n, kind := range kinds {
-		m.shelves[kind] = shelves[n]
+		f.shelves[kind] = shelves[n]
 	}
 	return err
 }
 
-func (m *Mirror) fetch(ctx context.Context, kind schema.GroupVersionKind) (*shelf, error) {
-	if m.source == nil {
+func (f *frozen) fetch(ctx context.Context, kind schema.GroupVersionKind) (*shelf, error) {
+	if f.source == nil {
 		return newShelf(nil), nil
 	}
 	list := lo.Must(scheme.Scheme.New(kind.GroupVersion().WithKind(kind.Kind + "List"))).(client.ObjectList)
-	if err := m.source.List(ctx, list); err != nil {
+	if err := f.source.List(ctx, list); err != nil {
 		return nil, fmt.Errorf("kind %s: %w", kind.Kind, err)
 	}
 	items, err := meta.ExtractList(list)
@@ -104,12 +101,12 @@ func (m *Mirror) fetch(ctx context.Context, kind schema.GroupVersionKind) (*shel
 }
 
 // Get implements client.Reader.
-func (m *Mirror) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
-	if err := m.Load(ctx, into); err != nil {
+func (f *frozen) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	if err := f.load(ctx, into); err != nil {
 		return err
 	}
 	kind := kindOf(into)
-	byKey := m.shelves[kind].byKey
+	byKey := f.shelves[kind].byKey
 	// Upstream gives a namespace when it gets a PersistentVolume, which real clients ignore.
 	found := lo.CoalesceOrEmpty(byKey[key], byKey[client.ObjectKey{Name: key.Name}])
 	if found == nil {
@@ -121,12 +118,12 @@ func (m *Mirror) Get(ctx context.Context, key client.ObjectKey, into client.Obje
 }
 
 // List implements client.Reader. The only field that it can select by is a pod's node.
-func (m *Mirror) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
-	if err := m.Load(ctx, into); err != nil {
+func (f *frozen) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
+	if err := f.load(ctx, into); err != nil {
 		return err
 	}
 	o := new(client.ListOptions).ApplyOptions(opts)
-	s := m.shelves[kindOf(into)]
+	s := f.shelves[kindOf(into)]
 	candidates := s.all
 	if o.FieldSelector != nil {
 		node, ok := o.FieldSelector.RequiresExactMatch(nodeNameField)

@@ -1,4 +1,4 @@
-package explain
+package snapshot
 
 import (
 	"context"
@@ -10,10 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// snapshot repeats the first answer to each read, so that one search sees one cluster.
-type snapshot struct {
-	// Nil. Upstream asks for a whole client, but its scheduler only reads.
-	client.Client
+// live repeats the first answer to each read.
+type live struct {
 	source  client.Reader
 	answers map[string]answer
 }
@@ -24,14 +22,14 @@ type answer struct {
 }
 
 // Get shares the object's maps and slices between callers.
-func (s *snapshot) Get(ctx context.Context, key client.ObjectKey, into client.Object, opts ...client.GetOption) error {
+func (s *live) Get(ctx context.Context, key client.ObjectKey, into client.Object, opts ...client.GetOption) error {
 	return s.remember(key.String(), into, func(fresh any) error {
 		return s.source.Get(ctx, key, fresh.(client.Object), opts...)
 	})
 }
 
 // List shares the items between callers.
-func (s *snapshot) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
+func (s *live) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
 	o := new(client.ListOptions).ApplyOptions(opts)
 	return s.remember(fmt.Sprint(o.Namespace, "|", o.LabelSelector, "|", o.FieldSelector), into, func(fresh any) error {
 		err := s.source.List(ctx, fresh.(client.ObjectList), opts...)
@@ -43,7 +41,7 @@ func (s *snapshot) List(ctx context.Context, into client.ObjectList, opts ...cli
 	})
 }
 
-func (s *snapshot) remember(key string, into any, read func(fresh any) error) error {
+func (s *live) remember(key string, into any, read func(fresh any) error) error {
 	key = fmt.Sprintf("%T %s", into, key)
 	target := reflect.ValueOf(into).Elem()
 	known, ok := s.answers[key]

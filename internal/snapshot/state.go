@@ -1,4 +1,4 @@
-package mirror
+package snapshot
 
 import (
 	"context"
@@ -18,18 +18,18 @@ import (
 
 // State builds what Karpenter's state controllers would have. It sets Karpenter's node count metric, so it is not for
 // use inside the controller.
-func (m *Mirror) State(ctx context.Context) (*state.Cluster, error) {
+func (s *Snapshot) State(ctx context.Context) (*state.Cluster, error) {
 	var (
 		claims  karpv1.NodeClaimList
 		nodes   corev1.NodeList
 		pods    corev1.PodList
 		daemons appsv1.DaemonSetList
 	)
-	if err := m.Load(ctx, &karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &claims, &nodes, &pods, &daemons, &storagev1.CSINode{}); err != nil {
+	if err := s.Load(ctx, &karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &claims, &nodes, &pods, &daemons, &storagev1.CSINode{}); err != nil {
 		return nil, err
 	}
-	errs := []error{m.List(ctx, &claims), m.List(ctx, &nodes), m.List(ctx, &pods, client.UnsafeDisableDeepCopy), m.List(ctx, &daemons)}
-	cluster := state.NewCluster(clock.RealClock{}, m, nil)
+	errs := []error{s.List(ctx, &claims), s.List(ctx, &nodes), s.List(ctx, &pods, client.UnsafeDisableDeepCopy), s.List(ctx, &daemons)}
+	cluster := state.NewCluster(clock.RealClock{}, s, nil)
 	for _, claim := range lo.ToSlicePtr(claims.Items) {
 		cluster.UpdateNodeClaim(claim)
 	}
