@@ -48,13 +48,13 @@ test-stock: kubernetes controllers ## Check that the official controller passes 
 	go run ./hack/stockcheck $(GO_TEST) $(if $(filter ./...,$(PACKAGES)),./test/suites/...,$(PACKAGES))
 
 test-race: ## Run the concurrent packages under the race detector, which needs a C compiler
-	CGO_ENABLED=1 $(GO_TEST) -race ./internal/fastpath ./internal/providers/... ./internal/controllers/...
+	CGO_ENABLED=1 $(GO_TEST) -race ./test/fastpath ./pkg/cloudprovider ./pkg/providers/... ./internal/controllers/...
 
 # Without a package argument, go test prints as it goes.
 BENCHMARK = go test -vet=off -ldflags='-s -w' -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 4h
 
 bench: kubernetes controllers ## Measure against the official controller, for over an hour; BENCH narrows by name
-	cd internal/providers/launchtemplate && $(BENCHMARK)
+	cd pkg/providers/launchtemplate && $(BENCHMARK)
 	cd test/benchmarks && $(BENCHMARK)
 
 .cache/bin/golangci-lint: hack/lint/go.mod
@@ -67,4 +67,4 @@ lint: .cache/bin/golangci-lint ## Run go vet and golangci-lint on all code
 clean: ## Remove what was built or installed
 	rm -rf bin dist .cache
 
--include hack/release.mk
+-include hack/release.mk hack/upstream.mk

@@ -111,7 +111,7 @@ func describeController(deployment string, container corev1.Container) Controlle
 func Judge(ctx context.Context, reader client.Reader, running Controller, fleet snapshot.Fleet, subjects []nodetemplate.Subject) *Report {
 	report := &Report{Running: running, Verdict: Safe}
 	report.Reasons = append(versionMismatch(running), unfinishedEdits(ctx, reader, subjects)...)
-	report.Reasons = append(report.Reasons, suppressedTaints(running, in)...)
+	report.Reasons = append(report.Reasons, suppressedTaints(running, fleet)...)
 	if len(report.Reasons) > 0 {
 		report.Verdict = Unsafe
 	}

@@ -3,46 +3,41 @@ package operator
 import (
 	"context"
 
+	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
+	"github.com/awslabs/operatorpkg/controller"
 	coreoperator "sigs.k8s.io/karpenter/pkg/operator"
 
+	"github.com/plumbline/plumbline/internal/controllers/check"
 	explaincontroller "github.com/plumbline/plumbline/internal/controllers/explain"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
-// explainTaps are where the explainer listens in on Karpenter.
-type explainTaps struct {
-	verdicts *explaincontroller.Verdicts
-	refusals *explaincontroller.Refusals
+// The explainer listens in on Karpenter in two places: what it says of pods, and what EC2 says of its fleets.
+type (
+	verdicts = explaincontroller.Verdicts
+	refusals = explaincontroller.Refusals
+)
+
+func newVerdicts(core *coreoperator.Operator) *verdicts {
+	return explaincontroller.NewVerdicts(core.EventRecorder, core.Clock)
 }
 
-// tapVerdicts must come before anything is given the recorder.
-func (w *wiring) tapVerdicts(core *coreoperator.Operator) {
-	if w.settings.Gates.Explain {
-		w.taps.verdicts = explaincontroller.NewVerdicts(core.EventRecorder, core.Clock)
-		core.EventRecorder = w.taps.verdicts
-	}
-}
+func newRefusals(ec2 sdk.EC2API) *refusals { return explaincontroller.NewRefusals(ec2) }
 
-// tapRefusals must come before the instance provider is built.
-func (w *wiring) tapRefusals() {
-	if w.settings.Gates.Explain {
-		w.taps.refusals = explaincontroller.NewRefusals(w.launchAPI)
-		w.launchAPI = w.taps.refusals
-	}
-}
-
-func (w *wiring) explainStuckPods(context.Context) error {
-	if !w.settings.Gates.Explain {
-		return nil
-	}
+// explanations adds the controllers that report mistakes in pools and classes, and explain stuck pods.
+func explanations(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
 	obstacles := explaincontroller.Obstacles{
-		InstanceTypes: w.InstanceTypesProvider, Prices: w.PricingProvider, Shifts: w.ZonalShiftProvider, Refusals: w.taps.refusals,
+		InstanceTypes: p.InstanceTypesProvider, Prices: p.PricingProvider, Shifts: p.ZonalShiftProvider, Refusals: p.providers.refusals,
 	}
-	cluster := explain.Cluster{Client: w.GetClient(), State: w.cluster, InstanceTypes: w.cloudProvider.GetInstanceTypes, Obstacle: obstacles.Of, Clock: w.Clock,
-		ZoneIDTopology: w.settings.Gates.ZoneIDTopology}
-	w.controllers = append(w.controllers, explaincontroller.NewController(explaincontroller.Options{
-		Pods: w.GetClient(), State: w.cluster, Verdicts: w.taps.verdicts, Refusals: w.taps.refusals, Clock: w.Clock,
-		NewExplainer: func(ctx context.Context) (explaincontroller.Explainer, error) { return explain.New(ctx, cluster) },
-	}))
-	return nil
+	cluster := explain.Cluster{
+		Client: p.GetClient(), State: p.cluster.state, InstanceTypes: p.cloud.whole.GetInstanceTypes, Obstacle: obstacles.Of, Clock: p.Clock,
+		ZoneIDTopology: p.Gates.ZoneIDTopology,
+	}
+	return append(controllers,
+		check.NewController(p.GetClient(), p.Clock, p.EventRecorder, p.InstanceTypesProvider,
+			check.Selectors{Subnets: p.providers.subnets, SecurityGroups: p.SecurityGroupProvider, AMIs: p.AMIProvider}),
+		explaincontroller.NewController(explaincontroller.Options{
+			Pods: p.GetClient(), State: p.cluster.state, Verdicts: p.verdicts, Refusals: p.providers.refusals, Clock: p.Clock,
+			NewExplainer: func(ctx context.Context) (explaincontroller.Explainer, error) { return explain.New(ctx, cluster) },
+		})), nil
 }

@@ -1,53 +1,27 @@
 package operator
 
 import (
-	"context"
-
 	"github.com/aws/karpenter-provider-aws/pkg/controllers/nodeclaim/garbagecollection"
+	"github.com/awslabs/operatorpkg/controller"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 
-	"github.com/plumbline/plumbline/internal/fastpath"
+	"github.com/plumbline/plumbline/internal/controllers/provisioner"
+	"github.com/plumbline/plumbline/internal/controllers/retry"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
-// speedUpProviders must come after the instance provider is built.
-func (w *wiring) speedUpProviders() {
-	if w.settings.Gates.FastPath {
-		w.instanceTypes = fastpath.Memoise(w.instanceTypes, w.UnavailableOfferingsCache, w.CapacityReservationProvider, w.Clock)
-		w.InstanceProvider = fastpath.NarrowLaunches(w.InstanceProvider)
-	}
-}
-
-// speedUpCloudProvider must come after the overlays.
-func (w *wiring) speedUpCloudProvider() {
-	if w.settings.Gates.FastPath {
-		w.launches = fastpath.RememberLaunches(fastpath.ForRounds(w.cloudProvider))
-		w.retries = fastpath.RetrySoon(w.launches)
-		w.cloudProvider = w.retries
-	}
-}
-
-func (w *wiring) speedUpProvisioner(context.Context) error {
-	if !w.settings.Gates.FastPath {
-		return nil
-	}
-	provisioner, index, err := find[*provisioning.Provisioner](w.controllers)
+// fastPath wraps the provisioner, and rebuilds the collector of instances so that faster launches cannot outrun their claims.
+func fastPath(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
+	stock, err := upstream.Find[*provisioning.Provisioner](controllers)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	w.controllers[index] = fastpath.Provisioner{Provisioner: provisioner}
-	w.controllers = append(w.controllers, w.retries.Controller(w.cluster.Synced, provisioner.TriggerReconcile))
-	return nil
-}
-
-// spareNewInstances rebuilds upstream's collector of instances, so that faster launches cannot outrun their claims.
-func (w *wiring) spareNewInstances(context.Context) error {
-	if !w.settings.Gates.FastPath {
-		return nil
-	}
-	_, index, err := find[*garbagecollection.Controller](w.controllers)
+	controllers, err = upstream.Replace(controllers, func(stock *provisioning.Provisioner) controller.Controller { return provisioner.NewController(stock) })
 	if err != nil {
-		return err
+		return nil, err
 	}
-	w.controllers[index] = garbagecollection.NewController(w.GetClient(), w.launches.ForCollector(w.GetClient()))
-	return nil
+	controllers, err = upstream.Replace(controllers, func(*garbagecollection.Controller) controller.Controller {
+		return garbagecollection.NewController(p.GetClient(), p.cloud.forCollector)
+	})
+	return append(controllers, retry.NewController(p.cloud.capacityErrors, p.cluster.state.Synced, stock.TriggerReconcile)), err
 }

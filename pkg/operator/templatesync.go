@@ -1,35 +1,24 @@
 package operator
 
 import (
-	"context"
-
+	"github.com/awslabs/operatorpkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 
 	"github.com/plumbline/plumbline/internal/controllers/templatejoin"
 	"github.com/plumbline/plumbline/internal/controllers/templatesync"
-	"github.com/plumbline/plumbline/internal/providers/taintflag"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
-// completeJoiningNodes gets the pool's taints onto a new node: through its user data, or else at its registration.
-func (w *wiring) completeJoiningNodes() {
-	if w.settings.Gates.TemplateSync {
-		w.launchTemplates = taintflag.Decorate(w.launchTemplates, w.EventRecorder)
-		w.coreClient = templatejoin.Decorate(w.coreClient, w.EventRecorder)
-	}
+// completingRegistrations adds the pool's missing taints to the patch that registers a node.
+func completingRegistrations(inner client.Client, b base) client.Client {
+	return templatejoin.Decorate(inner, b.EventRecorder)
 }
 
-// syncTemplates adds the controllers for running nodes, and shields their edits from upstream's drift check.
-func (w *wiring) syncTemplates(context.Context) error {
-	if !w.settings.Gates.TemplateSync {
-		return nil
-	}
-	drift, index, err := find[*disruption.Controller](w.controllers)
-	if err != nil {
-		return err
-	}
-	w.controllers[index] = templatesync.Shield(drift)
-	w.controllers = append(w.controllers,
-		templatesync.NewController(w.Clock, w.GetClient(), w.cloudProvider, w.EventRecorder),
-		templatesync.NewModeController(w.EventRecorder))
-	return nil
+// templateSync adds the controllers for running nodes, and shields their edits from upstream's drift check.
+func templateSync(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
+	controllers, err := upstream.Replace(controllers, func(drift *disruption.Controller) controller.Controller { return templatesync.Shield(drift) })
+	return append(controllers,
+		templatesync.NewController(p.Clock, p.GetClient(), p.cloud.whole, p.EventRecorder),
+		templatesync.NewModeController(p.EventRecorder)), err
 }

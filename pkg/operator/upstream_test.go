@@ -5,11 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/awslabs/operatorpkg/controller"
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	"golang.org/x/tools/go/packages"
-	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 )
 
 // upstreamUses returns the functions, methods, fields and variables of Karpenter that a package uses, each named by
@@ -32,18 +30,5 @@ func TestTheWiringUsesEverythingThatUpstreamsMainDoes(t *testing.T) {
 	g := NewWithT(t)
 	upstream := upstreamUses(t, "github.com/aws/karpenter-provider-aws/cmd/controller")
 	g.Expect(upstream).To(ContainElements(ContainSubstring("overlay.Decorate("), ContainSubstring("metrics.Decorate(")))
-	g.Expect(lo.Without(upstream, upstreamUses(t, ".")...)).To(BeEmpty())
-}
-
-func TestFindWantsExactlyOne(t *testing.T) {
-	g := NewWithT(t)
-	wanted, other := &provisioning.Provisioner{}, &provisioning.PodController{}
-	found, index, err := find[*provisioning.Provisioner]([]controller.Controller{other, wanted})
-	g.Expect(err).NotTo(HaveOccurred())
-	g.Expect(found).To(BeIdenticalTo(wanted))
-	g.Expect(index).To(Equal(1))
-	for _, controllers := range [][]controller.Controller{{other}, {wanted, wanted}} {
-		_, _, err = find[*provisioning.Provisioner](controllers)
-		g.Expect(err).To(MatchError(ContainSubstring("exactly one")))
-	}
+	g.Expect(lo.Without(upstream, upstreamUses(t, ".")...)).To(ConsistOf(ContainSubstring("field InstanceProvider ")), "only that is replaced by our own")
 }

@@ -15,42 +15,34 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/providers/launchtemplate"
+	"github.com/plumbline/plumbline/internal/apis"
 )
-
-// reasonUnknown is for nodes that another process launched.
-const reasonUnknown = "unknown"
 
 var nodesJoined = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 	Name: "plumbline_nodes_joined_total",
 	Help: "Registered nodes, by whether their first version had the right AZ ID and by how they were launched.",
 }, []string{"zone_id_at_boot", "reason"})
 
-// Launches knows how instances were launched.
-type Launches interface {
-	Outcome(instanceID string) (launchtemplate.Reason, bool)
-}
-
 // Controller listens to the informer itself, because a reconciler never sees an object's first version for certain.
 // The informer calls it from one goroutine.
 type Controller struct {
-	launches Launches
+	outcome func(instanceID string) string
 	// bornWith is the first AZ ID label of each node that has not registered yet.
 	bornWith map[string]string
 }
 
 var _ toolscache.ResourceEventHandler = (*Controller)(nil)
 
-// NewController returns a Controller.
-func NewController(launches Launches) *Controller {
-	return &Controller{launches: launches, bornWith: map[string]string{}}
+// NewController takes a function that says which kind of launch template an instance came from.
+func NewController(outcome func(instanceID string) string) *Controller {
+	return &Controller{outcome: outcome, bornWith: map[string]string{}}
 }
 
 // Register starts counting once elected, so that two replicas do not count a node twice.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	// Series that start at zero let increase() see the first node.
-	nodesJoined.WithLabelValues("true", string(launchtemplate.ReasonZonal))
-	for _, reason := range launchtemplate.FallbackReasons {
+	nodesJoined.WithLabelValues("true", string(apis.LaunchZonal))
+	for _, reason := range apis.LaunchFallbacks {
 		nodesJoined.WithLabelValues("false", string(reason))
 	}
 	return m.Add(manager.RunnableFunc(func(ctx context.Context) error {
@@ -78,12 +70,8 @@ func (c *Controller) OnUpdate(_, object any) {
 	}
 	delete(c.bornWith, node.Name)
 	instanceID, _ := utils.ParseInstanceID(node.Spec.ProviderID) // No ID has no outcome.
-	reason, known := c.launches.Outcome(instanceID)
-	if !known {
-		reason = reasonUnknown
-	}
 	right := first != "" && first == node.Labels[awsv1.LabelTopologyZoneID]
-	nodesJoined.WithLabelValues(strconv.FormatBool(right), string(reason)).Inc()
+	nodesJoined.WithLabelValues(strconv.FormatBool(right), c.outcome(instanceID)).Inc()
 }
 
 // OnDelete forgets a node that never registered.

@@ -1,0 +1,27 @@
+package operator
+
+import (
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/plumbline/plumbline/internal/respell"
+)
+
+// coreClient is the client that core's controllers are given.
+type coreClient struct {
+	client.Client
+	// respelling is nil unless ZoneIDTopology is on.
+	respelling *respell.Client
+}
+
+// newCoreClient decorates the manager's client, innermost first.
+func newCoreClient(b base) coreClient {
+	kube := coreClient{Client: b.GetClient()}
+	if b.Gates.TemplateSync {
+		kube.Client = completingRegistrations(kube.Client, b)
+	}
+	if b.Gates.ZoneIDTopology {
+		kube.respelling = respell.NewClient(kube.Client, b.zones.Map)
+		kube.Client = kube.respelling
+	}
+	return kube
+}

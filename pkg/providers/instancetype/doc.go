@@ -1,0 +1,2 @@
+// Package instancetype holds Plumbline's decorator of the AWS provider's instancetype.Provider.
+package instancetype

@@ -1,0 +1,2 @@
+// Package fastpath tests the decorators behind the FastPath gate together, against upstream alone.
+package fastpath

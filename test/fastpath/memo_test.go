@@ -1,0 +1,100 @@
+package fastpath
+
+import (
+	"sync"
+	"testing"
+	"time"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
+	"github.com/plumbline/plumbline/test/environment"
+)
+
+// warm lists until the memo answers by itself.
+func (a *account) warm(t *testing.T) {
+	t.Helper()
+	a.find("m5.large")
+	a.find("m5.large")
+	before := a.upstream.lists
+	a.find("m5.large")
+	NewWithT(t).Expect(a.upstream.lists).To(Equal(before), "calls of upstream's List")
+}
+
+func (a *account) find(name string) *cloudprovider.InstanceType {
+	found, _ := lo.Find(lo.Must(a.types.List(a.ctx, a.class)), func(it *cloudprovider.InstanceType) bool { return it.Name == name })
+	return found
+}
+
+// launchable returns "zone capacity-type" for each offering that is.
+func (a *account) launchable(name string) []string {
+	return lo.Map(a.find(name).Offerings.Launchable(), func(o *cloudprovider.Offering, _ int) string { return o.Zone() + " " + o.CapacityType() })
+}
+
+func TestTheMemoFollowsEveryChangeAtOnce(t *testing.T) {
+	g, a := NewWithT(t), newAccount(t, 1, true)
+	reservation := a.reserve("m5.large", a.Zones()[0], 1)
+	for _, step := range []struct {
+		gone   string
+		change func()
+	}{
+		{"us-east-1a on-demand", func() { a.refusals.MarkUnavailable(a.ctx, "m5.large", "us-east-1a", "on-demand", nil) }},
+		{"us-east-1a reserved", func() { a.reservations.MarkLaunched(reservation) }},
+		{"us-east-1b on-demand", func() { a.refusals.MarkSubnetUnavailable("subnet-0b") }},
+		{"us-east-1c on-demand", func() {
+			a.editClass(func(class *awsv1.EC2NodeClass) { class.Status.Subnets = class.Status.Subnets[:2] })
+		}},
+		{"us-east-1a spot", func() { a.refusals.MarkCapacityTypeUnavailable("spot") }},
+	} {
+		a.warm(t)
+		g.Expect(a.launchable("m5.large")).To(ContainElement(step.gone))
+		step.change()
+		g.Expect(a.launchable("m5.large")).NotTo(ContainElement(step.gone))
+	}
+	a.warm(t)
+	a.refusals.Delete("m5.large", "us-east-1a", "on-demand")
+	g.Expect(a.launchable("m5.large")).To(ContainElement("us-east-1a on-demand"), "a refusal that has lapsed")
+
+	// Upstream's cache running out is how new prices arrive.
+	for _, expire := range []func(){a.offerings.Flush, func() { a.clock.Step(30 * time.Second) }} {
+		a.warm(t)
+		before := a.upstream.lists
+		expire()
+		a.find("m5.large")
+		g.Expect(a.upstream.lists).To(Equal(before + 1))
+	}
+}
+
+// This one is for the race detector, too.
+func TestLaunchesAndRoundsDoNotChangeWhatOthersSee(t *testing.T) {
+	g, a := NewWithT(t), newAccount(t, 1, true)
+	a.reserve("m5.large", a.Zones()[0], 3)
+	a.warm(t)
+	offerings := len(a.find("m5.large").Offerings)
+	pool := environment.NodePool("default", a.class.Name, environment.In(environment.ZoneLabel, "us-east-1a"))
+	var all sync.WaitGroup
+	for i := range 12 {
+		all.Go(func() {
+			claim := pool.Spec.Template.ToNodeClaim()
+			claim.Labels = map[string]string{karpv1.NodePoolLabelKey: pool.Name}
+			claim.Spec.Requirements = []karpv1.NodeSelectorRequirementWithMinValues{
+				environment.In(corev1.LabelInstanceTypeStable, "m5.large", "m5.xlarge"),
+				environment.In(capacityTypeKey, [][]string{{"on-demand"}, {"spot"}, {"spot", "on-demand"}, {"reserved"}}[i%4]...),
+			}
+			g.Expect(a.provider.Create(a.ctx, claim)).Error().NotTo(HaveOccurred())
+		})
+		all.Go(func() {
+			a.refusals.MarkUnavailable(a.ctx, "c5.large", "us-east-1a", "spot", nil)
+			g.Expect(a.provider.GetInstanceTypes(ourcloudprovider.StartSchedulingRound(a.ctx), pool)).NotTo(BeEmpty())
+		})
+	}
+	all.Wait()
+	found, _ := lo.Find(lo.Must(a.provider.GetInstanceTypes(a.ctx, pool)), func(it *cloudprovider.InstanceType) bool { return it.Name == "m5.large" })
+	g.Expect(found.Offerings).To(HaveLen(offerings), "drift must see every offering")
+	g.Expect(a.options().FeatureGates.ReservedCapacity).To(BeTrue())
+}
