@@ -12,6 +12,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // FieldManager is the name under which Plumbline's writes appear in managedFields.
@@ -68,7 +70,7 @@ func Running(claim *karpv1.NodeClaim, node *corev1.Node) bool {
 	}
 	// The Node may be an older read than the claim. The label alone would not do, as it can be removed like any other.
 	return node.Labels[karpv1.NodeRegisteredLabelKey] == "true" ||
-		slices.Contains(node.Finalizers, karpv1.TerminationFinalizer) && !gated(node)
+		slices.Contains(node.Finalizers, karpv1.TerminationFinalizer) && !closedToPods(node)
 }
 
 // Differences lists how a running node departs from what its claim took from the pool, labels first.
@@ -108,7 +110,7 @@ func Restore(node *corev1.Node, differences []Difference) *corev1.Node {
 // declared is the template's labels and permanent taints, and the labels that Karpenter chose for the claim.
 func declared(claim *karpv1.NodeClaim) fields {
 	current, err := recordOf(claim)
-	if errors.Is(err, errNoRecord) {
+	if errors.Is(err, apis.ErrNoTemplateRecord) {
 		// The spec is immutable, so it is only right for a claim that has never been edited.
 		current.Template.Taints = claim.Spec.Taints
 	}

@@ -60,10 +60,10 @@ func Assess(s Subject) Plan {
 	current, err := recordOf(s.Claim)
 	if claimHash == hash {
 		if err != nil {
-			return Plan{Action: Adopt, record: record{Version: recordVersion, Template: target}, hash: hash}
+			return Plan{Action: Adopt, record: record{Version: apis.TemplateRecordVersion, Template: target}, hash: hash}
 		}
 		// An upgrade that rehashes claims in the middle of an edit leaves the hashes equal and the record behind.
-		if mode != apis.InPlace || changed(current.Template, target).empty() {
+		if mode != apis.InPlace || empty(changed(current.Template, target)) {
 			return Plan{Action: None}
 		}
 		return planEdit(s, current, hash)
@@ -80,16 +80,16 @@ func Assess(s Subject) Plan {
 // startingPoint returns the record to edit from, provided that only editable fields have changed since.
 func startingPoint(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (record, error) {
 	current, err := recordOf(claim)
-	unrecorded := errors.Is(err, errNoRecord)
+	unrecorded := errors.Is(err, apis.ErrNoTemplateRecord)
 	switch {
-	case err == nil && explains(pool, claim, current.Template):
+	case err == nil && hashMatches(pool, claim, current.Template):
 		return current, nil
 	case err != nil && !unrecorded:
 		return record{}, err
 	case unrecorded && drifted(claim):
 		return record{}, errors.New("it had already drifted before Plumbline could record its template")
 	case unrecorded:
-		if from, ok := origin(pool, claim); ok {
+		if from, ok := reconstruct(pool, claim); ok {
 			return record{Template: from}, nil
 		}
 	}
@@ -101,7 +101,7 @@ func startingPoint(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (record, erro
 
 func planEdit(s Subject, current record, hash string) Plan {
 	next := current.next(fieldsOf(s.Pool), s.Node)
-	reason := objection(s.Pool, changed(current.Template, next.Template))
+	reason := needsNewNode(s.Pool, changed(current.Template, next.Template))
 	if reason == "" && s.Node != nil {
 		reason = displacement(s, current.Template.Taints, next.applyTo(s.Node))
 	}
@@ -111,7 +111,8 @@ func planEdit(s Subject, current record, hash string) Plan {
 	return Plan{Action: Edit, record: next, hash: hash}
 }
 
-func objection(pool *karpv1.NodePool, edited keys) string {
+// needsNewNode says why no running node can take the edited keys, whatever runs on it. It returns "" if one can.
+func needsNewNode(pool *karpv1.NodePool, edited keys) string {
 	spec := pool.Spec.Template.Spec
 	for _, taint := range spec.Taints {
 		if taint.Effect == corev1.TaintEffectNoExecute && slices.Contains(edited.Taints, taintName(taint)) {
@@ -126,7 +127,7 @@ func objection(pool *karpv1.NodePool, edited keys) string {
 			return fmt.Sprintf("label %q changed, and the pool's requirements also name it", key)
 		}
 	}
-	if key, found := lo.Find(edited.Annotations, bookkeeping); found {
+	if key, found := lo.Find(edited.Annotations, controllerOwned); found {
 		return fmt.Sprintf("annotation %q changed, and the controller keeps that one for itself", key)
 	}
 	return ""
@@ -155,7 +156,7 @@ func Stamp(claim *karpv1.NodeClaim, plan Plan) *karpv1.NodeClaim {
 	}
 	claim.Labels = copyKeys(claim.Labels, plan.record.Template.Labels, plan.record.Edited.Labels)
 	claim.Annotations = copyKeys(claim.Annotations, plan.record.Template.Annotations, plan.record.Edited.Annotations)
-	claim.Annotations[apis.TemplateRecordAnnotation] = plan.record.String()
+	claim.Annotations[apis.TemplateRecordAnnotation] = apis.TemplateRecord(plan.record).String()
 	claim.Annotations[karpv1.NodePoolHashAnnotationKey] = plan.hash
 	return claim
 }

@@ -12,30 +12,21 @@ import (
 	"github.com/plumbline/plumbline/internal/apis"
 )
 
-// fields are the parts of a template that can change on a running node.
-type fields struct {
-	Labels      map[string]string `json:"labels,omitempty"`
-	Annotations map[string]string `json:"annotations,omitempty"`
-	Taints      []corev1.Taint    `json:"taints,omitempty"`
-}
+type (
+	fields = apis.TemplateFields
+	keys   = apis.TemplateKeys
+)
 
 func fieldsOf(pool *karpv1.NodePool) fields {
 	template := pool.Spec.Template
 	return fields{Labels: template.Labels, Annotations: template.Annotations, Taints: template.Spec.Taints}
 }
 
-// keys names entries of fields, in sorted order. A taint's name is "key:Effect", as a node may have one key with several effects.
-type keys struct {
-	Labels      []string `json:"labels,omitempty"`
-	Annotations []string `json:"annotations,omitempty"`
-	Taints      []string `json:"taints,omitempty"`
-}
-
-func (k keys) empty() bool {
+func empty(k keys) bool {
 	return len(k.Labels)+len(k.Annotations)+len(k.Taints) == 0
 }
 
-func (k keys) union(other keys) keys {
+func union(k, other keys) keys {
 	merge := func(a, b []string) []string { return sets.List(sets.New(a...).Insert(b...)) }
 	return keys{merge(k.Labels, other.Labels), merge(k.Annotations, other.Annotations), merge(k.Taints, other.Taints)}
 }
@@ -126,8 +117,8 @@ func wellKnown(key string) bool {
 	return alias || karpv1.WellKnownLabels.Has(key) || inKarpenterDomain(key)
 }
 
-// bookkeeping tells whether an annotation is one that a controller keeps for itself.
-func bookkeeping(key string) bool {
+// controllerOwned tells whether an annotation is one that a controller keeps for itself.
+func controllerOwned(key string) bool {
 	switch key {
 	case apis.TemplateRecordAnnotation, apis.TemplateRevisionAnnotation:
 		return true

@@ -21,7 +21,7 @@ func Join(claim *karpv1.NodeClaim, class *awsv1.EC2NodeClass, joined, registered
 	want.Labels = amifamily.RejectForbiddenLabels(lo.OmitBy(want.Labels, func(key, _ string) bool { return wellKnown(key) }))
 
 	missing := lo.Reject(compare(fields{Taints: want.Taints}, registered), func(d Difference, _ int) bool {
-		return ownerSyncsTaints(class, joined) || d.Evicts() && !gated(joined)
+		return ownerSyncsTaints(class, joined) || d.Evicts() && !closedToPods(joined)
 	})
 	completed := Restore(registered, missing)
 
@@ -29,8 +29,8 @@ func Join(claim *karpv1.NodeClaim, class *awsv1.EC2NodeClass, joined, registered
 	return completed, lo.Reject(compare(want, joined), func(d Difference, _ int) bool { return lo.Contains(remaining, d.Declared()) })
 }
 
-// gated tells whether the node still has the taint that keeps pods off it until it is registered.
-func gated(node *corev1.Node) bool {
+// closedToPods tells whether the node still has the taint that keeps pods off it until it is registered.
+func closedToPods(node *corev1.Node) bool {
 	return indexOfTaint(node.Spec.Taints, taintName(karpv1.UnregisteredNoExecuteTaint)) >= 0
 }
 

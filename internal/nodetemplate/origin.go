@@ -10,9 +10,9 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// explains tells whether the pool, with these fields in place of its own, has the claim's hash.
+// hashMatches tells whether the pool, with these fields in place of its own, has the claim's hash.
 // If so the fields are the claim's, and nothing else that Karpenter hashes has changed, whatever upstream adds to a template.
-func explains(pool *karpv1.NodePool, claim *karpv1.NodeClaim, f fields) bool {
+func hashMatches(pool *karpv1.NodePool, claim *karpv1.NodeClaim, f fields) bool {
 	past := karpv1.NodePool{Spec: karpv1.NodePoolSpec{Template: pool.Spec.Template}}
 	template := &past.Spec.Template
 	for _, template.Labels = range mapSpellings(f.Labels) {
@@ -44,9 +44,9 @@ func listSpellings(taints []corev1.Taint) [][]corev1.Taint {
 	return [][]corev1.Taint{taints}
 }
 
-// origin works out the fields that a claim with no record was made from. That is the lot of a claim
-// which is launching, or being created, while its pool is edited. The hash confirms the answer.
-func origin(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (fields, bool) {
+// reconstruct works out the fields that a claim with no record was made from. A claim has none if it was
+// still launching when its pool was edited. The hash confirms the answer.
+func reconstruct(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (fields, bool) {
 	now := pool.Spec.Template
 	labels := lo.PickBy(claim.Labels, func(key, _ string) bool {
 		if wellKnown(key) || constrains(now.Spec.Requirements, key) {
@@ -54,10 +54,10 @@ func origin(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (fields, bool) {
 		}
 		return pinned(claim, key)
 	})
-	all := lo.OmitBy(claim.Annotations, func(key, _ string) bool { return bookkeeping(key) })
+	all := lo.OmitBy(claim.Annotations, func(key, _ string) bool { return controllerOwned(key) })
 	// Anyone may have annotated the claim since, so fewer annotations are worth a try.
 	for _, annotations := range []map[string]string{all, lo.PickByKeys(all, slices.Collect(maps.Keys(now.Annotations))), nil} {
-		if guess := (fields{Labels: labels, Annotations: annotations, Taints: claim.Spec.Taints}); explains(pool, claim, guess) {
+		if guess := (fields{Labels: labels, Annotations: annotations, Taints: claim.Spec.Taints}); hashMatches(pool, claim, guess) {
 			return guess, true
 		}
 	}

@@ -5,19 +5,20 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 
-	"github.com/plumbline/plumbline/internal/controllers/templatejoin"
 	"github.com/plumbline/plumbline/internal/controllers/templatesync"
 	"github.com/plumbline/plumbline/internal/upstream"
+	"github.com/plumbline/plumbline/internal/upstream/driftshield"
+	"github.com/plumbline/plumbline/internal/upstream/registration"
 )
 
 // completingRegistrations adds the pool's missing taints to the patch that registers a node.
 func completingRegistrations(inner client.Client, b base) client.Client {
-	return templatejoin.Decorate(inner, b.EventRecorder)
+	return registration.Decorate(inner, b.EventRecorder)
 }
 
 // templateSync adds the controllers for running nodes, and shields their edits from upstream's drift check.
 func templateSync(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
-	controllers, err := upstream.Replace(controllers, func(drift *disruption.Controller) controller.Controller { return templatesync.Shield(drift) })
+	controllers, err := upstream.Replace(controllers, func(drift *disruption.Controller) controller.Controller { return driftshield.Wrap(drift) })
 	return append(controllers,
 		templatesync.NewController(p.Clock, p.GetClient(), p.cloud.whole, p.EventRecorder),
 		templatesync.NewModeController(p.EventRecorder)), err

@@ -30,6 +30,7 @@ import (
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 )
 
 const (
@@ -57,7 +58,7 @@ type memory struct {
 	disputes    disputes
 }
 
-// NewController returns the controller. It must run together with [Shield].
+// NewController returns the controller. It must run together with the drift shield, package driftshield.
 func NewController(clk clock.PassiveClock, kubeClient client.Client, cloudProvider cloudprovider.CloudProvider, recorder events.Recorder) *Controller {
 	return &Controller{
 		clock:         clk,
@@ -115,7 +116,7 @@ func (c *Controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	if err := c.kubeClient.Get(ctx, key, claim); err != nil {
 		return 0, fmt.Errorf("getting the NodeClaim: %w", err)
 	}
-	subject, err := load(ctx, c.kubeClient, claim)
+	subject, err := fetch.Subject(ctx, c.kubeClient, claim)
 	// A claim that is still joining is left alone. Its user data is already written, so it will arrive with
 	// the old template, and a write now could make Karpenter's own conflict and retry.
 	if err != nil || !nodetemplate.Running(claim, subject.Node) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
+	"github.com/plumbline/plumbline/internal/upstream/driftshield"
 )
 
 // rig is one pool with one node. Its fields are fresh after each step.
@@ -95,6 +96,11 @@ func (r *rig) tamper(change func(*corev1.Node)) time.Duration {
 func (r *rig) edit(change func(*karpv1.NodeClaimTemplate)) {
 	change(&r.pool.Spec.Template)
 	r.Expect(r.cluster.Update(r.ctx, templatetest.Rehash(r.pool))).To(Succeed())
+}
+
+// drift is the reason that Karpenter's drift check gives, behind the shield.
+func (r *rig) drift() (string, error) {
+	return templatetest.Drift(r.ctx, driftshield.Client(r.cluster), r.cluster, r.claim)
 }
 
 func (r *rig) tally() tally {
@@ -221,7 +227,7 @@ func TestAnEditWaits(t *testing.T) {
 			r.step()
 			r.Expect(r.writes).To(BeZero())
 			r.Expect(r.tally()).To(Equal(tally{unconverged: 1}))
-			r.Expect(r.drift(r.cluster)).To(BeEmpty())
+			r.Expect(r.drift()).To(BeEmpty())
 		})
 	}
 }
@@ -236,7 +242,7 @@ func TestARefusedEditSaysWhy(t *testing.T) {
 	r.Expect(r.events.Take()).To(ConsistOf(why, why), "on the claim and on the pool")
 	r.Expect(r.writes).To(BeZero())
 	r.Expect(r.tally()).To(BeZero())
-	r.Expect(r.drift(r.cluster)).To(Equal("NodePoolDrifted"))
+	r.Expect(r.drift()).To(Equal("NodePoolDrifted"))
 }
 
 func TestAnUnknownModeIsReported(t *testing.T) {

@@ -16,7 +16,7 @@ const (
 	firstPause   = time.Minute
 	maxDoublings = 5
 	// A dispute is forgotten once the key has stayed in place for this long after its pause.
-	truce = 5 * time.Minute
+	forgetAfter = 5 * time.Minute
 )
 
 // disputes is the recent history of a node's labels and taints. It goes key by key, so a fight over one does not delay the rest.
@@ -39,7 +39,7 @@ func (d disputes) observe(differences []nodetemplate.Difference, now time.Time) 
 		if !lo.HasKey(current, key) {
 			known.since = time.Time{}
 		}
-		if known.since.IsZero() && now.Sub(known.notBefore) > truce {
+		if known.since.IsZero() && now.Sub(known.notBefore) > forgetAfter {
 			delete(d, key)
 		}
 	}

@@ -6,12 +6,13 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 )
 
 // edit writes the claim and then the node, and updates the subject. The claim's record says what the node
 // still needs, so a crash between the two writes loses nothing, even if the pool is edited again meanwhile.
 func (c *Controller) edit(ctx context.Context, subject *nodetemplate.Subject, remembered *memory) error {
-	plan, err := assess(ctx, c.kubeClient, *subject)
+	plan, err := fetch.Assess(ctx, c.kubeClient, *subject)
 	if err != nil {
 		return err
 	}

@@ -24,8 +24,8 @@ const (
 	detailLimit = 600
 )
 
-// standing is an event about a state. It is repeated only as a reminder, or for a new occasion.
-func standing(object client.Object, eventType, reason, message, occasion string) events.Event {
+// stateEvent is about a state that lasts. It is repeated only as a reminder, or for a new occasion.
+func stateEvent(object client.Object, eventType, reason, message, occasion string) events.Event {
 	return events.Event{
 		InvolvedObject: object, Type: eventType, Reason: reason, Message: message,
 		DedupeValues:  []string{string(object.GetUID()), message, occasion},
@@ -45,11 +45,11 @@ func divergedEvent(s nodetemplate.Subject, differences []nodetemplate.Difference
 	if slices.ContainsFunc(differences, nodetemplate.Difference.Evicts) {
 		message += " A NoExecute taint could evict pods, so it is never put back: drain the node and add it, or replace the node."
 	}
-	return standing(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateDiverged, message, since.String())
+	return stateEvent(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateDiverged, message, since.String())
 }
 
 func contestedEvent(s nodetemplate.Subject, differences []nodetemplate.Difference, since time.Time) events.Event {
-	return standing(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateRepairBackOff, fmt.Sprintf(
+	return stateEvent(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateRepairBackOff, fmt.Sprintf(
 		"Backing off, because something keeps undoing the repair: %s. Stop that writer, or remove the key from NodePool %s.",
 		list(differences), s.Pool.Name), since.String())
 }
@@ -63,7 +63,7 @@ func repairedEvent(s nodetemplate.Subject, differences []nodetemplate.Difference
 
 // editedEvent goes on the pool, once an edit: an event a node would be a third write for each.
 func editedEvent(pool *karpv1.NodePool) events.Event {
-	return standing(pool, corev1.EventTypeNormal, apis.ReasonTemplateEditedInPlace,
+	return stateEvent(pool, corev1.EventTypeNormal, apis.ReasonTemplateEditedInPlace,
 		"Applying the template's labels, annotations and taints to existing nodes.", fmt.Sprint(pool.Generation))
 }
 
@@ -71,8 +71,8 @@ func replacementEvents(pool *karpv1.NodePool, claim *karpv1.NodeClaim, reason st
 	const name = apis.ReasonTemplateNeedsReplacement
 	reason, occasion := text.Line(reason, detailLimit), pool.Hash()
 	return []events.Event{
-		standing(claim, corev1.EventTypeNormal, name, fmt.Sprintf("Left to drift, not edited in place, because %s.", reason), occasion),
-		standing(pool, corev1.EventTypeNormal, name, fmt.Sprintf("At least one node is left to drift, not edited in place, because %s.", reason), occasion),
+		stateEvent(claim, corev1.EventTypeNormal, name, fmt.Sprintf("Left to drift, not edited in place, because %s.", reason), occasion),
+		stateEvent(pool, corev1.EventTypeNormal, name, fmt.Sprintf("At least one node is left to drift, not edited in place, because %s.", reason), occasion),
 	}
 }
 
@@ -88,7 +88,7 @@ func invalidTemplateEvent(pool *karpv1.NodePool, err error) events.Event {
 }
 
 func writeFailedEvent(object client.Object, err error) events.Event {
-	event := standing(object, corev1.EventTypeWarning, apis.ReasonTemplateSyncFailed,
+	event := stateEvent(object, corev1.EventTypeWarning, apis.ReasonTemplateSyncFailed,
 		fmt.Sprintf("Could not write the pool's labels, annotations or taints, and will try again: %s", text.Line(err.Error(), detailLimit)), "")
 	event.DedupeValues = []string{string(object.GetUID())}
 	return event

@@ -11,6 +11,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 )
 
 const scrapeTimeout = 5 * time.Second
@@ -81,7 +82,7 @@ func (g *gauges) count(ctx context.Context) (map[string]*tally, error) {
 }
 
 func (g *gauges) add(ctx context.Context, t *tally, claim *karpv1.NodeClaim) error {
-	subject, err := load(ctx, g.reader, claim)
+	subject, err := fetch.Subject(ctx, g.reader, claim)
 	if err != nil {
 		return err
 	}
@@ -91,7 +92,7 @@ func (g *gauges) add(ctx context.Context, t *tally, claim *karpv1.NodeClaim) err
 	if !nodetemplate.Unfinished(subject) {
 		return nil
 	}
-	if subject, err = withDaemonSets(ctx, g.reader, subject); err == nil && nodetemplate.Unfinished(subject) {
+	if subject, err = fetch.WithPods(ctx, g.reader, subject); err == nil && nodetemplate.Unfinished(subject) {
 		t.unconverged++
 	}
 	return err

@@ -1,4 +1,4 @@
-package templatejoin
+package registration
 
 import (
 	"context"
@@ -7,26 +7,18 @@ import (
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
-	"github.com/awslabs/operatorpkg/status"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/state/nodepoolhealth"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
-
-type awsProvider struct{ cloudprovider.CloudProvider }
-
-func (awsProvider) GetSupportedNodeClasses() []status.Object {
-	return []status.Object{&awsv1.EC2NodeClass{}}
-}
 
 // This runs Karpenter's real lifecycle controller, so it fails if upstream registers nodes in another way.
 func TestRegistration(t *testing.T) {
@@ -66,7 +58,7 @@ func TestRegistration(t *testing.T) {
 				},
 			})
 			recorder := &templatetest.Recorder{}
-			controller := lifecycle.NewController(clocktesting.NewFakeClock(time.Now()), Decorate(cluster, recorder), awsProvider{}, recorder, nil, nodepoolhealth.NewState(), nil)
+			controller := lifecycle.NewController(clocktesting.NewFakeClock(time.Now()), Decorate(cluster, recorder), templatetest.Cloud{}, recorder, nil, nodepoolhealth.NewState(), nil)
 
 			g.Expect(controller.Reconcile(t.Context(), claim)).Error().NotTo(HaveOccurred())
 			g.Expect(stored).To(HaveLen(1), "one write both opens the node and taints it")

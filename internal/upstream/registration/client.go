@@ -1,8 +1,8 @@
-// Package templatejoin gives a joining node the pool's taints that it came without.
+// Package registration gives a joining node the pool's taints that it came without.
 //
 // Upstream's registration hooks see only the claim, and a controller of our own would act after the node had opened to pods.
 // So this package wraps the client of Karpenter's lifecycle controller, and adds to the very patch that registers the node.
-package templatejoin
+package registration
 
 import (
 	"context"

@@ -1,4 +1,6 @@
-package templatesync
+// Package fetch reads from a cluster what package nodetemplate decides on. Its reader needs Karpenter's index of pods
+// by node, which a controller's cache and a snapshot have.
+package fetch
 
 import (
 	"context"
@@ -12,9 +14,9 @@ import (
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
-// load fetches a claim's pool and node. They are the cache's own objects, and must not be changed.
+// Subject fetches a claim's pool and node. They are the cache's own objects, and must not be changed.
 // For a claim without a pool, the error is NotFound.
-func load(ctx context.Context, reader client.Reader, claim *karpv1.NodeClaim) (nodetemplate.Subject, error) {
+func Subject(ctx context.Context, reader client.Reader, claim *karpv1.NodeClaim) (nodetemplate.Subject, error) {
 	subject := nodetemplate.Subject{Pool: &karpv1.NodePool{}, Claim: claim}
 	if err := reader.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, subject.Pool, client.UnsafeDisableDeepCopy); err != nil {
 		return subject, fmt.Errorf("getting the NodePool: %w", err)
@@ -33,20 +35,20 @@ func load(ctx context.Context, reader client.Reader, claim *karpv1.NodeClaim) (n
 	return subject, nil
 }
 
-// assess is the one verdict that the controller and the shield share.
-func assess(ctx context.Context, reader client.Reader, subject nodetemplate.Subject) (nodetemplate.Plan, error) {
+// Assess is [nodetemplate.Assess], with the node's pods fetched if they matter. The controller and the drift shield share it.
+func Assess(ctx context.Context, reader client.Reader, subject nodetemplate.Subject) (nodetemplate.Plan, error) {
 	if plan := nodetemplate.Assess(subject); plan.Action != nodetemplate.Edit {
 		return plan, nil
 	}
-	subject, err := withDaemonSets(ctx, reader, subject)
+	subject, err := WithPods(ctx, reader, subject)
 	if err != nil {
 		return nodetemplate.Plan{}, err
 	}
 	return nodetemplate.Assess(subject), nil
 }
 
-// withDaemonSets adds what matters only while an edit is waiting.
-func withDaemonSets(ctx context.Context, reader client.Reader, subject nodetemplate.Subject) (nodetemplate.Subject, error) {
+// WithPods adds the DaemonSets and the node's pods, which matter only when the Node is about to be changed.
+func WithPods(ctx context.Context, reader client.Reader, subject nodetemplate.Subject) (nodetemplate.Subject, error) {
 	if subject.Node == nil {
 		return subject, nil
 	}

@@ -1,4 +1,4 @@
-package templatejoin
+package registration
 
 import (
 	"github.com/prometheus/client_golang/prometheus"

@@ -1,44 +1,55 @@
-package templatesync
+package driftshield_test
 
 import (
 	"context"
 	"testing"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
-	"github.com/awslabs/operatorpkg/status"
 	. "github.com/onsi/gomega"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
+	"github.com/plumbline/plumbline/internal/upstream/driftshield"
 )
 
-// cloud reports the drift that a claim's "drift" annotation names.
-type cloud struct{ cloudprovider.CloudProvider }
-
-func (cloud) GetSupportedNodeClasses() []status.Object { return []status.Object{&awsv1.EC2NodeClass{}} }
-
-func (cloud) IsDrifted(_ context.Context, claim *karpv1.NodeClaim) (cloudprovider.DriftReason, error) {
-	return cloudprovider.DriftReason(claim.Annotations["drift"]), nil
+// rig is one pool with one node, whose claim has its record.
+type rig struct {
+	*WithT
+	ctx     context.Context
+	cluster client.WithWatch
+	pool    *karpv1.NodePool
+	claim   *karpv1.NodeClaim
 }
 
-// drift runs Karpenter's real drift check behind the shield, reading pools from the given client, and returns the reason that it stored.
+func newRig(t *testing.T, mode apis.SyncMode) *rig {
+	t.Helper()
+	pool := templatetest.Pool(mode)
+	claim, node := templatetest.Launch(pool)
+	claim = nodetemplate.Stamp(claim, nodetemplate.Assess(nodetemplate.Subject{Pool: pool, Claim: claim, Node: node}))
+	return &rig{NewWithT(t), t.Context(), templatetest.Cluster(pool, claim, node), pool, claim}
+}
+
+func (r *rig) edit(change func(*karpv1.NodeClaimTemplate)) {
+	change(&r.pool.Spec.Template)
+	r.Expect(r.cluster.Update(r.ctx, templatetest.Rehash(r.pool))).To(Succeed())
+}
+
+// drift runs Karpenter's real drift check behind the shield, reading pools from the given client.
 func (r *rig) drift(pools client.Client) string {
-	upstream := disruption.NewController(clocktesting.NewFakeClock(metav1.Time{}.Time), pools, cloud{})
-	key, hash := client.ObjectKeyFromObject(r.claim), r.claim.Annotations[karpv1.NodePoolHashAnnotationKey]
-	r.Expect(reconcile.AsReconciler(shieldClient{r.cluster}, upstream).Reconcile(r.ctx, reconcile.Request{NamespacedName: key})).Error().NotTo(HaveOccurred())
-	r.Expect(r.cluster.Get(r.ctx, key, r.claim)).To(Succeed())
+	hash := r.claim.Annotations[karpv1.NodePoolHashAnnotationKey]
+	reason, err := templatetest.Drift(r.ctx, driftshield.Client(r.cluster), pools, r.claim)
+	r.Expect(err).NotTo(HaveOccurred())
 	r.Expect(r.claim.Annotations).To(HaveKeyWithValue(karpv1.NodePoolHashAnnotationKey, hash), "the hash is hidden in memory only")
-	if condition := r.claim.StatusConditions().Get(karpv1.ConditionTypeDrifted); condition != nil {
-		return condition.Reason
-	}
-	return ""
+	return reason
+}
+
+func relabel(t *karpv1.NodeClaimTemplate) { t.Labels["team"] = "b" }
+
+func addEvict(t *karpv1.NodeClaimTemplate) {
+	t.Spec.Taints = append(t.Spec.Taints, templatetest.Taint("evict:NoExecute"))
 }
 
 func TestShield(t *testing.T) {
@@ -77,6 +88,9 @@ func TestShieldHoldsWhenThePoolOptsInBetweenTwoReads(t *testing.T) {
 	r := newRig(t, apis.Report)
 	r.Expect(r.drift(interceptor.NewClient(r.cluster, interceptor.Funcs{
 		Get: func(ctx context.Context, inner client.WithWatch, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
+			if _, isPool := object.(*karpv1.NodePool); !isPool {
+				return inner.Get(ctx, key, object, options...)
+			}
 			r.pool.Annotations[apis.TemplateSyncAnnotation] = string(apis.InPlace)
 			r.edit(relabel)
 			return inner.Get(ctx, key, object, options...)

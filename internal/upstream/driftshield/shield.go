@@ -1,4 +1,5 @@
-package templatesync
+// Package driftshield keeps Karpenter from replacing a node for an edit that is being applied in place.
+package driftshield
 
 import (
 	"context"
@@ -10,15 +11,16 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 )
 
-// Shield wraps Karpenter's nodeclaim.disruption controller so that it does not mark a claim Drifted for an edit
+// Wrap wraps Karpenter's nodeclaim.disruption controller so that it does not mark a claim Drifted for an edit
 // that is being applied in place. Restamping the claim would come too late, as the controller wakes on the same edit.
 //
 // Upstream has no seam for this. The controller skips the comparison of hashes for a claim that has none, and reads
 // claims through the manager's client, so it is given a manager whose client leaves the hash out. That is in memory
 // only, and every other kind of drift is checked as usual.
-func Shield(drift controller.Controller) controller.Controller {
+func Wrap(drift controller.Controller) controller.Controller {
 	return shielded{drift}
 }
 
@@ -31,7 +33,12 @@ func (s shielded) Register(ctx context.Context, m manager.Manager) error {
 type shieldManager struct{ manager.Manager }
 
 func (m shieldManager) GetClient() client.Client {
-	return shieldClient{m.Manager.GetClient()}
+	return Client(m.Manager.GetClient())
+}
+
+// Client returns the client through which the wrapped controller reads claims.
+func Client(inner client.Client) client.Client {
+	return shieldClient{inner}
 }
 
 type shieldClient struct{ client.Client }
@@ -53,7 +60,7 @@ func (c shieldClient) Get(ctx context.Context, key client.ObjectKey, object clie
 // that is why the hash is also hidden when it matches, in any mode. Otherwise a pool that opts in and is edited between
 // the two reads would drift its nodes. If the newer pool does call for drift, its own event brings the claim back here.
 func (c shieldClient) staticallyDrifted(ctx context.Context, claim *karpv1.NodeClaim) (bool, error) {
-	subject, err := load(ctx, c.Client, claim)
+	subject, err := fetch.Subject(ctx, c.Client, claim)
 	if err != nil {
 		return false, err
 	}
@@ -64,6 +71,6 @@ func (c shieldClient) staticallyDrifted(ctx context.Context, claim *karpv1.NodeC
 	if mode, _ := apis.SyncModeOf(subject.Pool); mode != apis.InPlace {
 		return true, nil
 	}
-	plan, err := assess(ctx, c.Client, subject)
+	plan, err := fetch.Assess(ctx, c.Client, subject)
 	return plan.Action == nodetemplate.Replace, err
 }
