@@ -55,7 +55,6 @@ func (a *app) completeGlobalFlags(root *cobra.Command) {
 			return candidates(cmd), cobra.ShellCompDirectiveNoFileComp
 		}))
 	}
-	complete("output", func(*cobra.Command) []string { return []string{string(formatText), string(formatJSON)} })
 	complete("context", func(*cobra.Command) []string {
 		config, _ := a.kube.ToRawKubeConfigLoader().RawConfig() // an unreadable kubeconfig offers nothing
 		return slices.Sorted(maps.Keys(config.Contexts))

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"text/tabwriter"
@@ -15,25 +14,6 @@ import (
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
-
-// format is the value of --output.
-type format string
-
-const (
-	formatText format = "text"
-	formatJSON format = "json"
-)
-
-func (f *format) String() string { return string(*f) }
-func (f *format) Type() string   { return "format" }
-
-func (f *format) Set(value string) error {
-	if format(value) != formatText && format(value) != formatJSON {
-		return errors.New("use text or json")
-	}
-	*f = format(value)
-	return nil
-}
 
 // header starts every JSON document. Within one version, fields are only ever added.
 type header struct {

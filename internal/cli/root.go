@@ -88,7 +88,7 @@ Exit codes: 0 nothing is wrong, 1 there are findings, 2 it could not run.`,
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	a.kube.AddFlags(root.PersistentFlags())
-	root.PersistentFlags().VarP(&a.output, "output", "o", "Output format: text or json")
+	a.addOutputFlag(root, root.PersistentFlags())
 	a.completeGlobalFlags(root)
 
 	root.AddCommand(a.whyCommand())

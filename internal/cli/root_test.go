@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -43,6 +44,26 @@ func TestMisuseExitsTwoAndNamesTheCause(t *testing.T) {
 	} {
 		NewWithT(t).Expect(execute(t, nil, "", strings.Split(args, " ")...)).To(And(
 			HaveField("Code", exitFailed), HaveField("Stdout", ""), HaveField("Stderr", ContainSubstring(want))))
+	}
+}
+
+func TestACommandAcceptsOnlyTheFormatsThatItOffers(t *testing.T) {
+	for args, want := range map[string]string{
+		"extra -o markdown":   "",
+		"-o markdown extra":   "",
+		"extra -o sarif":      "use text, json or markdown",
+		"version -o markdown": "use text or json",
+	} {
+		g, a := NewWithT(t), newApp(genericiooptions.NewTestIOStreamsDiscard())
+		root, extra := a.rootCommand(), &cobra.Command{Use: "extra", Run: func(*cobra.Command, []string) {}}
+		a.offerFormats(extra, formatMarkdown)
+		root.AddCommand(extra)
+		root.SetArgs(strings.Fields(args))
+		if err := root.Execute(); want != "" {
+			g.Expect(err).To(MatchError(ContainSubstring(want)), args)
+		} else {
+			g.Expect(a.output, err).To(Equal(formatMarkdown), args)
+		}
 	}
 }
 
