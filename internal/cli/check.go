@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/plumbline/plumbline/internal/filecheck"
+	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/swap"
 	"github.com/plumbline/plumbline/internal/text"
@@ -88,6 +90,14 @@ func (a *app) runCheck(cmd *cobra.Command, options checkOptions) error {
 		return errFindings
 	}
 	return nil
+}
+
+func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *offline.Provider, recorded bool) (checkReport, error) {
+	input, err := manifest.Load(arguments, a.In)
+	if err != nil {
+		return checkReport{}, err
+	}
+	return checkReport{Objects: len(input.Objects), Findings: filecheck.Run(ctx, input, catalog, recorded)}, nil
 }
 
 // openCatalog reads the file that --instance-types names, or returns the embedded catalogue.

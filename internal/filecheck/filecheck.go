@@ -33,32 +33,15 @@ type Finding struct {
 	check.Finding
 }
 
-// Checker collects files, so that a pool in one can be checked against its class in another.
-type Checker struct {
-	broken  []Finding
-	objects []*object
-}
-
-// Add takes a file's contents. name is used in findings.
-func (c *Checker) Add(name string, file manifest.File) {
-	for _, broken := range file.Broken {
-		fix := "Correct the syntax at or just above this line."
-		if broken.Templated {
-			fix = "If this is a template, render it first: helm template ... | kubectl plumbline check -f -"
-		}
-		c.broken = append(c.broken, Finding{File: name, Line: broken.Line, Finding: check.Finding{
-			Severity: check.Error, Code: Syntax, Problem: fmt.Sprintf("This is not valid YAML or JSON: %s.", broken.Cause), Fix: fix,
-		}})
+func syntaxFinding(broken manifest.Broken) Finding {
+	fix := "Correct the syntax at or just above this line."
+	if broken.Templated {
+		fix = "If this is a template, render it first: helm template ... | kubectl plumbline check -f -"
 	}
-	for _, root := range file.Objects {
-		if isKarpenters(root) {
-			c.objects = append(c.objects, newObject(name, root))
-		}
-	}
+	return Finding{File: broken.File, Line: broken.Line, Finding: check.Finding{
+		Severity: check.Error, Code: Syntax, Problem: fmt.Sprintf("This is not valid YAML or JSON: %s.", broken.Cause), Fix: fix,
+	}}
 }
-
-// Len is the number of Karpenter's objects that were added.
-func (c *Checker) Len() int { return len(c.objects) }
 
 type pool struct {
 	*object
@@ -71,9 +54,11 @@ type class struct {
 	pools []*karpv1.NodePool
 }
 
-// Run checks everything that was added, once, and returns the findings in order of file and line.
-func (c *Checker) Run(ctx context.Context, catalog *offline.Provider, recorded bool) []Finding {
-	pools, classes := c.decode(ctx)
+// Run checks the input as a whole, so that a pool in one file meets its class in another. It returns the findings in
+// order of file and line.
+func Run(ctx context.Context, input manifest.Input, catalog *offline.Provider, recorded bool) []Finding {
+	objects := lo.Map(input.Objects, func(o manifest.Object, _ int) *object { return newObject(o.File, o.Node) })
+	pools, classes := decode(ctx, objects)
 	for _, p := range pools {
 		facts := check.Facts{Recorded: recorded}
 		if owner := classOf(p, classes); owner != nil {
@@ -89,8 +74,8 @@ func (c *Checker) Run(ctx context.Context, catalog *offline.Provider, recorded b
 		cl.add(check.NodeClass(cl.typed, cl.pools, nil))
 	}
 
-	findings := slices.Clone(c.broken)
-	for _, o := range c.objects {
+	findings := lo.Map(input.Broken, func(broken manifest.Broken, _ int) Finding { return syntaxFinding(broken) })
+	for _, o := range objects {
 		for _, finding := range o.findings {
 			n, _ := o.root.Find(finding.Field)
 			findings = append(findings, Finding{File: o.file, Line: n.Line, Kind: o.kind, Name: o.name, Finding: finding})
@@ -100,8 +85,8 @@ func (c *Checker) Run(ctx context.Context, catalog *offline.Provider, recorded b
 	return findings
 }
 
-func (c *Checker) decode(ctx context.Context) (pools []pool, classes []*class) {
-	for _, o := range c.objects {
+func decode(ctx context.Context, objects []*object) (pools []pool, classes []*class) {
+	for _, o := range objects {
 		if !o.validate(ctx) {
 			continue
 		}

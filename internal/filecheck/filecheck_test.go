@@ -57,9 +57,8 @@ func run(t *testing.T, edits map[string]edit) {
 	t.Helper()
 	for name, e := range edits {
 		t.Run(name, func(t *testing.T) {
-			var checker filecheck.Checker
-			checker.Add("file", lo.Must(manifest.Read(strings.NewReader(strings.NewReplacer(e.replace...).Replace(clean)))))
-			got := lo.Map(checker.Run(offline.WithDefaults(t.Context()), catalog, true), func(f filecheck.Finding, _ int) string {
+			input := lo.Must(manifest.Load([]string{"-"}, strings.NewReader(strings.NewReplacer(e.replace...).Replace(clean))))
+			got := lo.Map(filecheck.Run(offline.WithDefaults(t.Context()), input, catalog, true), func(f filecheck.Finding, _ int) string {
 				return fmt.Sprintf("%d %s %s", f.Line, f.Code, f.Message(2000))
 			})
 			NewWithT(t).Expect(got).To(HaveExactElements(lo.Map(e.want, func(pattern string, _ int) any { return MatchRegexp("^" + pattern) })...))

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/plumbline/plumbline/internal/admission"
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/pkg/check"
@@ -23,7 +24,7 @@ type object struct {
 	file       string
 	root       *manifest.Node
 	kind, name string
-	schema     *schema
+	schema     *admission.Schema
 	findings   []check.Finding
 	// unexpanded nodes hold a variable, and invalid ones have an error already. Neither is checked any further.
 	unexpanded, invalid sets.Set[*manifest.Node]
@@ -57,12 +58,11 @@ func (o *object) validate(ctx context.Context) bool {
 	if o.kind == nodePoolKind || o.kind == nodeClassKind {
 		o.findings = append(o.findings, check.Placement(value)...)
 	}
-	metadataErrs, unknown := validateMetadata(o.value(o.withoutVariablesInMetadata))
-	o.reportUnknown(append(unknown, s.admit(value)...))
+	metadataErrs, unknown := admission.ValidateMetadata(o.value(o.withoutVariablesInMetadata))
+	o.reportUnknown(append(unknown, s.PruneAndDefault(value)...))
 
-	errs := lo.Reject(s.validateFields(value), func(err *field.Error, _ int) bool { return o.isUnexpanded(err.Field) })
-	// As in the API server, rules are not run over values of the wrong shape.
-	if !slices.ContainsFunc(errs, func(err *field.Error) bool { return err.Type != field.ErrorTypeInvalid }) {
+	errs := lo.Reject(s.ValidateFields(value), func(err *field.Error, _ int) bool { return o.isUnexpanded(err.Field) })
+	if !admission.BlocksRules(errs) {
 		errs = append(errs, o.brokenRules(ctx)...)
 	}
 	o.reportErrors(append(errs, metadataErrs...))
@@ -90,7 +90,7 @@ func (o *object) reportUnknown(paths []string) {
 			o.findings = append(o.findings, check.Finding{
 				Severity: check.Error, Code: UnknownField, Field: path,
 				Problem: fmt.Sprintf("%s is not a field of %s, so the API server refuses it or drops it.", text.Truncate(path, 200), o.kind),
-				Fix:     o.schema.fixForUnknown(path),
+				Fix:     fixForUnknown(o.schema, path),
 			})
 		}
 	}

@@ -38,7 +38,7 @@ func (o *object) decode(target any) bool {
 		}
 		return nil, o.skipped(n)
 	})
-	o.schema.admit(value)
+	o.schema.PruneAndDefault(value)
 	encoded, err := json.Marshal(value)
 	if err == nil {
 		err = json.Unmarshal(encoded, target)

@@ -57,8 +57,8 @@ func (o *object) isUnexpanded(path string) bool {
 func (o *object) brokenRules(ctx context.Context) field.ErrorList {
 	run := func(replace func(*manifest.Node) (any, bool)) field.ErrorList {
 		value := o.value(replace)
-		o.schema.admit(value)
-		return o.schema.validateRules(ctx, value)
+		o.schema.PruneAndDefault(value)
+		return o.schema.ValidateRules(ctx, value)
 	}
 	errs := lo.Reject(run(nil), func(err *field.Error, _ int) bool {
 		return o.isUnexpanded(err.Field) || o.hasVariableKeyOrList(err.Field)

@@ -1,9 +1,9 @@
-package cli
+package manifest
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,10 +11,6 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
-
-	"github.com/plumbline/plumbline/internal/filecheck"
-	"github.com/plumbline/plumbline/internal/manifest"
-	"github.com/plumbline/plumbline/internal/offline"
 )
 
 const (
@@ -22,42 +18,82 @@ const (
 	stdinName     = "<stdin>"
 )
 
-func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *offline.Provider, recorded bool) (checkReport, error) {
+// Input is what the arguments of -f hold.
+type Input struct {
+	// Objects are Karpenter's, of any kind or version, in the order read.
+	Objects []Object
+	Broken  []Broken
+	Unread  []Unread
+	// PassedOver counts the files that hold nothing of Karpenter's.
+	PassedOver int
+}
+
+// Broken is a document that does not parse.
+type Broken struct {
+	File string
+	*SyntaxError
+}
+
+// Unread is a file or a document that may hold Karpenter's objects, and is not a manifest as it stands.
+type Unread struct {
+	File string
+	Line int
+	// Reason and Fix are sentences.
+	Reason, Fix string
+}
+
+// Load reads files, the manifests under directories, and stdin for "-".
+func Load(arguments []string, stdin io.Reader) (Input, error) {
 	var paths []string
 	for _, argument := range arguments {
 		found, err := manifestPaths(argument)
 		if err != nil {
-			return checkReport{}, err
+			return Input{}, err
 		}
 		paths = append(paths, found...)
 	}
-	var checker filecheck.Checker
+	var input Input
 	empty := true
 	for _, path := range lo.Uniq(paths) {
 		name := lo.Ternary(path == stdinArgument, stdinName, path)
-		file, err := a.readManifest(path)
+		file, err := readPath(path, stdin)
 		if err != nil {
-			return checkReport{}, fmt.Errorf("%s: %w", name, err)
+			return Input{}, fmt.Errorf("%s: %w", name, err)
 		}
 		empty = empty && len(file.Objects)+len(file.Broken) == 0
-		checker.Add(name, file)
+		input.add(name, file)
 	}
 	// Passing here would turn a failed `helm template` or a wrong path into a green build.
 	if empty {
-		return checkReport{}, fmt.Errorf("found no Kubernetes objects in %s", strings.Join(lo.Replace(arguments, stdinArgument, stdinName, -1), ", "))
+		return Input{}, fmt.Errorf("found no Kubernetes objects in %s", strings.Join(lo.Replace(arguments, stdinArgument, stdinName, -1), ", "))
 	}
-	return checkReport{Objects: checker.Len(), Findings: checker.Run(ctx, catalog, recorded)}, nil
+	return input, nil
 }
 
-func (a *app) readManifest(path string) (manifest.File, error) {
+func (in *Input) add(name string, file File) {
+	before := len(in.Objects) + len(in.Broken)
+	for _, broken := range file.Broken {
+		in.Broken = append(in.Broken, Broken{name, broken})
+	}
+	for _, root := range file.Objects {
+		if isKarpenters(root) {
+			in.Objects = append(in.Objects, Object{name, root})
+		}
+	}
+	if len(in.Objects)+len(in.Broken) == before {
+		in.PassedOver++
+	}
+}
+
+func readPath(path string, stdin io.Reader) (File, error) {
 	if path == stdinArgument {
-		return manifest.Read(a.In)
+		return Read(stdin)
 	}
 	reader, err := os.Open(path)
 	if err != nil {
-		return manifest.File{}, err
+		return File{}, err
 	}
-	file, err := manifest.Read(reader)
+	file, err := Read(reader)
 	return file, errors.Join(err, reader.Close())
 }
 

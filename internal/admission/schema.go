@@ -1,15 +1,12 @@
-package filecheck
+package admission
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	awsapis "github.com/aws/karpenter-provider-aws/pkg/apis"
-	"github.com/hbollon/go-edlib"
 	"github.com/samber/lo"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -25,36 +22,50 @@ import (
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 )
 
-// schema validates one kind with the API server's own code and upstream's CRD.
-type schema struct {
-	apiVersion string
+// Schema validates one kind. Its methods are the steps of [Admit], for a caller that needs them apart.
+type Schema struct {
+	// APIVersion is the only one in which the kind is served.
+	APIVersion string
+	specFields []string
 	structure  *structural.Structural
 	openAPI    validation.SchemaValidator
 	rules      *cel.Validator
 }
 
 // schemas are built on first use, since compiling the CEL rules takes a noticeable time.
-var schemas = lo.SliceToMap(awsapis.CRDs, func(crd *apiextensionsv1.CustomResourceDefinition) (string, func() *schema) {
-	return crd.Spec.Names.Kind, sync.OnceValue(func() *schema { return newSchema(crd) })
+var schemas = lo.SliceToMap(awsapis.CRDs, func(crd *apiextensionsv1.CustomResourceDefinition) (string, func() *Schema) {
+	return crd.Spec.Names.Kind, sync.OnceValue(func() *Schema { return newSchema(crd) })
 })
 
+// SchemaOf returns the schema of one of Karpenter's kinds, or nil for any other.
+func SchemaOf(kind string) *Schema {
+	if build := schemas[kind]; build != nil {
+		return build()
+	}
+	return nil
+}
+
+// Kinds returns the kinds that have a schema, in order.
+func Kinds() []string { return slices.Sorted(maps.Keys(schemas)) }
+
 // newSchema panics because its input is compiled in.
-func newSchema(crd *apiextensionsv1.CustomResourceDefinition) *schema {
+func newSchema(crd *apiextensionsv1.CustomResourceDefinition) *Schema {
 	version := crd.Spec.Versions[0]
 	var properties apiextensions.JSONSchemaProps
 	lo.Must0(apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(version.Schema.OpenAPIV3Schema, &properties, nil))
 	structure := lo.Must(structural.NewStructural(&properties))
 	openAPI, _ := lo.Must2(validation.NewSchemaValidator(&properties))
-	return &schema{
-		apiVersion: crd.Spec.Group + "/" + version.Name,
+	return &Schema{
+		APIVersion: crd.Spec.Group + "/" + version.Name,
+		specFields: fieldPaths(structure.Properties["spec"], "spec"),
 		structure:  structure,
 		openAPI:    openAPI,
 		rules:      cel.NewValidator(structure, true, celconfig.PerCallLimit),
 	}
 }
 
-// admit prunes and defaults object in place, as a create does, and returns the paths that it pruned.
-func (s *schema) admit(object map[string]any) (unknown []string) {
+// PruneAndDefault changes object in place, as a create does, and returns the paths that it pruned.
+func (s *Schema) PruneAndDefault(object map[string]any) (unknown []string) {
 	delete(object, "status")
 	unknown = pruning.PruneWithOptions(object, s.structure, true, structural.UnknownFieldPathOptions{TrackUnknownFieldPaths: true})
 	defaulting.PruneNonNullableNullsWithoutDefaults(object, s.structure)
@@ -62,18 +73,19 @@ func (s *schema) admit(object map[string]any) (unknown []string) {
 	return unknown
 }
 
-// validateFields checks types, patterns, enums and required fields.
-func (s *schema) validateFields(object map[string]any) field.ErrorList {
+// ValidateFields checks types, patterns, enums and required fields.
+func (s *Schema) ValidateFields(object map[string]any) field.ErrorList {
 	return append(validation.ValidateCustomResource(nil, object, s.openAPI), listtype.ValidateListSetsAndMaps(nil, s.structure, object)...)
 }
 
-func (s *schema) validateRules(ctx context.Context, object map[string]any) field.ErrorList {
+// ValidateRules runs the CEL rules, as for a create.
+func (s *Schema) ValidateRules(ctx context.Context, object map[string]any) field.ErrorList {
 	errs, _ := s.rules.Validate(ctx, nil, s.structure, object, nil, celconfig.RuntimeCELCostBudget)
 	return errs
 }
 
-// validateMetadata checks what CRD schemas leave to the API server.
-func validateMetadata(object map[string]any) (errs field.ErrorList, unknown []string) {
+// ValidateMetadata checks what CRD schemas leave to the API server.
+func ValidateMetadata(object map[string]any) (errs field.ErrorList, unknown []string) {
 	path := field.NewPath("metadata")
 	metadata, found, unknown, err := objectmeta.GetObjectMetaWithOptions(object, objectmeta.ObjectMetaOptions{ReturnUnknownFieldPaths: true})
 	switch {
@@ -88,25 +100,8 @@ func validateMetadata(object map[string]any) (errs field.ErrorList, unknown []st
 	return apivalidation.ValidateObjectMeta(metadata, false, apivalidation.NameIsDNSSubdomain, path), unknown
 }
 
-// fixForUnknown guesses what an unknown field was meant to be: a misspelt sibling, or the same name at another level.
-func (s *schema) fixForUnknown(path string) string {
-	dot := strings.LastIndex(path, ".")
-	parent, name := listIndex.ReplaceAllString(path[:dot+1], ""), path[dot+1:]
-	var elsewhere []string
-	for _, known := range fieldPaths(s.structure.Properties["spec"], "spec") {
-		sibling, ok := strings.CutPrefix(known, parent)
-		if ok && len(name) < 2*len(sibling) && edlib.OSADamerauLevenshteinDistance(strings.ToLower(name), strings.ToLower(sibling)) <= min(len(sibling)/4, 2) {
-			return fmt.Sprintf("Write %s.", sibling)
-		}
-		if strings.HasSuffix(known, "."+name) {
-			elsewhere = append(elsewhere, known)
-		}
-	}
-	if len(elsewhere) == 1 {
-		return fmt.Sprintf("Move it to %s.", elsewhere[0])
-	}
-	return "Check its spelling and indentation, or remove it."
-}
+// SpecFields returns the path of every field under spec, without list indexes.
+func (s *Schema) SpecFields() []string { return s.specFields }
 
 func fieldPaths(s structural.Structural, path string) []string {
 	if s.Items != nil {
