@@ -52,7 +52,7 @@ func NodePool(ctx context.Context, pool *karpv1.NodePool, facts Facts) []Finding
 
 	// A zone that is wrong also leaves no instance type. It is reported once, in the words that help most.
 	subnets := currentSubnets(facts.Class)
-	zoneFindings := zones(constraints, facts.Class, subnets)
+	zoneFindings := zoneProblems(constraints, facts.Class, subnets)
 	findings = append(findings, zoneFindings...)
 	findings = append(findings, instanceTypes(constraints, facts, len(subnets) > 0 && len(zoneFindings) == 0)...)
 	return append(findings, lastApplied(pool, "NodePool", &pool.Spec.Template)...)

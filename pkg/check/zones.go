@@ -2,7 +2,6 @@ package check
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -10,24 +9,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/zones"
 )
 
 // zoneKey is one of the two labels that name a zone.
 type zoneKey struct {
 	label, noun, example string
-	// form also fits Local and Wavelength Zones: us-west-2-lax-1a is usw2-lax1-az1.
-	form *regexp.Regexp
+	// fits says whether a value has the form that this label's values have.
+	fits func(string) bool
 	of   func(awsv1.Subnet) string
 }
 
 var (
 	byName = zoneKey{
 		corev1.LabelTopologyZone, "a zone name", "us-east-1a",
-		regexp.MustCompile(`^[a-z]+(-[a-z]+)+-[0-9]+([a-z]|-[a-z0-9-]+)$`), func(s awsv1.Subnet) string { return s.Zone },
+		zones.IsName, func(s awsv1.Subnet) string { return s.Zone },
 	}
 	byID = zoneKey{
 		awsv1.LabelTopologyZoneID, "a zone ID", "use1-az1",
-		regexp.MustCompile(`^[a-z]+[0-9]+(-[a-z0-9]+)*-[a-z]+[0-9]+$`), func(s awsv1.Subnet) string { return s.ZoneID },
+		zones.IsID, func(s awsv1.Subnet) string { return s.ZoneID },
 	}
 )
 
@@ -46,7 +46,7 @@ func currentSubnets(class *awsv1.EC2NodeClass) []awsv1.Subnet {
 	return class.Status.Subnets
 }
 
-func zones(constraints []constraint, class *awsv1.EC2NodeClass, subnets []awsv1.Subnet) []Finding {
+func zoneProblems(constraints []constraint, class *awsv1.EC2NodeClass, subnets []awsv1.Subnet) []Finding {
 	var findings []Finding
 	merged := merge(constraints)
 	for _, keys := range [][2]zoneKey{{byName, byID}, {byID, byName}} {
@@ -56,7 +56,7 @@ func zones(constraints []constraint, class *awsv1.EC2NodeClass, subnets []awsv1.
 			for _, value := range lo.Uniq(c.Values) {
 				switch _, reachable := key.find(subnets, value); {
 				case reachable:
-				case !key.form.MatchString(value):
+				case !key.fits(value):
 					findings = append(findings, wrongZoneValue(c, value, key, other, subnets))
 				case len(subnets) > 0 && c.Operator == corev1.NodeSelectorOpIn && merged.Get(key.label).Has(value):
 					unreachable = append(unreachable, value)
@@ -83,7 +83,7 @@ func wrongZoneValue(c constraint, value string, key, other zoneKey, subnets []aw
 		Problem: fmt.Sprintf("%s gives %s for %s, which is not %s.", c.field, text.Quote(value), c.Key, key.noun),
 		Fix:     fmt.Sprintf("Write %s, such as %s.", key.noun, key.example),
 	}
-	if other.form.MatchString(value) {
+	if other.fits(value) {
 		finding.Problem = fmt.Sprintf("%s gives %s for %s, which is %s and not %s.", c.field, text.Quote(value), c.Key, other.noun, key.noun)
 		finding.Fix = fmt.Sprintf("Write %s, such as %s, or use the key %s.", key.noun, key.example, other.label)
 		if subnet, ok := other.find(subnets, value); ok {
