@@ -10,7 +10,9 @@ import (
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
+	"github.com/plumbline/plumbline/internal/clustercheck"
 	"github.com/plumbline/plumbline/internal/filecheck"
+	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/swap"
@@ -22,11 +24,11 @@ import (
 type checkReport struct {
 	header
 	// Objects counts Karpenter's objects in files, or the cluster's pools, classes and nodes.
-	Objects  int                 `json:"objects"`
-	Errors   int                 `json:"errors"`
-	Notes    int                 `json:"notes"`
-	Findings []filecheck.Finding `json:"findings"`
-	Swap     *swap.Report        `json:"swap,omitempty"`
+	Objects  int                `json:"objects"`
+	Errors   int                `json:"errors"`
+	Notes    int                `json:"notes"`
+	Findings []findings.Finding `json:"findings"`
+	Swap     *swap.Report       `json:"swap,omitempty"`
 }
 
 type checkOptions struct {
@@ -80,8 +82,8 @@ func (a *app) runCheck(cmd *cobra.Command, options checkOptions) error {
 		return err
 	}
 	report.header = newHeader("Check")
-	report.Findings = append([]filecheck.Finding{}, report.Findings...) // never null
-	report.Errors = lo.CountBy(report.Findings, func(f filecheck.Finding) bool { return f.Severity == check.Error })
+	report.Findings = append([]findings.Finding{}, report.Findings...) // never null
+	report.Errors = lo.CountBy(report.Findings, func(f findings.Finding) bool { return f.Severity == check.Error })
 	report.Notes = len(report.Findings) - report.Errors
 	if err := a.printCheck(report); err != nil {
 		return err
@@ -98,6 +100,15 @@ func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *offli
 		return checkReport{}, err
 	}
 	return checkReport{Objects: len(input.Objects), Findings: filecheck.Run(ctx, input, catalog, recorded)}, nil
+}
+
+func (a *app) checkCluster(ctx context.Context, catalog *offline.Provider, recorded bool) (checkReport, error) {
+	reader, err := a.cluster()
+	if err != nil {
+		return checkReport{}, fmt.Errorf("%w; to check files with no cluster, pass -f", err)
+	}
+	result, err := clustercheck.Run(ctx, reader, catalog, recorded)
+	return checkReport{Objects: result.Objects, Findings: result.Findings, Swap: result.Swap}, err
 }
 
 // openCatalog reads the file that --instance-types names, or returns the embedded catalogue.

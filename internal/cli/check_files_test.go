@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/plumbline/plumbline/internal/filecheck"
+	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
@@ -55,8 +56,8 @@ func TestCheckRaisesNoFalseAlarmInUpstreamsExamples(t *testing.T) {
 	g := NewWithT(t)
 	module := lo.Must(exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "github.com/aws/karpenter-provider-aws").Output())
 	examples := filepath.Join(strings.TrimSpace(string(module)), "examples", "v1")
-	findings := reportOf(t, execute(t, nil, "", "check", "-o", "json", "-f", examples)).Findings
-	g.Expect(lo.FilterMap(findings, func(f filecheck.Finding, _ int) (string, bool) {
+	found := reportOf(t, execute(t, nil, "", "check", "-o", "json", "-f", examples)).Findings
+	g.Expect(lo.FilterMap(found, func(f findings.Finding, _ int) (string, bool) {
 		return filepath.Base(f.File) + " " + string(f.Severity) + " " + f.Field, f.Code != filecheck.UnexpandedVariable
 	})).To(ConsistOf(
 		"windows-custom-userdata.yaml error spec.template.spec.nodeClassRef.group",
@@ -71,10 +72,10 @@ func TestCheckGivesTheSameFindingsHoweverAFileWasSaved(t *testing.T) {
 	array := "[" + strings.Join(objects, ",") + "]"
 	list := `{"apiVersion": "v1", "kind": "List", "items": ` + array + "}"
 	crlf := strings.ReplaceAll(plain, "\n", "\r\n")
-	findings := func(content string) []check.Finding {
-		return lo.Map(reportOf(t, execute(t, nil, content, "check", "-o", "json", "-f", "-")).Findings, func(f filecheck.Finding, _ int) check.Finding { return f.Finding })
+	found := func(content string) []check.Finding {
+		return lo.Map(reportOf(t, execute(t, nil, content, "check", "-o", "json", "-f", "-")).Findings, func(f findings.Finding, _ int) check.Finding { return f.Finding })
 	}
-	want := findings(plain)
+	want := found(plain)
 	NewWithT(t).Expect(want).To(HaveLen(4))
 	for name, content := range map[string]string{
 		"CRLF":        crlf,
@@ -89,7 +90,7 @@ func TestCheckGivesTheSameFindingsHoweverAFileWasSaved(t *testing.T) {
 		"anchors": strings.NewReplacer("name: monitoring", "name: &name monitoring", "nodetype: monitoring}\n    spec", "nodetype: *name}\n    spec",
 			"{key: builds, effect", "{<<: {key: builds}, effect").Replace(plain),
 	} {
-		NewWithT(t).Expect(findings(content)).To(ConsistOf(want), name)
+		NewWithT(t).Expect(found(content)).To(ConsistOf(want), name)
 	}
 }
 

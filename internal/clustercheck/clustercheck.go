@@ -1,4 +1,5 @@
-package cli
+// Package clustercheck checks the pools, classes and nodes of a cluster, from what its API server shows.
+package clustercheck
 
 import (
 	"context"
@@ -7,10 +8,11 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/filecheck"
+	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/snapshot"
@@ -20,26 +22,31 @@ import (
 
 const nodeDiverged check.Code = "NodeDiverged"
 
-func (a *app) checkCluster(ctx context.Context, catalog *offline.Provider, recorded bool) (checkReport, error) {
-	reader, err := a.cluster()
-	if err != nil {
-		return checkReport{}, fmt.Errorf("%w; to check files with no cluster, pass -f", err)
-	}
+// Result is what was found in a cluster.
+type Result struct {
+	// Objects counts pools, classes and nodes.
+	Objects  int
+	Findings []findings.Finding
+	Swap     *swap.Report
+}
+
+// Run checks a cluster. recorded says that the catalogue may lack newer instance types.
+func Run(ctx context.Context, reader client.Reader, catalog *offline.Provider, recorded bool) (Result, error) {
 	fleet, err := snapshot.New(reader).Fleet(ctx)
 	if err != nil {
-		return checkReport{}, err
+		return Result{}, err
 	}
 	var claims karpv1.NodeClaimList
 	if err := reader.List(ctx, &claims); err != nil {
-		return checkReport{}, snapshot.ListError("NodeClaims", err)
+		return Result{}, snapshot.ListError("NodeClaims", err)
 	}
 	subjects := subjectsOf(fleet, claims.Items)
 	running := swap.FindController(ctx, reader)
 
-	report := checkReport{Objects: len(fleet.Classes) + len(fleet.Pools) + len(subjects), Swap: swap.Judge(ctx, reader, running, fleet, subjects)}
-	add := func(kind, name string, findings []check.Finding) {
-		for _, finding := range findings {
-			report.Findings = append(report.Findings, filecheck.Finding{Kind: kind, Name: name, Finding: finding})
+	report := Result{Objects: len(fleet.Classes) + len(fleet.Pools) + len(subjects), Swap: swap.Judge(ctx, reader, running, fleet, subjects)}
+	add := func(kind, name string, found []check.Finding) {
+		for _, finding := range found {
+			report.Findings = append(report.Findings, findings.Finding{Kind: kind, Name: name, Finding: finding})
 		}
 	}
 	for _, class := range fleet.Classes {
@@ -60,7 +67,7 @@ func (a *app) checkCluster(ctx context.Context, catalog *offline.Provider, recor
 	return report, nil
 }
 
-// subjects pairs each claim of an EC2 pool with that pool and its node.
+// subjectsOf pairs each claim of an EC2 pool with that pool and its node.
 func subjectsOf(fleet snapshot.Fleet, claims []karpv1.NodeClaim) []nodetemplate.Subject {
 	pools := lo.KeyBy(fleet.Pools, func(pool *karpv1.NodePool) string { return pool.Name })
 	nodes := lo.KeyBy(fleet.Nodes, func(node *corev1.Node) string { return node.Name })

@@ -11,6 +11,7 @@ import (
 	"github.com/samber/lo"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/pkg/check"
@@ -24,21 +25,12 @@ const (
 	UnknownField       check.Code = "UnknownField"
 )
 
-// Finding is a finding with the object that it is about, and the place in a file if it came from one.
-type Finding struct {
-	File string `json:"file,omitempty"`
-	Line int    `json:"line,omitempty"`
-	Kind string `json:"kind,omitempty"`
-	Name string `json:"name,omitempty"`
-	check.Finding
-}
-
-func syntaxFinding(broken manifest.Broken) Finding {
+func syntaxFinding(broken manifest.Broken) findings.Finding {
 	fix := "Correct the syntax at or just above this line."
 	if broken.Templated {
 		fix = "If this is a template, render it first: helm template ... | kubectl plumbline check -f -"
 	}
-	return Finding{File: broken.File, Line: broken.Line, Finding: check.Finding{
+	return findings.Finding{File: broken.File, Line: broken.Line, Finding: check.Finding{
 		Severity: check.Error, Code: Syntax, Problem: fmt.Sprintf("This is not valid YAML or JSON: %s.", broken.Cause), Fix: fix,
 	}}
 }
@@ -56,7 +48,7 @@ type class struct {
 
 // Run checks the input as a whole, so that a pool in one file meets its class in another. It returns the findings in
 // order of file and line.
-func Run(ctx context.Context, input manifest.Input, catalog *offline.Provider, recorded bool) []Finding {
+func Run(ctx context.Context, input manifest.Input, catalog *offline.Provider, recorded bool) []findings.Finding {
 	objects := lo.Map(input.Objects, func(o manifest.Object, _ int) *object { return newObject(o.File, o.Node) })
 	pools, classes := decode(ctx, objects)
 	for _, p := range pools {
@@ -74,15 +66,17 @@ func Run(ctx context.Context, input manifest.Input, catalog *offline.Provider, r
 		cl.add(check.NodeClass(cl.typed, cl.pools, nil))
 	}
 
-	findings := lo.Map(input.Broken, func(broken manifest.Broken, _ int) Finding { return syntaxFinding(broken) })
+	found := lo.Map(input.Broken, func(broken manifest.Broken, _ int) findings.Finding { return syntaxFinding(broken) })
 	for _, o := range objects {
 		for _, finding := range o.findings {
 			n, _ := o.root.Find(finding.Field)
-			findings = append(findings, Finding{File: o.file, Line: n.Line, Kind: o.kind, Name: o.name, Finding: finding})
+			found = append(found, findings.Finding{File: o.file, Line: n.Line, Kind: o.kind, Name: o.name, Finding: finding})
 		}
 	}
-	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
-	return findings
+	slices.SortStableFunc(found, func(a, b findings.Finding) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+	})
+	return found
 }
 
 func decode(ctx context.Context, objects []*object) (pools []pool, classes []*class) {

@@ -9,6 +9,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/plumbline/plumbline/internal/filecheck"
+	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/offline"
 )
@@ -58,7 +59,7 @@ func run(t *testing.T, edits map[string]edit) {
 	for name, e := range edits {
 		t.Run(name, func(t *testing.T) {
 			input := lo.Must(manifest.Load([]string{"-"}, strings.NewReader(strings.NewReplacer(e.replace...).Replace(clean))))
-			got := lo.Map(filecheck.Run(offline.WithDefaults(t.Context()), input, catalog, true), func(f filecheck.Finding, _ int) string {
+			got := lo.Map(filecheck.Run(offline.WithDefaults(t.Context()), input, catalog, true), func(f findings.Finding, _ int) string {
 				return fmt.Sprintf("%d %s %s", f.Line, f.Code, f.Message(2000))
 			})
 			NewWithT(t).Expect(got).To(HaveExactElements(lo.Map(e.want, func(pattern string, _ int) any { return MatchRegexp("^" + pattern) })...))
