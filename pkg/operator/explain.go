@@ -9,24 +9,25 @@ import (
 
 	"github.com/plumbline/plumbline/internal/controllers/check"
 	explaincontroller "github.com/plumbline/plumbline/internal/controllers/explain"
+	"github.com/plumbline/plumbline/internal/taps"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // The explainer listens in on Karpenter in two places: what it says of pods, and what EC2 says of its fleets.
 type (
-	verdicts = explaincontroller.Verdicts
-	refusals = explaincontroller.Refusals
+	verdicts = taps.Verdicts
+	refusals = taps.Refusals
 )
 
 func newVerdicts(core *coreoperator.Operator) *verdicts {
-	return explaincontroller.NewVerdicts(core.EventRecorder, core.Clock)
+	return taps.NewVerdicts(core.EventRecorder, core.Clock)
 }
 
-func newRefusals(ec2 sdk.EC2API) *refusals { return explaincontroller.NewRefusals(ec2) }
+func newRefusals(ec2 sdk.EC2API) *refusals { return taps.NewRefusals(ec2) }
 
 // explanations adds the controllers that report mistakes in pools and classes, and explain stuck pods.
 func explanations(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
-	obstacles := explaincontroller.Obstacles{
+	obstacles := taps.Obstacles{
 		InstanceTypes: p.InstanceTypesProvider, Prices: p.PricingProvider, Shifts: p.ZonalShiftProvider, Refusals: p.providers.refusals,
 	}
 	cluster := explain.Cluster{

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
+	"github.com/plumbline/plumbline/internal/taps"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -51,8 +52,8 @@ type Options struct {
 	// Pods is a cache with Karpenter's index of pods by node.
 	Pods     client.Reader
 	State    *state.Cluster
-	Verdicts *Verdicts
-	Refusals *Refusals
+	Verdicts *taps.Verdicts
+	Refusals *taps.Refusals
 	Clock    clock.Clock
 	// NewExplainer takes a new view of the cluster.
 	NewExplainer func(context.Context) (Explainer, error)
@@ -114,7 +115,7 @@ func (c *Controller) run(ctx context.Context) {
 		// Resting for as long as it worked keeps even a flood of new shapes to half a core.
 		wait(max(shortestRest, min(c.Clock.Since(start), roundBudget)), nil)
 		if !lo.SomeBy(lo.Values(c.groups), (*group).urgent) {
-			wait(sweepInterval-shortestRest, c.Verdicts.news)
+			wait(sweepInterval-shortestRest, c.Verdicts.News())
 		}
 	}
 }
@@ -176,7 +177,7 @@ func (c *Controller) analyse(ctx context.Context, due []*group) error {
 		if i > 0 && began.Sub(start) > roundBudget {
 			break
 		}
-		verdict := explain.Verdict{NodeClaim: g.nodeClaim, LaunchError: g.launchError, Failure: g.latest.failure}
+		verdict := explain.Verdict{NodeClaim: g.nodeClaim, LaunchError: g.launchError, Failure: g.latest.Failure}
 		answer, sound := explain.Unknown(verdict), false
 		c.guard(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, deadline)

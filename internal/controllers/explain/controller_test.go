@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
 	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
 	"github.com/prometheus/client_golang/prometheus"
@@ -23,6 +26,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/taps"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -42,10 +46,16 @@ func newRig(t *testing.T) *rig {
 	podsStuck.Reset()
 	r := &rig{ctx: log.IntoContext(t.Context(), logr.Discard()), clock: clocktesting.NewFakeClock(time.Now()), sink: record.NewFakeRecorder(1)}
 	r.answer = func(_ context.Context, pod *corev1.Pod) explain.Explanation { return blaming(pod.Labels["app"]) }
-	r.Controller = NewController(Options{State: state.NewCluster(r.clock, nil, nil), Verdicts: NewVerdicts(r, r.clock), Refusals: NewRefusals(nil),
+	r.Controller = NewController(Options{State: state.NewCluster(r.clock, nil, nil), Verdicts: taps.NewVerdicts(r, r.clock), Refusals: taps.NewRefusals(quotaSpent{}),
 		Clock: r.clock, NewExplainer: func(context.Context) (Explainer, error) { return r, nil }})
 	r.outbox = newOutbox(r.sink, r.clock)
 	return r
+}
+
+type quotaSpent struct{ sdk.EC2API }
+
+func (quotaSpent) CreateFleet(context.Context, *ec2.CreateFleetInput, ...func(*ec2.Options)) (*ec2.CreateFleetOutput, error) {
+	return &ec2.CreateFleetOutput{Errors: []ec2types.CreateFleetError{{ErrorCode: new("VcpuLimitExceeded")}}}, nil
 }
 
 func blaming(statement string) explain.Explanation {
@@ -109,7 +119,8 @@ func TestEachShapeIsAnalysedOnceAndItsFirstPodToldFirst(t *testing.T) {
 	r.pods = nil
 	r.after(time.Second)
 	g.Expect(value(podsStuck.WithLabelValues("Taint", "pool"))).To(BeZero())
-	g.Expect([]int{len(r.members), len(r.groups), len(r.Verdicts.byPod), len(r.outbox.told)}).To(HaveEach(0))
+	g.Expect([]int{len(r.members), len(r.groups), len(r.outbox.told)}).To(HaveEach(0))
+	g.Expect(r.Verdicts.Of("many-0")).To(BeZero())
 }
 
 func TestAnAnswerIsRepeatedOnlyWhenItChangesOrWouldExpire(t *testing.T) {
@@ -155,7 +166,7 @@ func TestAVerdictThatMayBeStaleMustBeRepeated(t *testing.T) {
 func TestOnlyARunOfRefusalsCounts(t *testing.T) {
 	g, r := NewWithT(t), newRig(t)
 	r.add("web", 1)
-	r.Refusals.remember("VcpuLimitExceeded", "an offering")
+	lo.Must(r.Refusals.CreateFleet(r.ctx, nil))
 	const refusal = "failed to launch: with fleet error(s), VcpuLimitExceeded: no"
 	r.karpenterSays(events.InsufficientCapacityError, refusal)
 	g.Expect(r.after(time.Second)).To(BeEmpty())
@@ -196,11 +207,4 @@ func TestARoundStopsAtItsBudgetAndDearAnswersAreRefreshedLessOften(t *testing.T)
 	g.Expect(r.after(0)).To(HaveLen(1))
 	r.after(5 * time.Minute)
 	g.Expect(r.verdicts).To(HaveLen(3))
-}
-
-func TestVerdictsAreBounded(t *testing.T) {
-	r := newRig(t)
-	r.add("web", mostVerdicts+1)
-	r.karpenterSays(events.FailedScheduling, "no")
-	NewWithT(t).Expect(r.Verdicts.byPod).To(HaveLen(mostVerdicts))
 }

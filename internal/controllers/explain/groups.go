@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/taps"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -31,7 +32,7 @@ type group struct {
 	// sample is one of the pods. It belongs to the informer's cache, and is let go at the end of a round.
 	sample *corev1.Pod
 	// latest is the newest verdict on any of the pods.
-	latest verdict
+	latest taps.Verdict
 
 	answer     explain.Explanation
 	analysedAt time.Time
@@ -44,13 +45,13 @@ func (g *group) stuck() bool { return !g.analysedAt.IsZero() && !g.doubtful && g
 
 // urgent groups have no answer yet, or have had the new verdict that their answer waited for.
 func (g *group) urgent() bool {
-	return g.analysedAt.IsZero() || (g.doubtful && g.latest.failedAt.After(g.analysedAt))
+	return g.analysedAt.IsZero() || (g.doubtful && g.latest.FailedAt.After(g.analysedAt))
 }
 
 // accept holds back an answer that blames other pods, or nothing, until Karpenter has failed the pod again since.
 // The verdict may be from before someone mended the cause.
 func (g *group) accept(answer explain.Explanation, at time.Time) {
-	repeated := !g.analysedAt.IsZero() && answer.Key() == g.answer.Key() && (!g.doubtful || g.latest.failedAt.After(g.analysedAt))
+	repeated := !g.analysedAt.IsZero() && answer.Key() == g.answer.Key() && (!g.doubtful || g.latest.FailedAt.After(g.analysedAt))
 	g.answer, g.analysedAt, g.doubtful = answer, at, answer.FitsAlone && !repeated
 }
 
@@ -72,7 +73,7 @@ func (c *Controller) regroup(ctx context.Context) error {
 		if !podutils.IsProvisionable(pod) || podutils.IsTerminating(pod) || podutils.IsTerminal(pod) {
 			continue
 		}
-		last := c.Verdicts.of(pod.UID)
+		last := c.Verdicts.Of(pod.UID)
 		key := c.standing(pod, last, now)
 		if members[pod.UID] = (member{}); key == (groupKey{}) && now.Sub(pod.CreationTimestamp.Time) < patience {
 			continue
@@ -87,24 +88,24 @@ func (c *Controller) regroup(ctx context.Context) error {
 			g = lo.CoalesceOrEmpty(c.groups[key], &group{groupKey: key})
 			g.pods, g.sample, groups[key] = nil, pod, g
 		}
-		if g.pods = append(g.pods, m.reference); last.failedAt.After(g.latest.failedAt) {
+		if g.pods = append(g.pods, m.reference); last.FailedAt.After(g.latest.FailedAt) {
 			g.latest = last
 		}
 	}
 	c.members, c.groups = members, groups
-	c.Verdicts.keep(c.pending, now)
+	c.Verdicts.Keep(c.pending, now)
 	return nil
 }
 
 // standing is what is held against a pod.
-func (c *Controller) standing(pod *corev1.Pod, last verdict, now time.Time) groupKey {
+func (c *Controller) standing(pod *corev1.Pod, last taps.Verdict, now time.Time) groupKey {
 	name := client.ObjectKeyFromObject(pod)
 	// Some failures, such as having no Ready pool, reach Karpenter's state but emit no event.
 	silentlyFailed := !c.State.PodSchedulingDecisionTime(name).IsZero() && c.State.PodSchedulingSuccessTime(name).IsZero()
-	key := groupKey{failed: last.failure != "" || silentlyFailed}
+	key := groupKey{failed: last.Failure != "" || silentlyFailed}
 	// One refusal is routine: Karpenter moves on to other offerings.
-	if !key.failed && last.refusals > 1 && now.Sub(last.refusedAt) < refusalMemory {
-		key.launchError = c.Refusals.in(last.refusal)
+	if !key.failed && last.Refusals > 1 && now.Sub(last.RefusedAt) < taps.RefusalMemory {
+		key.launchError = c.Refusals.CodeIn(last.Refusal)
 	}
 	return key
 }

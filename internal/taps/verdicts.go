@@ -1,4 +1,4 @@
-package explain
+package taps
 
 import (
 	"strings"
@@ -17,9 +17,9 @@ import (
 const (
 	// mostVerdicts bounds the memory. A pod beyond it is still found by the sweep, without Karpenter's message.
 	mostVerdicts = 50_000
-	// refusalMemory is shorter than the time for which Karpenter avoids an offering, so that one new try after that
+	// RefusalMemory is shorter than the time for which Karpenter avoids an offering, so that one new try after that
 	// does not count as a run of refusals.
-	refusalMemory = 2 * time.Minute
+	RefusalMemory = 2 * time.Minute
 )
 
 // Verdicts is Karpenter's event recorder, which also notes what Karpenter says of pods. It sees every event, even
@@ -31,22 +31,23 @@ type Verdicts struct {
 	news chan struct{}
 
 	mu    sync.Mutex
-	byPod map[types.UID]verdict
+	byPod map[types.UID]Verdict
 }
 
-type verdict struct {
-	// failure is the scheduler's message, until the pod is nominated for a node.
-	failure  string
-	failedAt time.Time
-	// refusal is the message of the last launch that EC2 refused, and refusals how many it refused in a row.
-	refusal   string
-	refusedAt time.Time
-	refusals  int
+// Verdict is what Karpenter has lately said of one pod.
+type Verdict struct {
+	// Failure is the scheduler's message, until the pod is nominated for a node.
+	Failure  string
+	FailedAt time.Time
+	// Refusal is the message of the last launch that EC2 refused, and Refusals how many it refused in a row.
+	Refusal   string
+	RefusedAt time.Time
+	Refusals  int
 }
 
 // NewVerdicts decorates recorder.
 func NewVerdicts(recorder events.Recorder, clk clock.PassiveClock) *Verdicts {
-	return &Verdicts{Recorder: recorder, clock: clk, news: make(chan struct{}, 1), byPod: map[types.UID]verdict{}}
+	return &Verdicts{Recorder: recorder, clock: clk, news: make(chan struct{}, 1), byPod: map[types.UID]Verdict{}}
 }
 
 // Publish runs on the provisioner's goroutine.
@@ -70,14 +71,14 @@ func (v *Verdicts) note(pod types.UID, event events.Event) {
 	message := strings.Clone(text.Truncate(strings.TrimPrefix(event.Message, "Failed to schedule pod, "), explain.MaxMessageLength))
 	switch now := v.clock.Now(); event.Reason {
 	case events.FailedScheduling:
-		last.failure, last.failedAt = message, now
+		last.Failure, last.FailedAt = message, now
 	case events.Nominated:
-		last.failure, last.failedAt = "", time.Time{}
+		last.Failure, last.FailedAt = "", time.Time{}
 	case events.InsufficientCapacityError:
-		if now.Sub(last.refusedAt) > refusalMemory {
-			last.refusals = 0
+		if now.Sub(last.RefusedAt) > RefusalMemory {
+			last.Refusals = 0
 		}
-		last.refusal, last.refusedAt, last.refusals = message, now, last.refusals+1
+		last.Refusal, last.RefusedAt, last.Refusals = message, now, last.Refusals+1
 	default:
 		return
 	}
@@ -88,18 +89,22 @@ func (v *Verdicts) note(pod types.UID, event events.Event) {
 	}
 }
 
-func (v *Verdicts) of(pod types.UID) verdict {
+// News signals that there is a new verdict.
+func (v *Verdicts) News() <-chan struct{} { return v.news }
+
+// Of returns the zero value for a pod of which nothing is known.
+func (v *Verdicts) Of(pod types.UID) Verdict {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.byPod[pod]
 }
 
-// keep forgets the pods that are not pending. It spares what came after they were listed.
-func (v *Verdicts) keep(pending func(types.UID) bool, listedAt time.Time) {
+// Keep forgets the pods that are not pending. It spares what came after they were listed.
+func (v *Verdicts) Keep(pending func(types.UID) bool, listedAt time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for pod, last := range v.byPod {
-		if !pending(pod) && last.failedAt.Before(listedAt) && last.refusedAt.Before(listedAt) {
+		if !pending(pod) && last.FailedAt.Before(listedAt) && last.RefusedAt.Before(listedAt) {
 			delete(v.byPod, pod)
 		}
 	}

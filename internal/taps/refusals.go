@@ -1,4 +1,4 @@
-package explain
+package taps
 
 import (
 	"context"
@@ -75,8 +75,8 @@ func (r *Refusals) of(class *awsv1.EC2NodeClass, instanceType, zone, capacityTyp
 	return lo.CoalesceOrEmpty(r.code(capacityType), r.code(offeringKey(instanceType, zone, capacityType == karpv1.CapacityTypeSpot)))
 }
 
-// in returns the first word of a message that is a code which EC2 has recently returned, or "".
-func (r *Refusals) in(message string) string {
+// CodeIn returns the first word of a message that is a code which EC2 has recently returned, or "".
+func (r *Refusals) CodeIn(message string) string {
 	return lo.FindOrElse(strings.FieldsFunc(message, func(c rune) bool { return strings.ContainsRune(" :,;", c) }), "",
 		func(word string) bool { return r.code(word) == word })
 }
