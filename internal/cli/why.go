@@ -3,23 +3,16 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"time"
+	"strings"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/offline"
-	"github.com/plumbline/plumbline/internal/snapshot"
-	"github.com/plumbline/plumbline/internal/swap"
-	"github.com/plumbline/plumbline/pkg/explain"
+	"github.com/plumbline/plumbline/internal/why"
 )
 
 type whyOptions struct {
@@ -30,27 +23,7 @@ type whyOptions struct {
 // whyReport is the JSON document of `why`.
 type whyReport struct {
 	header
-	Groups []podGroup `json:"groups"`
-	// Unknowns are what the command could not know.
-	Unknowns []string `json:"unknowns"`
-}
-
-// A podGroup is pods that have the same answer.
-type podGroup struct {
-	Namespace string   `json:"namespace"`
-	Pods      []string `json:"pods"`
-	Stuck     bool     `json:"stuck"`
-	// Message is the explanation as the controller would word it.
-	Message     string              `json:"message"`
-	Explanation explain.Explanation `json:"explanation"`
-	Controller  *controllerWord     `json:"controller,omitempty"`
-	NodePools   []explain.Funnel    `json:"nodePools,omitempty"`
-}
-
-// controllerWord is the controller's latest explanation.
-type controllerWord struct {
-	Message string    `json:"message"`
-	Time    time.Time `json:"time"`
+	why.Report
 }
 
 func (a *app) whyCommand() *cobra.Command {
@@ -94,150 +67,34 @@ func (a *app) why(ctx context.Context, target string, options whyOptions) error 
 			return err
 		}
 	}
-	cluster := snapshot.New(reader)
-	pods, err := targetPods(ctx, reader, cluster, namespace, target)
-	if err != nil {
-		return err
-	}
-	provider, err := (<-loading).Unpack()
-	if err != nil {
-		return err
-	}
-	investigation := &investigation{reader: reader, cluster: cluster, provider: provider, ownCatalog: options.instanceTypes != ""}
-	report, err := investigation.report(ctx, namespace, pods)
+	report, err := why.Pods(ctx, reader, why.Question{Namespace: namespace, Target: target, OwnCatalog: options.instanceTypes != "",
+		Catalog: func() (*offline.Provider, error) { return (<-loading).Unpack() }})
 	if err != nil {
 		return err
 	}
 	if a.output == formatJSON {
-		err = a.printJSON(report)
+		err = a.printJSON(whyReport{newHeader("Why"), report})
 	} else {
 		err = a.printWhy(report)
 	}
-	if err == nil && slices.ContainsFunc(report.Groups, func(g podGroup) bool { return g.Stuck }) {
+	if err == nil && report.Stuck() {
 		return errFindings
 	}
 	return err
 }
 
-// An investigation is one run of `why`.
-type investigation struct {
-	reader     client.Reader
-	cluster    *snapshot.Snapshot
-	provider   *offline.Provider
-	ownCatalog bool
-
-	explainer *explain.Explainer
-	// types is by EC2NodeClass, and unrecorded has the zones whose offerings are assumed.
-	types      map[string][]*cloudprovider.InstanceType
-	unrecorded []string
-}
-
-func (v *investigation) report(ctx context.Context, namespace string, pods []*corev1.Pod) (whyReport, error) {
-	report := whyReport{header: newHeader("Why"), Groups: []podGroup{}, Unknowns: []string{}}
-	var history podHistory
-	if slices.ContainsFunc(pods, podutils.IsProvisionable) {
-		var err error
-		if history, err = readHistory(ctx, v.reader, namespace, pods); err != nil {
-			report.Unknowns = append(report.Unknowns, "what the controller has said: "+err.Error())
-		}
-		if err := v.open(ctx); err != nil {
-			return report, err
-		}
+func (a *app) completePendingPods(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	reader, err := a.cluster()
+	namespace, namespaceErr := a.namespace()
+	if len(args) > 0 || err != nil || namespaceErr != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	for _, alike := range lo.PartitionBy(pods, func(pod *corev1.Pod) string {
-		return fmt.Sprint(explain.Shape(pod), notKarpenters(pod), history.failure(pod) != "")
-	}) {
-		group, err := v.group(ctx, alike, history)
-		if err != nil {
-			return report, err
-		}
-		report.Groups = append(report.Groups, group)
+	// What cannot be listed is not offered.
+	if kind, _, qualified := strings.Cut(typed, "/"); qualified && strings.HasPrefix(kind, "deploy") {
+		var list appsv1.DeploymentList
+		_ = reader.List(cmd.Context(), &list, client.InNamespace(namespace))
+		return lo.Map(list.Items, func(d appsv1.Deployment, _ int) string { return kind + "/" + d.Name }), cobra.ShellCompDirectiveNoFileComp
 	}
-	if v.explainer != nil {
-		report.Unknowns = append(v.unknowns(), report.Unknowns...)
-	}
-	return report, nil
-}
-
-func (v *investigation) open(ctx context.Context) error {
-	state, err := v.cluster.State(ctx)
-	if err != nil {
-		return snapshot.ListError("the objects that Karpenter's scheduler reads", err)
-	}
-	v.types = map[string][]*cloudprovider.InstanceType{}
-	// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
-	running := swap.FindController(ctx, v.reader)
-	v.explainer, err = explain.New(ctx, explain.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes,
-		ZoneIDTopology: running.Deployment == "" || running.ZoneIDTopology})
-	return err
-}
-
-func (v *investigation) instanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
-	name := pool.Spec.Template.Spec.NodeClassRef.Name
-	if types, ok := v.types[name]; ok {
-		return types, nil
-	}
-	var class awsv1.EC2NodeClass
-	if err := v.cluster.Get(ctx, client.ObjectKey{Name: name}, &class); err != nil {
-		return nil, err
-	}
-	types, err := v.provider.InstanceTypes(ctx, &class)
-	if err != nil {
-		return nil, err
-	}
-	for _, subnet := range class.Status.Subnets {
-		if !v.provider.Recorded(subnet.ZoneID) {
-			v.unrecorded = append(v.unrecorded, subnet.Zone)
-		}
-	}
-	v.types[name] = types
-	return types, nil
-}
-
-func (v *investigation) group(ctx context.Context, pods []*corev1.Pod, history podHistory) (_ podGroup, err error) {
-	pod := pods[0]
-	group := podGroup{Namespace: pod.Namespace, Pods: lo.Map(pods, func(pod *corev1.Pod, _ int) string { return pod.Name })}
-	group.Explanation = explain.Explanation{Cause: explain.CauseNone, Summary: notKarpenters(pod)}
-	if group.Explanation.Summary == "" {
-		if group.Explanation, err = v.explainer.Explain(ctx, pod, explain.Verdict{Failure: history.failure(pod)}); err != nil {
-			return group, err
-		}
-		if group.NodePools, err = v.explainer.Funnels(ctx, pod); err != nil {
-			return group, err
-		}
-		group.Controller = history.explanation(pods)
-	}
-	group.Stuck, group.Message = group.Explanation.Stuck(), group.Explanation.Message()
-	return group, nil
-}
-
-// notKarpenters says why Karpenter is not being asked for a node, or returns "".
-func notKarpenters(pod *corev1.Pod) string {
-	switch {
-	case podutils.IsScheduled(pod):
-		return fmt.Sprintf("The pod has a node: %s.", pod.Spec.NodeName)
-	case len(pod.Spec.SchedulingGates) > 0:
-		return fmt.Sprintf("The pod waits for its scheduling gate %s to be removed. Until then no scheduler looks at it.", pod.Spec.SchedulingGates[0].Name)
-	case podutils.IsOwnedByDaemonSet(pod):
-		return "The pod belongs to a DaemonSet and waits for room on its own node. Karpenter launches no node for it."
-	case podutils.IsPreempting(pod):
-		return fmt.Sprintf("The pod waits for other pods to leave node %s.", pod.Status.NominatedNodeName)
-	case !podutils.IsProvisionable(pod):
-		return fmt.Sprintf("Its scheduler, %s, has not marked the pod Unschedulable, and Karpenter waits for that.", pod.Spec.SchedulerName)
-	}
-	return ""
-}
-
-func (v *investigation) unknowns() []string {
-	unknowns := []string{
-		"EC2's capacity, quotas, prices and free addresses, and zonal shifts",
-		"the controller's settings and NodeOverlays; the defaults were assumed",
-	}
-	if !v.ownCatalog {
-		unknowns = append(unknowns, "instance types that are not in the embedded catalogue of us-east-1; see --instance-types")
-	}
-	if zones := slices.Compact(slices.Sorted(slices.Values(v.unrecorded))); len(zones) > 0 {
-		unknowns = append(unknowns, fmt.Sprintf("which types EC2 offers in %s; all were assumed", someOf(zones, len(zones))))
-	}
-	return unknowns
+	pods, _ := why.PendingPods(cmd.Context(), reader, namespace)
+	return lo.Map(pods, func(pod *corev1.Pod, _ int) string { return pod.Name }), cobra.ShellCompDirectiveNoFileComp
 }

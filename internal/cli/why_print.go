@@ -10,13 +10,14 @@ import (
 	"golang.org/x/text/message"
 
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/why"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // poolsAmongGroups is how many pools each table has when there are several tables.
 const poolsAmongGroups = 5
 
-func (a *app) printWhy(report whyReport) error {
+func (a *app) printWhy(report why.Report) error {
 	if len(report.Groups) == 0 {
 		_, err := fmt.Fprintln(a.Out, "No pod is waiting for a node.")
 		return err
@@ -39,7 +40,7 @@ func (a *app) printWhy(report whyReport) error {
 	return err
 }
 
-func (a *app) printAnswer(out *strings.Builder, group podGroup) {
+func (a *app) printAnswer(out *strings.Builder, group why.Group) {
 	line := func(label, value string) { fmt.Fprintf(out, "  %-7s%s\n", label, text.Escape(value)) }
 	e, word := group.Explanation, group.Controller
 	name := a.paint(bold, group.Namespace+"/"+someOf(group.Pods, 1))
@@ -68,14 +69,14 @@ func (a *app) printAnswer(out *strings.Builder, group podGroup) {
 	switch {
 	case word == nil:
 	case word.Message == group.Message:
-		fmt.Fprintf(out, "  The controller said the same %s.\n", ago(word.Time))
+		fmt.Fprintf(out, "  The controller said the same %s.\n", why.Ago(word.Time))
 	default:
-		fmt.Fprintf(out, "  The controller said, %s: %s\n", ago(word.Time), text.Escape(word.Message))
+		fmt.Fprintf(out, "  The controller said, %s: %s\n", why.Ago(word.Time), text.Escape(word.Message))
 	}
 }
 
 // printFunnels puts the pool that the explanation is about first, and then those that got furthest.
-func printFunnels(out *strings.Builder, group podGroup, limit int) {
+func printFunnels(out *strings.Builder, group why.Group, limit int) {
 	if len(group.NodePools) == 0 {
 		return
 	}

@@ -24,6 +24,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/why"
 )
 
 func pendingPod(namespace, name, app, cpu string) *corev1.Pod {
@@ -82,7 +83,7 @@ func TestWhySelectsPods(t *testing.T) {
 		var report whyReport
 		g.Expect(json.Unmarshal([]byte(got.Stdout), &report)).To(Succeed())
 		g.Expect(report.APIVersion).To(Equal("plumbline/v1"))
-		return lo.Map(report.Groups, func(group podGroup, _ int) []string { return group.Pods })
+		return lo.Map(report.Groups, func(group why.Group, _ int) []string { return group.Pods })
 	}
 	g.Expect(pods(exitFindings, "deploy/web", "-n", "shop")).To(Equal([][]string{{"web-1", "web-2"}}))
 	g.Expect(pods(exitFindings, "-A")).To(Equal([][]string{{"batch"}, {"cart"}, {"web-1", "web-2"}}))
