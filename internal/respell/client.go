@@ -162,7 +162,7 @@ func selectorOf(options []client.ListOption) labels.Selector {
 	return new(client.ListOptions).ApplyOptions(options).LabelSelector
 }
 
-// A source is asked only if there is something to respell.
+// A source reads the zones. That takes several lists, so it is called only if an object mentions AZ IDs.
 type source func(context.Context) (*Zones, error)
 
 // counted leaves the pods on nodes with no AZ ID out of a list that was made for a term about AZ IDs.

@@ -50,8 +50,8 @@ func (z *Zones) Pod(pod *corev1.PodSpec) {
 		require(pod, anyBut(idKey, z.allIDs))
 	}
 	// Upstream waits for ever to spread into a zone that a pool merely names. A spread by ID never did, and must not start.
-	if spreads && len(z.phantoms) > 0 {
-		require(pod, corev1.NodeSelectorRequirement{Key: nameKey, Operator: corev1.NodeSelectorOpNotIn, Values: z.phantoms})
+	if spreads && len(z.unreachable) > 0 {
+		require(pod, corev1.NodeSelectorRequirement{Key: nameKey, Operator: corev1.NodeSelectorOpNotIn, Values: z.unreachable})
 	}
 }
 

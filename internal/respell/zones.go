@@ -1,6 +1,7 @@
 // Package respell shows Karpenter's scheduler a cluster in which every rule about an AZ ID is a rule about the zone's
 // name. The scheduler treats the two labels as unrelated, so one spelling is what makes them agree.
-// It changes copies only. See designs/zone-id-scheduling.md.
+// To "respell" an object is to rewrite its rules in that way. It changes copies only.
+// See designs/zone-id-scheduling.md.
 package respell
 
 import (
@@ -53,10 +54,10 @@ type Zones struct {
 	ids zones.Map
 	// reachable are the zones in which each EC2NodeClass has a subnet.
 	reachable map[string]sets.Set[string]
-	// phantoms are zones that a pool names, but in which no node is or can be.
-	phantoms  []string
+	// unreachable are zones that a pool names, but in which no node is or can be.
+	unreachable  []string
 	withoutID sets.Set[string]
-	// nameless means that some node has no zone name, and mislabelled that one has an ID that is not its zone's.
+	// nameless is set if some node has no zone name. mislabelled is set if some node has another zone's ID.
 	nameless, mislabelled bool
 	// allNames and allIDs are the values that any node has or can have.
 	allNames, allIDs []string
@@ -88,7 +89,7 @@ func New(known zones.Map, classes []awsv1.EC2NodeClass, pools []karpv1.NodePool,
 		real = real.Union(z.reachable[className(&pools[i])])
 		named.Insert(namedZones(&pools[i])...)
 	}
-	z.phantoms = sets.List(named.Difference(real))
+	z.unreachable = sets.List(named.Difference(real))
 	return z
 }
 

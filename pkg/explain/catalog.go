@@ -19,23 +19,23 @@ import (
 
 // catalog is a pool's instance types, with the reason for each offering that cannot be launched.
 type catalog struct {
-	models    []*model
+	machines  []*machine
 	obstacles sets.Set[Obstacle]
-	// samples has one offering of each capacity type, to pattern those in other zones on.
+	// samples has one offering of each capacity type, to copy when a trial adds a zone.
 	samples map[string]*cloudprovider.Offering
 	// err is why there are no types. The scheduler skips such a pool.
 	err error
 }
 
-// A model is one instance type.
-type model struct {
+// A machine is an instance type, with what the search needs to know of it.
+type machine struct {
 	*cloudprovider.InstanceType
 	index       int
 	allocatable corev1.ResourceList
 	hasAMI      bool
 	// blocked has the obstacle of each offering that has one.
 	blocked map[*cloudprovider.Offering]Obstacle
-	// pattern is equal for types whose offerings are alike.
+	// pattern is equal for types that are sold in the same zones, in the same ways, with the same obstacles.
 	pattern int
 	// resized is set if an offering changes the type's resources.
 	resized bool
@@ -73,15 +73,15 @@ func (e *Explainer) catalogOf(ctx context.Context, p *pool) *catalog {
 
 func (e *Explainer) fill(ctx context.Context, c *catalog, p *pool, types []*cloudprovider.InstanceType) {
 	bootable := sets.New(withAMI(types, p)...)
-	reachable := placeNames(subnetPlaces(p.class))
+	reachable := zoneNames(subnetZones(p.class))
 	type sale struct {
 		zone, capacityType string
 		obstacle           Obstacle
 	}
-	sales, patterns := interner[sale]{}, interner[string]{}
+	sales, patterns := numbering[sale]{}, numbering[string]{}
 	types = slices.SortedFunc(slices.Values(types), func(a, b *cloudprovider.InstanceType) int { return strings.Compare(a.Name, b.Name) })
 	for i, it := range types {
-		m := &model{InstanceType: it, index: i, allocatable: e.allocatable(it), hasAMI: bootable.Has(it)}
+		m := &machine{InstanceType: it, index: i, allocatable: e.allocatable(it), hasAMI: bootable.Has(it)}
 		var pattern []rune
 		for _, o := range it.Offerings {
 			s := sale{zone: o.Zone()}
@@ -99,20 +99,21 @@ func (e *Explainer) fill(ctx context.Context, c *catalog, p *pool, types []*clou
 			pattern = append(pattern, rune(sales.id(s))) //nolint:gosec // at most zones times obstacles
 		}
 		slices.Sort(pattern)
-		m.pattern = patterns.id(string(pattern) + m.peculiarity())
-		c.models = append(c.models, m)
+		m.pattern = patterns.id(string(pattern) + m.distinctions())
+		c.machines = append(c.machines, m)
 	}
 }
 
-func (m *model) block(o *cloudprovider.Offering, obstacle Obstacle) {
+func (m *machine) block(o *cloudprovider.Offering, obstacle Obstacle) {
 	if m.blocked == nil {
 		m.blocked = map[*cloudprovider.Offering]Obstacle{}
 	}
 	m.blocked[o] = obstacle
 }
 
-// peculiarity keeps a type from standing in for others if the scheduler reads more of it than its labels and size.
-func (m *model) peculiarity() string {
+// distinctions returns what the scheduler reads of a type besides its labels, size and offerings. A trial tests one type
+// on behalf of all that are alike, so types that differ in this must not count as alike.
+func (m *machine) distinctions() string {
 	if m.resized || m.Requirements.Get(karpv1.CapacityTypeLabelKey).Has(karpv1.CapacityTypeReserved) {
 		return m.Name
 	}
@@ -151,10 +152,10 @@ func withAMI(types []*cloudprovider.InstanceType, p *pool) []*cloudprovider.Inst
 	return lo.Flatten(lo.Values(amifamily.MapToInstanceTypes(types, p.class.Status.AMIs)))
 }
 
-// interner numbers values in the order in which it sees them.
-type interner[T comparable] map[T]int
+// numbering numbers values in the order in which it sees them.
+type numbering[T comparable] map[T]int
 
-func (n interner[T]) id(value T) int {
+func (n numbering[T]) id(value T) int {
 	id, ok := n[value]
 	if !ok {
 		id = len(n)

@@ -22,34 +22,34 @@ var subnetID = regexp.MustCompile(`subnet-[0-9a-z]+`)
 
 func (p *problem) classConstraints() constraints {
 	var cs constraints
-	if p.imagineZones(); len(p.unreachable) > 0 {
+	if p.addHypotheticalZones(); len(p.unreachable) > 0 {
 		cs = append(cs, p.subnetsConstraint())
 	}
-	if slices.ContainsFunc(p.catalog.models, func(m *model) bool { return !m.hasAMI }) {
+	if slices.ContainsFunc(p.catalog.machines, func(m *machine) bool { return !m.hasAMI }) {
 		cs = append(cs, p.amiConstraint())
 	}
 	return cs
 }
 
-// imagineZones prepares the offerings that there would be with a subnet in every zone that the problem mentions.
-func (p *problem) imagineZones() {
+// addHypotheticalZones prepares the offerings that there would be with a subnet in every zone that the problem mentions.
+func (p *problem) addHypotheticalZones() {
 	mentions := slices.Concat(p.volumeNeeds, p.constraints.requirements())
 	if slices.ContainsFunc(lo.Keys(p.domains), isZoneKey) {
 		// Every zone with a node is a topology domain.
-		mentions = append(mentions, in(corev1.LabelTopologyZone, lo.Keys(p.zones)...))
+		mentions = append(mentions, in(corev1.LabelTopologyZone, lo.Keys(p.zones.Map)...))
 	}
-	p.unreachable = lo.Without(p.zones.mentioned(mentions), subnetPlaces(p.pool.class)...)
+	p.unreachable = lo.Without(p.zones.mentioned(mentions), subnetZones(p.pool.class)...)
 	exclusions := lo.Filter(mentions, func(r *scheduling.Requirement, _ int) bool { return r.Operator() == corev1.NodeSelectorOpNotIn })
-	if len(admitted(subnetPlaces(p.pool.class), exclusions)) == 0 {
-		p.unreachable = lo.Uniq(append(p.unreachable, place{elsewhere, elsewhere}))
+	if len(admitted(subnetZones(p.pool.class), exclusions)) == 0 {
+		p.unreachable = lo.Uniq(append(p.unreachable, zone{unknownZone, unknownZone}))
 	}
-	p.imagined = map[string]cloudprovider.Offerings{}
+	p.hypothetical = map[string]cloudprovider.Offerings{}
 	for capacityType, sample := range lo.OmitByKeys(p.catalog.samples, []string{karpv1.CapacityTypeReserved}) {
 		for _, where := range p.unreachable {
 			requirements := maps.Clone(sample.Requirements)
 			requirements[corev1.LabelTopologyZone] = in(corev1.LabelTopologyZone, where.name)
 			requirements[awsv1.LabelTopologyZoneID] = in(awsv1.LabelTopologyZoneID, where.id)
-			p.imagined[capacityType] = append(p.imagined[capacityType], &cloudprovider.Offering{Requirements: requirements, Available: true})
+			p.hypothetical[capacityType] = append(p.hypothetical[capacityType], &cloudprovider.Offering{Requirements: requirements, Available: true})
 		}
 	}
 }
@@ -58,17 +58,17 @@ func (p *problem) subnetsConstraint() *constraint {
 	class := p.pool.class
 	c := &constraint{kind: kindSubnets, impose: func(t *trial) { t.onlySubnets = true }}
 	c.Constraint = Constraint{p.pool.classObject(), "spec.subnetSelectorTerms", fmt.Sprintf("EC2NodeClass %s has subnets only in %s",
-		class.Name, p.zones.values(corev1.LabelTopologyZone, placeNames(subnetPlaces(class)), "and"))}
+		class.Name, p.zones.values(corev1.LabelTopologyZone, zoneNames(subnetZones(class)), "and"))}
 	c.remedies = func(s *solution) []remedy {
 		if broken, ok := brokenSubnetTerm(class); ok {
 			return []remedy{broken}
 		}
 		wanted := admitted(p.unreachable, s.labels.Values())
-		// A value that does not look like a zone's name or ID is a slip, not a place.
-		plausible := lo.FilterMap(wanted, func(at place, _ int) (string, bool) {
-			return lo.Ternary(at.name != elsewhere, at.name, at.id), at.couldBeNear(subnetPlaces(class)[0])
+		// A value that does not look like a zone's name or ID is a mistake, and no place for a subnet.
+		plausible := lo.FilterMap(wanted, func(at zone, _ int) (string, bool) {
+			return lo.Ternary(at.name != unknownZone, at.name, at.id), at.couldBeNear(subnetZones(class)[0])
 		})
-		if len(plausible) == 0 && !slices.Contains(wanted, place{elsewhere, elsewhere}) {
+		if len(plausible) == 0 && !slices.Contains(wanted, zone{unknownZone, unknownZone}) {
 			return nil
 		}
 		where := lo.CoalesceOrEmpty(list(sorted(plausible), 2, "or"), "another zone")
@@ -123,20 +123,20 @@ func (p *problem) amiConstraint() *constraint {
 		Constraint: Constraint{p.pool.classObject(), "spec.amiSelectorTerms", fmt.Sprintf("EC2NodeClass %s selects no AMI for the suitable types", p.pool.class.Name)},
 		// The scheduler knows nothing of AMIs, so here admits is the whole constraint.
 		impose: func(*trial) {},
-		admits: func(m *model) bool { return m.hasAMI },
+		admits: func(m *machine) bool { return m.hasAMI },
 		remedies: func(s *solution) []remedy {
-			return []remedy{{text: fmt.Sprintf("Add an AMI for %s to its amiSelectorTerms.", p.unbootable(s))}}
+			return []remedy{{text: fmt.Sprintf("Add an AMI for %s to its amiSelectorTerms.", p.withoutAMI(s))}}
 		},
 	}
 }
 
-// unbootable words what the types of a solution have in common that no AMI suits.
-func (p *problem) unbootable(s *solution) string {
+// withoutAMI words what the types of a solution have in common that no AMI suits.
+func (p *problem) withoutAMI(s *solution) string {
 	architectures := s.values(corev1.LabelArchStable)
-	if slices.ContainsFunc(p.catalog.models, func(m *model) bool {
+	if slices.ContainsFunc(p.catalog.machines, func(m *machine) bool {
 		return m.hasAMI && slices.ContainsFunc(architectures, m.Requirements.Get(corev1.LabelArchStable).Has)
 	}) {
-		return list(architectures, 2, "or") + " types such as " + s.models[0].Name
+		return list(architectures, 2, "or") + " types such as " + s.machines[0].Name
 	}
 	return "architecture " + list(architectures, 2, "or")
 }

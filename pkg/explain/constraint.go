@@ -20,7 +20,7 @@ const (
 	kindHostPort
 	kindMinValues
 	kindTaint
-	kindRepeller
+	kindAvoider
 	kindPodAffinity
 	kindSpread
 	kindDomain
@@ -47,7 +47,7 @@ type constraint struct {
 	// impose adds the constraint to a trial.
 	impose func(*trial)
 	// admits, if set, rules out instance types that cannot pass while the constraint is on. It only saves time.
-	admits func(*model) bool
+	admits func(*machine) bool
 	// remedies, if set, proposes changes that lift the constraint, given what the scheduler finds without it.
 	remedies func(*solution) []remedy
 
@@ -56,7 +56,7 @@ type constraint struct {
 	resource    corev1.ResourceName
 	obstacle    Obstacle
 
-	// admitted caches admits by model index.
+	// admitted caches admits by machine index.
 	admitted []bool
 }
 
@@ -66,20 +66,20 @@ func (c *constraint) cost() int {
 		return costOfTaint
 	case c.kind == kindSelector, c.kind == kindRequest && c.resource != corev1.ResourceCPU && !inBytes(c.resource):
 		return costOfWrongKind
-	case c.kind == kindObstacle && c.obstacle.read("").waiting == WaitingWillNotHelp:
+	case c.kind == kindObstacle && c.obstacle.meaning("").waiting == WaitingWillNotHelp:
 		return costOfChange - 1
-	case c.kind >= kindRepeller:
+	case c.kind >= kindAvoider:
 		return costOfWaiting
 	}
 	return costOfChange
 }
 
-// onLabel completes a constraint that narrows a label. Zones are left to the trial, which may invent some.
+// onLabel completes a constraint that narrows a label. Zones get no admits, since a trial may add zones to a type.
 func (c *constraint) onLabel(r *scheduling.Requirement) *constraint {
 	c.requirement = r
 	if !isZoneKey(r.Key) {
 		only := scheduling.NewRequirements(r)
-		c.admits = func(m *model) bool { return m.Requirements.Intersects(only) == nil }
+		c.admits = func(m *machine) bool { return m.Requirements.Intersects(only) == nil }
 	}
 	return c
 }

@@ -19,8 +19,8 @@ import (
 // a taint or a label could bring in more overhead, and so make the problem harder.
 type daemons struct {
 	pods []*corev1.Pod
-	// byModel has the group of each model in the pool's catalog.
-	byModel []*daemonGroup
+	// byMachine has the group of each machine in the pool's catalog.
+	byMachine []*daemonGroup
 }
 
 type daemonGroup struct {
@@ -64,7 +64,7 @@ func (e *Explainer) daemonsOf(p *pool, c *catalog) *daemons {
 	}
 	groups := map[string]*daemonGroup{}
 	runs := make([]byte, len(wants))
-	for _, m := range c.models {
+	for _, m := range c.machines {
 		for i, terms := range wants {
 			suits := slices.ContainsFunc(terms, func(term scheduling.Requirements) bool { return m.Requirements.Intersects(term) == nil })
 			runs[i] = lo.Ternary[byte](suits, 1, 0)
@@ -73,7 +73,7 @@ func (e *Explainer) daemonsOf(p *pool, c *catalog) *daemons {
 			pods := lo.Filter(p.daemons.pods, func(_ *corev1.Pod, i int) bool { return runs[i] == 1 })
 			groups[string(runs)] = &daemonGroup{pods, resources.RequestsForPods(pods...)}
 		}
-		p.daemons.byModel = append(p.daemons.byModel, groups[string(runs)])
+		p.daemons.byMachine = append(p.daemons.byMachine, groups[string(runs)])
 	}
 	return p.daemons
 }

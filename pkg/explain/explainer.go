@@ -23,6 +23,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/respell"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/zones"
 )
 
 // ControllerName is the name under which the scheduler runs here. Its metrics carry it.
@@ -59,14 +60,14 @@ type Verdict struct {
 type Explainer struct {
 	cluster Cluster
 	client  client.Client
-	// vacant is a cluster with no pods, for trials that other pods' anti-affinity has no part in.
-	vacant  *state.Cluster
-	pools   []*pool
-	nodes   state.StateNodes
-	daemons []*corev1.Pod
-	zones   zones
+	// emptyCluster is a cluster with no pods, for trials that other pods' anti-affinity has no part in.
+	emptyCluster *state.Cluster
+	pools        []*pool
+	nodes        state.StateNodes
+	daemons      []*corev1.Pod
+	zones        zoneMap
 	// respelling is nil unless the controller has ZoneIDTopology.
-	respelling *respell.Supposing
+	respelling *respell.WhatIf
 
 	catalogs     map[string]*catalog
 	allocatables map[sizeKey]corev1.ResourceList
@@ -82,14 +83,11 @@ func New(ctx context.Context, cluster Cluster) (*Explainer, error) {
 		cluster:      cluster,
 		client:       snapshot.Live(cluster.Client),
 		nodes:        cluster.State.DeepCopyNodes().Active(),
-		zones:        zones{},
+		zones:        zoneMap{zones.Map{}},
 		catalogs:     map[string]*catalog{},
 		allocatables: map[sizeKey]corev1.ResourceList{},
 	}
-	e.vacant = state.NewCluster(cluster.Clock, e.client, nil)
-	for _, node := range e.nodes {
-		e.zones.learn(node.Labels()[corev1.LabelTopologyZone], node.Labels()[awsv1.LabelTopologyZoneID])
-	}
+	e.emptyCluster = state.NewCluster(cluster.Clock, e.client, nil)
 	if err := e.readDaemons(ctx); err != nil {
 		return nil, err
 	}
@@ -120,8 +118,8 @@ func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, verdict Verdic
 type inquiry struct {
 	*Explainer
 	pod *corev1.Pod
-	// repellers are the running pods whose anti-affinity selects this one.
-	repellers []repeller
+	// avoiders are the running pods whose anti-affinity selects this one.
+	avoiders []avoider
 	// err is the first failure to read or to ask. After it, no answer counts.
 	err error
 }
@@ -129,7 +127,7 @@ type inquiry struct {
 func (e *Explainer) newInquiry(ctx context.Context, pod *corev1.Pod) *inquiry {
 	q := &inquiry{Explainer: e, pod: pod.DeepCopy()}
 	scheduler.NewDefaultTopologySpreadInjector(e.client).Inject(ctx, []*corev1.Pod{q.pod})
-	q.repellers = q.findRepellers()
+	q.avoiders = q.findAvoiders()
 	return q
 }
 
@@ -140,7 +138,7 @@ func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
 		return explanation
 	}
 	node := q.existingNode(ctx, verdict.NodeClaim)
-	if node != nil && (verdict.Failure == "" || len(q.rivals(ctx)) == 0) {
+	if node != nil && (verdict.Failure == "" || len(q.competitors(ctx)) == 0) {
 		return q.onNode(node)
 	}
 	problems := q.problems(q.pod, q.pools)

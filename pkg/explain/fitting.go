@@ -44,7 +44,7 @@ func (q *inquiry) existingNode(ctx context.Context, expectedClaim string) *state
 		}
 		// The scheduler books the pod on the nodes that it is given.
 		nodes = lo.Map(nodes, func(n *state.StateNode, _ int) *state.StateNode { return n.DeepCopy() })
-		asked := question{pod: q.pod, nodes: nodes, daemons: q.daemons, domains: q.allDomains(ctx, q.pod, q.pools), repelled: len(q.repellers) > 0}
+		asked := question{pod: q.pod, nodes: nodes, daemons: q.daemons, domains: q.allDomains(ctx, q.pod, q.pools), avoided: len(q.avoiders) > 0}
 		for _, node := range q.ask(ctx, asked).ExistingNodes {
 			if len(node.Pods) > 0 {
 				return node.StateNode
@@ -110,7 +110,7 @@ func (q *inquiry) onNewNode(ctx context.Context, target *pool, verdict Verdict) 
 		return explanation
 	}
 	if verdict.LaunchError != "" {
-		r := Obstacle{ObstacleRefused, verdict.LaunchError}.read("the nodes that Karpenter has tried so far")
+		r := Obstacle{ObstacleRefused, verdict.LaunchError}.meaning("the nodes that Karpenter has tried so far")
 		return Explanation{Cause: r.cause, NodePool: target.Name, Summary: r.statement + ". Other types or zones are still to be tried.", Waiting: WaitingMayHelp,
 			Conflict: []Constraint{{Object: Object{Kind: "EC2", Name: verdict.LaunchError}, Statement: r.statement}},
 			Fixes:    []Fix{{Text: r.fix}}}
@@ -128,8 +128,8 @@ func (q *inquiry) onNewNode(ctx context.Context, target *pool, verdict Verdict) 
 	return e
 }
 
-// rivals are the other pending pods. They are the client's own copies.
-func (q *inquiry) rivals(ctx context.Context) []*corev1.Pod {
+// competitors are the other pending pods. They are the client's own copies.
+func (q *inquiry) competitors(ctx context.Context) []*corev1.Pod {
 	var pods corev1.PodList
 	q.fail(q.cluster.Client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}, client.UnsafeDisableDeepCopy))
 	return lo.Filter(lo.ToSlicePtr(pods.Items), func(other *corev1.Pod, _ int) bool {
@@ -137,23 +137,23 @@ func (q *inquiry) rivals(ctx context.Context) []*corev1.Pod {
 	})
 }
 
-// crowdedOut reports whether a pod of this shape goes without when it is scheduled in a batch with its rivals.
+// crowdedOut reports whether a pod of this shape goes without when it is scheduled in a batch with its competitors.
 func (q *inquiry) crowdedOut(ctx context.Context, target *pool) bool {
-	const mostRivals = 50
+	const mostCompetitors = 50
 	if len(target.Spec.Limits)+len(q.attractingKeys(q.pod))+len(antiAffinityTerms(q.pod)) == 0 {
 		return false // there is nothing to compete for
 	}
 	asked := q.whole(ctx, target)
-	for _, rival := range q.rivals(ctx) {
-		eligible := slices.ContainsFunc(q.problems(rival, []*pool{target}), func(p *problem) bool { return p.mismatch() == 0 })
-		if eligible && scheduler.NewVolumeTopology(q.client).ValidatePersistentVolumeClaims(ctx, rival) == nil {
-			if asked.rivals = append(asked.rivals, rival); len(asked.rivals) == mostRivals {
+	for _, competitor := range q.competitors(ctx) {
+		eligible := slices.ContainsFunc(q.problems(competitor, []*pool{target}), func(p *problem) bool { return p.mismatch() == 0 })
+		if eligible && scheduler.NewVolumeTopology(q.client).ValidatePersistentVolumeClaims(ctx, competitor) == nil {
+			if asked.competitors = append(asked.competitors, competitor); len(asked.competitors) == mostCompetitors {
 				break
 			}
 		}
 	}
 	shape := Shape(q.pod)
-	return len(asked.rivals) > 0 && slices.ContainsFunc(lo.Keys(q.ask(ctx, asked).PodErrors), func(pod *corev1.Pod) bool { return Shape(pod) == shape })
+	return len(asked.competitors) > 0 && slices.ContainsFunc(lo.Keys(q.ask(ctx, asked).PodErrors), func(pod *corev1.Pod) bool { return Shape(pod) == shape })
 }
 
 // failingLaunch finds a claim whose launch keeps failing. Until it launches or times out, the provisioner waits for

@@ -38,7 +38,7 @@ var steps = []struct {
 	{"subnets", []kind{kindSubnets}},
 	{"offerings", []kind{kindObstacle}},
 	{"AMIs", []kind{kindAMI}},
-	{"topology", []kind{kindRepeller, kindPodAffinity, kindSpread, kindDomain}},
+	{"topology", []kind{kindAvoider, kindPodAffinity, kindSpread, kindDomain}},
 	{"limits", []kind{kindLimit}},
 	{"minValues", []kind{kindMinValues}},
 }
@@ -92,8 +92,8 @@ func (p *problem) funnel(ctx context.Context) (Funnel, int) {
 		if s == nil {
 			return end(step.name, i+1)
 		}
-		if len(s.models) < f.Steps[len(f.Steps)-1].Left {
-			f.Steps = append(f.Steps, Step{step.name, len(s.models)})
+		if len(s.machines) < f.Steps[len(f.Steps)-1].Left {
+			f.Steps = append(f.Steps, Step{step.name, len(s.machines)})
 		}
 	}
 	return f, len(steps) + 1

@@ -42,8 +42,8 @@ func byPermanence(a, b Obstacle) int {
 	return cmp.Or(slices.Index(order, a.Kind)-slices.Index(order, b.Kind), cmp.Compare(a.Code, b.Code))
 }
 
-// A reading is what an obstacle means to an operator. In its statement, %s stands for the offerings.
-type reading struct {
+// A meaning is what an obstacle means to an operator. In its statement, %s stands for the offerings.
+type meaning struct {
 	cause     Cause
 	waiting   Waiting
 	statement string
@@ -53,7 +53,7 @@ type reading struct {
 const waitOrWiden = "Wait for capacity, or allow more instance types, zones or capacity types."
 
 var (
-	byKind = map[ObstacleKind]reading{
+	byKind = map[ObstacleKind]meaning{
 		obstacleNotOffered:      {CauseNoOffering, WaitingWillNotHelp, "EC2 does not offer %s", "Allow a type and a zone that EC2 offers together."},
 		ObstacleIncompatible:    {CauseNoOffering, WaitingWillNotHelp, "the EC2NodeClass's AMI family, network, CPU or placement settings rule out %s", "Allow a type that supports those settings, or drop them."},
 		ObstacleNoPrice:         {CauseNoOffering, WaitingWillNotHelp, "Karpenter knows no price for %s, and launches nothing without one", "Check that Karpenter can fetch prices, or set one with a NodeOverlay."},
@@ -61,7 +61,7 @@ var (
 		ObstacleZonalShift:      {CauseCapacity, WaitingMayHelp, "a zonal shift stops launches of %s", "End the zonal shift once the zone has recovered."},
 		ObstacleRefused:         {CauseCapacity, WaitingMayHelp, "EC2 recently refused or took back %s", waitOrWiden},
 	}
-	byCode = map[string]reading{
+	byCode = map[string]meaning{
 		"InsufficientInstanceCapacity":      {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", waitOrWiden},
 		"UnfulfillableCapacity":             {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", waitOrWiden},
 		"Unsupported":                       {CauseNoOffering, WaitingWillNotHelp, "EC2 does not support this configuration of %s", "Allow a type and a zone that support it."},
@@ -74,7 +74,7 @@ var (
 	}
 )
 
-func (o Obstacle) read(offerings string) reading {
+func (o Obstacle) meaning(offerings string) meaning {
 	r, ok := byCode[o.Code]
 	if !ok {
 		r = lo.ValueOr(byKind, o.Kind, byKind[ObstacleRefused])
@@ -89,7 +89,7 @@ func (o Obstacle) read(offerings string) reading {
 func (p *problem) obstacleConstraints() constraints {
 	return lo.Map(slices.SortedFunc(slices.Values(p.catalog.obstacles.UnsortedList()), byPermanence), func(o Obstacle, _ int) *constraint {
 		return &constraint{
-			Constraint: Constraint{Object: Object{Kind: "EC2", Name: cmp.Or(o.Code, string(o.Kind))}, Statement: o.read("the suitable types").statement},
+			Constraint: Constraint{Object: Object{Kind: "EC2", Name: cmp.Or(o.Code, string(o.Kind))}, Statement: o.meaning("the suitable types").statement},
 			kind:       kindObstacle,
 			obstacle:   o,
 			impose:     func(t *trial) { t.obstacles = append(t.obstacles, o) },
@@ -100,7 +100,7 @@ func (p *problem) obstacleConstraints() constraints {
 // blockedOfferings words those offerings of a solution that an obstacle stands in the way of.
 func (p *problem) blockedOfferings(obstacle Obstacle, s *solution) string {
 	var names, zones, capacityTypes []string
-	for _, m := range s.models {
+	for _, m := range s.machines {
 		for o, reason := range m.blocked {
 			if reason == obstacle && s.labels.IsCompatible(o.Requirements, scheduling.AllowUndefinedWellKnownLabels) {
 				names, zones, capacityTypes = append(names, m.Name), append(zones, o.Zone()), append(capacityTypes, o.CapacityType())
@@ -114,7 +114,7 @@ func (p *problem) blockedOfferings(obstacle Obstacle, s *solution) string {
 	if len(sorted(zones)) == 1 {
 		where = p.zones.values(corev1.LabelTopologyZone, zones, "or")
 	}
-	if obstacle.read("").cause == CauseSubnetFull {
+	if obstacle.meaning("").cause == CauseSubnetFull {
 		full := lo.FilterMap(p.pool.class.Status.Subnets, func(s awsv1.Subnet, _ int) (string, bool) { return s.ID, slices.Contains(zones, s.Zone) })
 		return fmt.Sprintf("a node in %s, in %s", list(sorted(full), 3, "or"), where)
 	}

@@ -19,16 +19,16 @@ import (
 // A question is the input of one run of upstream's scheduler. This file is the only one that runs it.
 type question struct {
 	pod *corev1.Pod
-	// rivals are scheduled in the same batch.
-	rivals []*corev1.Pod
+	// competitors are scheduled in the same batch.
+	competitors []*corev1.Pod
 	// pool, with types, is where a new node may come from, and nodes are the existing ones. Either may be empty.
 	pool    *karpv1.NodePool
 	types   []*cloudprovider.InstanceType
 	nodes   []*state.StateNode
 	daemons []*corev1.Pod
 	domains map[string]map[*pool][]string
-	// repelled applies the anti-affinity of running pods.
-	repelled bool
+	// avoided applies the anti-affinity of running pods.
+	avoided bool
 	// pin narrows the node without changing how the pod's spread is counted.
 	pin *scheduling.Requirement
 }
@@ -66,7 +66,7 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 	if q.fail(ctx.Err()); q.err != nil {
 		return scheduler.Results{}
 	}
-	pods, daemons := copies(append([]*corev1.Pod{asked.pod}, asked.rivals...)), copies(asked.daemons)
+	pods, daemons := copies(append([]*corev1.Pod{asked.pod}, asked.competitors...)), copies(asked.daemons)
 	for _, pod := range slices.Concat(pods, daemons) {
 		q.respelling.Pod(&pod.Spec)
 	}
@@ -84,7 +84,7 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 		})
 	}
 	sources, noTypes := domainSources(asked.domains)
-	topology, err := scheduler.NewTopology(ctx, kube, lo.Ternary(asked.repelled, q.cluster.State, q.vacant), q.nodes, sources, noTypes, pods, opts...)
+	topology, err := scheduler.NewTopology(ctx, kube, lo.Ternary(asked.avoided, q.cluster.State, q.emptyCluster), q.nodes, sources, noTypes, pods, opts...)
 	if q.fail(err); q.err != nil {
 		return scheduler.Results{}
 	}
@@ -93,8 +93,8 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 	if asked.pool != nil {
 		nodePools, instanceTypes[asked.pool.Name] = append(nodePools, q.respelling.Pool(asked.pool)), asked.types
 	}
-	results, err := scheduler.NewScheduler(ctx, kube, nodePools, q.vacant, asked.nodes, topology, instanceTypes, daemons,
-		silence{}, q.cluster.Clock, volumeNeeds, nil, opts...).Solve(ctx, pods)
+	results, err := scheduler.NewScheduler(ctx, kube, nodePools, q.emptyCluster, asked.nodes, topology, instanceTypes, daemons,
+		discardEvents{}, q.cluster.Clock, volumeNeeds, nil, opts...).Solve(ctx, pods)
 	q.fail(err)
 	return results
 }
@@ -123,6 +123,6 @@ func domainSources(domains map[string]map[*pool][]string) ([]*karpv1.NodePool, m
 	return sources, noTypes
 }
 
-type silence struct{}
+type discardEvents struct{}
 
-func (silence) Publish(...events.Event) {}
+func (discardEvents) Publish(...events.Event) {}

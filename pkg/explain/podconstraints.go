@@ -77,7 +77,7 @@ func (p *problem) removal(name string, r *scheduling.Requirement, s *solution, e
 }
 
 // confusion notices zone names given as IDs, and IDs given as names. It returns the values that were meant.
-func (z zones) confusion(r *scheduling.Requirement) (meant []string, advice string) {
+func (z zoneMap) confusion(r *scheduling.Requirement) (meant []string, advice string) {
 	if !isZoneKey(r.Key) || r.Operator() != corev1.NodeSelectorOpIn {
 		return nil, ""
 	}
@@ -95,7 +95,7 @@ func (z zones) confusion(r *scheduling.Requirement) (meant []string, advice stri
 // values returns those that a label could have on the node.
 func (s *solution) values(key string) []string {
 	allowed := s.labels.Get(key)
-	values := lo.FlatMap(s.models, func(m *model, _ int) []string { return m.Requirements.Get(key).Values() })
+	values := lo.FlatMap(s.machines, func(m *machine, _ int) []string { return m.Requirements.Get(key).Values() })
 	if len(values) == 0 && allowed.Operator() == corev1.NodeSelectorOpIn {
 		values = allowed.Values()
 	}

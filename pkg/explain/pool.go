@@ -49,12 +49,11 @@ func (e *Explainer) readPools(ctx context.Context) error {
 	byName := map[string]*awsv1.EC2NodeClass{}
 	for _, class := range lo.ToSlicePtr(classes.Items) {
 		byName[class.Name] = class
-		for _, subnet := range class.Status.Subnets {
-			e.zones.learn(subnet.Zone, subnet.ZoneID)
-		}
+		e.zones.LearnClass(class)
 	}
 	used := map[string]corev1.ResourceList{}
 	for _, node := range e.nodes {
+		e.zones.LearnLabels(node.Labels())
 		name := node.Labels()[karpv1.NodePoolLabelKey]
 		used[name] = resources.MergeInto(used[name], node.Capacity())
 	}
@@ -64,7 +63,7 @@ func (e *Explainer) readPools(ctx context.Context) error {
 	}
 	if e.cluster.ZoneIDTopology {
 		nodes := lo.FilterMap(e.nodes, func(n *state.StateNode, _ int) (corev1.Node, bool) { return lo.FromPtr(n.Node), n.Node != nil })
-		e.respelling = respell.New(nil, classes.Items, listed.Items, respell.Survey(nodes)).Supposing()
+		e.respelling = respell.New(nil, classes.Items, listed.Items, respell.Survey(nodes)).WhatIf()
 	}
 	nodePools := lo.ToSlicePtr(listed.Items)
 	nodepoolutils.OrderByWeight(nodePools)

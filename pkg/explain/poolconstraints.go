@@ -103,13 +103,13 @@ func (p *problem) requirementConstraint(i int, written karpv1.NodeSelectorRequir
 		if meant, advice := p.zones.confusion(r); len(meant) > 0 {
 			remedies = append(remedies, remedy{text: advice, likely: true, pools: setValues(meant)})
 		}
-		// A requirement that no type meets is a slip, and another value beside it would only hide that.
-		slip := c.admitted != nil && !slices.Contains(c.admitted, true)
-		if value := p.valueToAdd(r, s); written.Operator == corev1.NodeSelectorOpIn && value != "" && !slip {
+		// A requirement that no type meets is a mistake, and another value beside it would only hide that.
+		mistake := c.admitted != nil && !slices.Contains(c.admitted, true)
+		if value := p.valueToAdd(r, s); written.Operator == corev1.NodeSelectorOpIn && value != "" && !mistake {
 			remedies = append(remedies, remedy{text: fmt.Sprintf("Add %s to the pool's requirements[%d].", value, i),
 				pools: setValues(append(slices.Clone(written.Values), value))})
 		}
-		return append(remedies, remedy{text: fmt.Sprintf("%s or remove the pool's requirements[%d].", lo.Ternary(slip, "Correct", "Widen"), i), pools: p.editPool(func(np *karpv1.NodePool) {
+		return append(remedies, remedy{text: fmt.Sprintf("%s or remove the pool's requirements[%d].", lo.Ternary(mistake, "Correct", "Widen"), i), pools: p.editPool(func(np *karpv1.NodePool) {
 			np.Spec.Template.Spec.Requirements = slices.Delete(np.Spec.Template.Spec.Requirements, i, i+1)
 		})})
 	}
@@ -118,12 +118,12 @@ func (p *problem) requirementConstraint(i int, written karpv1.NodeSelectorRequir
 
 // valueToAdd returns the value that the cheapest type of a solution has for a label, or "".
 func (p *problem) valueToAdd(r *scheduling.Requirement, s *solution) string {
-	cheapest := &solution{s.labels, []*model{lo.MinBy(s.models, func(a, b *model) bool { return a.price() < b.price() })}}
+	cheapest := &solution{s.labels, []*machine{lo.MinBy(s.machines, func(a, b *machine) bool { return a.price() < b.price() })}}
 	return lo.FindOrElse(cheapest.values(r.Key), "", func(value string) bool { return !r.Has(value) })
 }
 
 // price is the highest that is known, which is the on-demand price if there is one.
-func (m *model) price() float64 {
+func (m *machine) price() float64 {
 	const unpriced = 1e9
 	price := 0.0
 	for _, o := range m.Offerings {
@@ -138,7 +138,7 @@ func (p *problem) minValuesConstraint(i int, written karpv1.NodeSelectorRequirem
 		Constraint: p.ofPool(fmt.Sprintf("spec.template.spec.requirements[%d].minValues", i),
 			" needs a choice of %d values of %s (minValues)", *written.MinValues, noun(written.Key)),
 		impose: func(t *trial) {
-			t.everyModel = true
+			t.everyMachine = true
 			t.require(written)
 		},
 		remedies: func(s *solution) []remedy {
@@ -175,7 +175,7 @@ func (p *problem) limitConstraint(name corev1.ResourceName) *constraint {
 		resource:   name,
 		Constraint: p.ofPool("spec.limits."+string(name), " has a %s limit of %s with %s in use", name, amount(name, limit), amount(name, used)),
 		impose:     func(t *trial) { t.pool.Spec.Limits[name] = left },
-		admits:     func(m *model) bool { return resources.Cmp(m.Capacity[name], left) <= 0 },
+		admits:     func(m *machine) bool { return resources.Cmp(m.Capacity[name], left) <= 0 },
 		remedies: func(s *solution) []remedy {
 			_, enough := s.smallest(name)
 			enough.Add(used)
@@ -193,8 +193,8 @@ func (p *problem) limitConstraint(name corev1.ResourceName) *constraint {
 }
 
 // smallest returns the type of a solution that counts least against a limit, and how much it counts.
-func (s *solution) smallest(name corev1.ResourceName) (*model, resource.Quantity) {
-	m := lo.MinBy(s.models, func(a, b *model) bool {
+func (s *solution) smallest(name corev1.ResourceName) (*machine, resource.Quantity) {
+	m := lo.MinBy(s.machines, func(a, b *machine) bool {
 		order := resources.Cmp(a.Capacity[name], b.Capacity[name])
 		return order < 0 || (order == 0 && a.price() < b.price())
 	})

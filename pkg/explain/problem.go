@@ -29,11 +29,11 @@ type problem struct {
 	volumeNeeds []*scheduling.Requirement
 	// domains has, for each topology key, the values that each ready pool brings.
 	domains map[string]map[*pool][]string
-	// unreachable are the zones that the problem mentions and the class has no subnet in, and imagined their offerings.
-	unreachable []place
-	imagined    map[string]cloudprovider.Offerings
-	// likeness is equal for models that the scheduler cannot tell apart once they pass every admits.
-	likeness []int
+	// unreachable are the zones that the problem mentions and the class has no subnet in, and hypothetical their offerings.
+	unreachable  []zone
+	hypothetical map[string]cloudprovider.Offerings
+	// typeGroup numbers the machines. Those with one number are the same to the scheduler, but for what admits checks.
+	typeGroup []int
 	// lifted is the least that must go for the rest to pass. It is set by correction.
 	lifted constraints
 }
@@ -55,7 +55,7 @@ func (p *problem) untolerated() []corev1.Taint {
 	})
 }
 
-// mismatch is the cost of what the scheduler refuses before it looks at instance types, which are dear to fetch.
+// mismatch is the cost of what the scheduler refuses before it looks at instance types, which are slow to fetch.
 func (p *problem) mismatch() int {
 	return costOfTaint*len(p.untolerated()) + costOfWrongKind*lo.CountBy(p.wants.Values(), func(r *scheduling.Requirement) bool {
 		return !p.pool.offers.IsCompatible(scheduling.NewRequirements(r), scheduling.AllowUndefinedWellKnownLabels)
@@ -100,25 +100,25 @@ func (p *problem) load(ctx context.Context) bool {
 	slices.SortStableFunc(p.constraints, func(a, b *constraint) int { return int(a.kind - b.kind) })
 	for _, c := range p.constraints {
 		if c.admits != nil {
-			c.admitted = lo.Map(p.catalog.models, func(m *model, _ int) bool { return c.admits(m) })
+			c.admitted = lo.Map(p.catalog.machines, func(m *machine, _ int) bool { return c.admits(m) })
 		}
 	}
-	p.likeness = p.groupAlike()
+	p.typeGroup = p.groupAlike()
 	return true
 }
 
-// groupAlike tells models apart by everything that no admits covers.
+// groupAlike groups the machines by what no constraint's admits checks: offerings, DaemonSets and topology labels.
 func (p *problem) groupAlike() []int {
 	keys := lo.Map(p.volumeNeeds, func(r *scheduling.Requirement, _ int) string { return r.Key })
 	keys = lo.Reject(sorted(append(keys, lo.Keys(p.domains)...)), func(key string, _ int) bool { return isZoneKey(key) })
-	type likeness struct {
+	type typeGroup struct {
 		pattern int
 		daemons *daemonGroup
 		labels  string
 	}
-	groups := interner[likeness]{}
-	return lo.Map(p.catalog.models, func(m *model, i int) int {
-		l := likeness{pattern: m.pattern, daemons: p.pool.daemons.byModel[i]}
+	groups := numbering[typeGroup]{}
+	return lo.Map(p.catalog.machines, func(m *machine, i int) int {
+		l := typeGroup{pattern: m.pattern, daemons: p.pool.daemons.byMachine[i]}
 		for _, key := range keys {
 			l.labels += fmt.Sprint(sorted(m.Requirements.Get(key).Values()))
 		}

@@ -34,7 +34,7 @@ func (p *problem) notReady(ctx context.Context) Explanation {
 		e.Fixes = []Fix{{Text: advice}}
 	}
 	if p.load(ctx) {
-		e.Remaining = append(e.Remaining, p.correction(ctx).except(kindObstacle, kindSpread, kindPodAffinity, kindRepeller).public()...)
+		e.Remaining = append(e.Remaining, p.correction(ctx).except(kindObstacle, kindSpread, kindPodAffinity, kindAvoider).public()...)
 	}
 	return e
 }

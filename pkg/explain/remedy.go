@@ -19,7 +19,7 @@ type remedy struct {
 	pod   func(*corev1.Pod)
 	pools map[*pool]func(*karpv1.NodePool)
 	class func(*awsv1.EC2NodeClass)
-	// likely marks the repair of an evident slip, and lastResort a change that defeats the pod's purpose.
+	// likely marks the repair of an evident mistake, and lastResort a change that defeats the pod's purpose.
 	likely, lastResort bool
 	// alongside keeps the constraint's next remedy on offer too. Otherwise that is only a fallback.
 	alongside bool

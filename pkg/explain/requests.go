@@ -22,19 +22,19 @@ func (p *problem) requestConstraints() constraints {
 			Constraint: Constraint{p.podObject(), "spec.containers[*].resources.requests." + string(name),
 				fmt.Sprintf("the pod requests %s %s", amount(name, request), name)},
 			impose:   func(t *trial) { t.pod.Spec.Containers[0].Resources.Requests[name] = request },
-			admits:   func(m *model) bool { return m.resized || resources.Cmp(p.room(m, name), request) >= 0 },
+			admits:   func(m *machine) bool { return m.resized || resources.Cmp(p.room(m, name), request) >= 0 },
 			remedies: func(s *solution) []remedy { return p.requestRemedies(name, request, s) },
 		}, !request.IsZero()
 	})
 }
 
 // room is what a new node leaves for pods other than DaemonSets'.
-func (p *problem) room(m *model, name corev1.ResourceName) resource.Quantity {
-	return minus(m.allocatable[name], p.pool.daemons.byModel[m.index].requests[name])
+func (p *problem) room(m *machine, name corev1.ResourceName) resource.Quantity {
+	return minus(m.allocatable[name], p.pool.daemons.byMachine[m.index].requests[name])
 }
 
-func (p *problem) roomiest(s *solution, name corev1.ResourceName) *model {
-	return lo.MaxBy(s.models, func(a, b *model) bool { return resources.Cmp(p.room(a, name), p.room(b, name)) > 0 })
+func (p *problem) roomiest(s *solution, name corev1.ResourceName) *machine {
+	return lo.MaxBy(s.machines, func(a, b *machine) bool { return resources.Cmp(p.room(a, name), p.room(b, name)) > 0 })
 }
 
 func (p *problem) requestRemedies(name corev1.ResourceName, request resource.Quantity, s *solution) []remedy {
@@ -53,7 +53,7 @@ func (p *problem) requestRemedies(name corev1.ResourceName, request resource.Qua
 	}
 	disk := remedy{text: fmt.Sprintf("Raise the volumeSize in EC2NodeClass %s's blockDeviceMappings.", p.pool.class.Name)}
 	// The kubelet keeps a tenth of the disk free. The label is in GB.
-	local := slices.ContainsFunc(s.models, func(m *model) bool {
+	local := slices.ContainsFunc(s.machines, func(m *machine) bool {
 		return label(m, awsv1.LabelInstanceLocalNVME)*1e9*0.89 > request.AsApproximateFloat64()
 	})
 	if local && p.pool.class.Spec.InstanceStorePolicy == nil {
@@ -65,7 +65,7 @@ func (p *problem) requestRemedies(name corev1.ResourceName, request resource.Qua
 }
 
 // label returns a numeric label of a type, or zero.
-func label(m *model, key string) float64 {
+func label(m *machine, key string) float64 {
 	value, _ := strconv.ParseFloat(lo.FirstOrEmpty(m.Requirements.Get(key).Values()), 64)
 	return value
 }
@@ -118,7 +118,7 @@ func (p *problem) shortfall(name corev1.ResourceName, s *solution) string {
 			costs = append(costs, amount(name, q)+" "+what)
 		}
 	}
-	daemons := p.pool.daemons.byModel[m.index]
+	daemons := p.pool.daemons.byMachine[m.index]
 	subtract(minus(nominal, capacity), "VM overhead")
 	subtract(minus(capacity, allocatable), "reserved")
 	subtract(daemons.requests[name], "for DaemonSets ("+daemons.largest(name)+")")

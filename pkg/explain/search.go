@@ -58,10 +58,10 @@ func (p *problem) distance(ctx context.Context) int {
 	}
 	lifted := p.correction(ctx)
 	if len(lifted) > 1 {
-		// One slip in the pool can be at odds with several things that the pod asks for.
-		slips := p.constraints.only(kindPoolRequirement, kindSelector)
-		if slip, ok := lo.Find(slips, func(c *constraint) bool { return p.passes(ctx, p.constraints.without(c)) }); ok {
-			lifted = constraints{slip}
+		// One mistake in the pool can be at odds with several things that the pod asks for.
+		mistakes := p.constraints.only(kindPoolRequirement, kindSelector)
+		if mistake, ok := lo.Find(mistakes, func(c *constraint) bool { return p.passes(ctx, p.constraints.without(c)) }); ok {
+			lifted = constraints{mistake}
 		}
 	}
 	return lo.SumBy(lifted, (*constraint).cost) + lo.Ternary(p.pool.ready(), 0, costOfReadiness)

@@ -15,21 +15,21 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
 
-// A repeller is a running pod whose required anti-affinity may select ours.
-type repeller struct {
+// An avoider is a running pod whose required anti-affinity may select the pending one.
+type avoider struct {
 	Object
 	key, domain string
 }
 
-func (q *inquiry) findRepellers() []repeller {
-	var found []repeller
+func (q *inquiry) findAvoiders() []avoider {
+	var found []avoider
 	q.cluster.State.ForPodsWithAntiAffinity(func(other *corev1.Pod, node *corev1.Node) bool {
 		for _, term := range antiAffinityTerms(other) {
 			selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
 			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, q.pod.Namespace) ||
 				(len(term.Namespaces) == 0 && other.Namespace == q.pod.Namespace)
 			if err == nil && inScope && selector.Matches(labels.Set(q.pod.Labels)) {
-				found = append(found, repeller{Object{"Pod", other.Namespace, other.Name}, term.TopologyKey, node.Labels[term.TopologyKey]})
+				found = append(found, avoider{Object{"Pod", other.Namespace, other.Name}, term.TopologyKey, node.Labels[term.TopologyKey]})
 			}
 		}
 		return true
@@ -80,8 +80,8 @@ func (p *problem) topologyConstraints(ctx context.Context) constraints {
 		}))
 	}
 	// A new node is a new host, so only wider domains can be held against it.
-	if wide := lo.Reject(p.repellers, func(r repeller, _ int) bool { return r.key == corev1.LabelHostname }); len(wide) > 0 {
-		cs = append(cs, p.repellerConstraint(wide))
+	if wide := lo.Reject(p.avoiders, func(r avoider, _ int) bool { return r.key == corev1.LabelHostname }); len(wide) > 0 {
+		cs = append(cs, p.avoiderConstraint(wide))
 	}
 	return cs
 }
@@ -123,15 +123,15 @@ func (p *problem) affinityConstraint(name string, i int, term corev1.PodAffinity
 	}
 }
 
-func (p *problem) repellerConstraint(repellers []repeller) *constraint {
-	first := lo.MinBy(repellers, func(a, b repeller) bool { return a.Name < b.Name })
-	names := lo.Map(repellers, func(r repeller, _ int) string { return r.Namespace + "/" + r.Name })
-	held := lo.FilterMap(repellers, func(r repeller, _ int) (string, bool) { return r.domain, r.key == first.key })
+func (p *problem) avoiderConstraint(avoiders []avoider) *constraint {
+	first := lo.MinBy(avoiders, func(a, b avoider) bool { return a.Name < b.Name })
+	names := lo.Map(avoiders, func(r avoider, _ int) string { return r.Namespace + "/" + r.Name })
+	held := lo.FilterMap(avoiders, func(r avoider, _ int) (string, bool) { return r.domain, r.key == first.key })
 	return &constraint{
-		kind: kindRepeller,
+		kind: kindAvoider,
 		Constraint: Constraint{first.Object, "spec.affinity.podAntiAffinity", fmt.Sprintf("the podAntiAffinity of %s keeps this pod out of %s %s",
 			list(sorted(names), 1, "and"), noun(first.key), list(sorted(held), 4, "and"))},
-		impose: func(t *trial) { t.repelled = true },
+		impose: func(t *trial) { t.avoided = true },
 		remedies: func(*solution) []remedy {
 			return []remedy{{text: "Narrow that podAntiAffinity, or make it preferred."}}
 		},
@@ -149,7 +149,7 @@ type domains struct {
 }
 
 func (q *inquiry) allDomains(ctx context.Context, pod *corev1.Pod, pools []*pool) map[string]map[*pool][]string {
-	keys := slices.Concat(q.attractingKeys(pod), lo.Map(antiAffinityTerms(pod), q.termKey), lo.Map(q.repellers, func(r repeller, _ int) string { return r.key }))
+	keys := slices.Concat(q.attractingKeys(pod), lo.Map(antiAffinityTerms(pod), q.termKey), lo.Map(q.avoiders, func(r avoider, _ int) string { return r.key }))
 	all := map[string]map[*pool][]string{}
 	for _, key := range lo.Without(sorted(keys), corev1.LabelHostname) {
 		all[key] = map[*pool][]string{}
@@ -204,13 +204,13 @@ func (p *problem) domainConstraints(ctx context.Context) constraints {
 }
 
 func (p *problem) domainConstraint(ctx context.Context, key, domain string) *constraint {
-	bringers := lo.Filter(p.pools, func(other *pool, _ int) bool { return slices.Contains(p.domains[key][other], domain) })
-	names := list(sorted(lo.Map(bringers, func(other *pool, _ int) string { return other.Name })), 2, "and")
+	sources := lo.Filter(p.pools, func(other *pool, _ int) bool { return slices.Contains(p.domains[key][other], domain) })
+	names := list(sorted(lo.Map(sources, func(other *pool, _ int) string { return other.Name })), 2, "and")
 	r := in(key, domain)
 	c := &constraint{kind: kindDomain, requirement: r, impose: func(*trial) {}}
-	c.Constraint = Constraint{bringers[0].object(), "spec.template.spec.requirements",
-		fmt.Sprintf("%s counts as a domain because of %s %s", p.zones.describe(r), plural(len(bringers), "NodePool"), names)}
-	if slices.ContainsFunc(bringers, func(other *pool) bool { return slices.Contains(p.domainsOf(ctx, other, key).launchable, domain) }) {
+	c.Constraint = Constraint{sources[0].object(), "spec.template.spec.requirements",
+		fmt.Sprintf("%s counts as a domain because of %s %s", p.zones.describe(r), plural(len(sources), "NodePool"), names)}
+	if slices.ContainsFunc(sources, func(other *pool) bool { return slices.Contains(p.domainsOf(ctx, other, key).launchable, domain) }) {
 		return c
 	}
 	// No pool can launch there, so none loses by dropping it.
@@ -223,7 +223,7 @@ func (p *problem) domainConstraint(ctx context.Context, key, domain string) *con
 	}
 	c.remedies = func(*solution) []remedy {
 		return []remedy{{text: fmt.Sprintf("Remove %s from the requirements of %s, which cannot launch there.", domain, names), likely: true,
-			pools: lo.SliceToMap(bringers, func(other *pool) (*pool, func(*karpv1.NodePool)) { return other, drop })}}
+			pools: lo.SliceToMap(sources, func(other *pool) (*pool, func(*karpv1.NodePool)) { return other, drop })}}
 	}
 	return c
 }
@@ -234,9 +234,9 @@ func (p *problem) domainConstraint(ctx context.Context, key, domain string) *con
 func (p *problem) trialDomains(t *trial, active constraints) map[string]map[*pool][]string {
 	pins := slices.Concat(p.volumeNeeds, active.only(kindSelector).requirements())
 	wanted := slices.Concat(pins, active.only(kindPoolLabel, kindPoolRequirement).requirements())
-	if len(admitted(subnetPlaces(p.pool.class), wanted)) == 0 {
+	if len(admitted(subnetZones(p.pool.class), wanted)) == 0 {
 		there := admitted(p.unreachable, wanted)
-		pins = append(pins, in(corev1.LabelTopologyZone, placeNames(there)...), in(awsv1.LabelTopologyZoneID, placeIDs(there)...))
+		pins = append(pins, in(corev1.LabelTopologyZone, zoneNames(there)...), in(awsv1.LabelTopologyZoneID, zoneIDs(there)...))
 	}
 	all := maps.Clone(p.domains)
 	for key, byPool := range p.domains {

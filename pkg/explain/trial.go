@@ -20,19 +20,19 @@ type trial struct {
 	question
 	// expressions become the pod's one affinity term.
 	expressions []corev1.NodeSelectorRequirement
-	// closed are the custom labels that the pool has had its say on.
+	// closed are the custom labels that an active constraint of the pool sets or withholds. Others may take any value.
 	closed sets.Set[string]
 	// ignoredDomains are the topology domains, by key, that do not count.
 	ignoredDomains map[string][]string
 	obstacles      []Obstacle
 	onlySubnets    bool
-	everyModel     bool
+	everyMachine   bool
 }
 
 // A solution is a node that the scheduler would launch.
 type solution struct {
-	labels scheduling.Requirements
-	models []*model
+	labels   scheduling.Requirements
+	machines []*machine
 }
 
 func (p *problem) passes(ctx context.Context, active constraints) bool {
@@ -42,17 +42,17 @@ func (p *problem) passes(ctx context.Context, active constraints) bool {
 // solve asks the scheduler for a node under the active constraints alone. It returns nil if there is none.
 // One instance type stands in for all that are like it, so a trial costs about as much as with a few dozen types.
 func (p *problem) solve(ctx context.Context, active constraints) *solution {
-	sieves := lo.Filter(active, func(c *constraint, _ int) bool { return c.admitted != nil })
-	sifted := lo.Filter(p.catalog.models, func(m *model, _ int) bool {
-		return lo.EveryBy(sieves, func(c *constraint) bool { return c.admitted[m.index] })
+	filters := lo.Filter(active, func(c *constraint, _ int) bool { return c.admitted != nil })
+	candidates := lo.Filter(p.catalog.machines, func(m *machine, _ int) bool {
+		return lo.EveryBy(filters, func(c *constraint) bool { return c.admitted[m.index] })
 	})
-	if len(sifted) == 0 {
+	if len(candidates) == 0 {
 		return nil
 	}
 	t := p.newTrial(active)
-	group := func(m *model) int { return lo.Ternary(t.everyModel, m.index, p.likeness[m.index]) }
+	group := func(m *machine) int { return lo.Ternary(t.everyMachine, m.index, p.typeGroup[m.index]) }
 	groupOf := map[*cloudprovider.InstanceType]int{}
-	for _, m := range lo.UniqBy(sifted, group) {
+	for _, m := range lo.UniqBy(candidates, group) {
 		it := p.instanceType(m, t)
 		t.types, groupOf[it] = append(t.types, it), group(m)
 	}
@@ -61,7 +61,7 @@ func (p *problem) solve(ctx context.Context, active constraints) *solution {
 		return nil
 	}
 	passed := sets.New(lo.Map(claim.InstanceTypeOptions, func(it *cloudprovider.InstanceType, _ int) int { return groupOf[it] })...)
-	return &solution{claim.Requirements, lo.Filter(sifted, func(m *model, _ int) bool { return passed.Has(group(m)) })}
+	return &solution{claim.Requirements, lo.Filter(candidates, func(m *machine, _ int) bool { return passed.Has(group(m)) })}
 }
 
 func (p *problem) newTrial(active constraints) *trial {
@@ -107,18 +107,18 @@ func (p *problem) neededCustomLabels() []string {
 	}))
 }
 
-// instanceType returns a model as it would be without the obstacles and the subnet limits that the trial lacks.
-func (p *problem) instanceType(m *model, t *trial) *cloudprovider.InstanceType {
+// instanceType returns a machine as it would be without the obstacles and the subnet limits that the trial lacks.
+func (p *problem) instanceType(m *machine, t *trial) *cloudprovider.InstanceType {
 	it := &cloudprovider.InstanceType{Name: m.Name, Requirements: m.Requirements, Capacity: m.Capacity,
 		Overhead: m.Overhead, VolumeAttachmentLimits: m.VolumeAttachmentLimits}
-	var gained []place
+	var gained []zone
 	for _, o := range m.Offerings {
 		if obstacle, blocked := m.blocked[o]; blocked && !slices.Contains(t.obstacles, obstacle) {
 			open := *o
 			open.Available, open.ReservationCapacity = true, 1
 			o = &open
 			if obstacle.Kind == obstacleNotOffered {
-				gained = subnetPlaces(p.pool.class)
+				gained = subnetZones(p.pool.class)
 			}
 		}
 		if o.Available {
@@ -128,24 +128,24 @@ func (p *problem) instanceType(m *model, t *trial) *cloudprovider.InstanceType {
 	if !t.onlySubnets {
 		gained = append(gained, p.unreachable...)
 		for _, capacityType := range m.Requirements.Get(karpv1.CapacityTypeLabelKey).Values() {
-			it.Offerings = append(it.Offerings, p.imagined[capacityType]...)
+			it.Offerings = append(it.Offerings, p.hypothetical[capacityType]...)
 		}
 	}
 	if len(gained) > 0 {
 		it.Requirements = maps.Clone(m.Requirements)
-		for key, values := range map[string][]string{corev1.LabelTopologyZone: placeNames(gained), awsv1.LabelTopologyZoneID: placeIDs(gained)} {
+		for key, values := range map[string][]string{corev1.LabelTopologyZone: zoneNames(gained), awsv1.LabelTopologyZoneID: zoneIDs(gained)} {
 			it.Requirements[key] = in(key, append(values, m.Requirements.Get(key).Values()...)...)
 		}
 	}
 	return it
 }
 
-// whole is the question about a pool with nothing abridged: the real pod, the real pool and every instance type.
+// whole is the question about a pool with nothing left out: the real pod, the real pool and every instance type.
 func (q *inquiry) whole(ctx context.Context, target *pool) question {
 	types, err := q.cluster.InstanceTypes(ctx, target.NodePool)
 	q.fail(err)
 	nodePool := target.DeepCopy()
 	nodePool.Spec.Limits = target.remaining()
 	return question{pod: q.pod, pool: nodePool, types: withAMI(types, target), daemons: q.daemons,
-		domains: q.allDomains(ctx, q.pod, q.pools), repelled: len(q.repellers) > 0}
+		domains: q.allDomains(ctx, q.pod, q.pools), avoided: len(q.avoiders) > 0}
 }

@@ -48,7 +48,7 @@ func list(items []string, limit int, conjunction string) string {
 func sorted(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
 
 // describe words a requirement, such as "zone us-east-1a (use1-az1)" or "team=web".
-func (z zones) describe(r *scheduling.Requirement) string {
+func (z zoneMap) describe(r *scheduling.Requirement) string {
 	name, named := nouns[r.Key]
 	switch written := r.NodeSelectorRequirement(); {
 	case written.Operator == corev1.NodeSelectorOpIn && named:
@@ -67,7 +67,7 @@ func (z zones) describe(r *scheduling.Requirement) string {
 }
 
 // values lists label values. A zone is given by both its name and its ID.
-func (z zones) values(key string, values []string, conjunction string) string {
+func (z zoneMap) values(key string, values []string, conjunction string) string {
 	return list(lo.Map(sorted(values), func(value string, _ int) string {
 		if other := z.counterpart(key, value); other != "" {
 			return value + " (" + other + ")"

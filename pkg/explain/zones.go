@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -9,49 +8,38 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/zones"
 )
 
-// zones maps the zone names that subnets and nodes reveal to their IDs.
-type zones map[string]string
+// zoneMap is the zones that subnets and nodes reveal.
+type zoneMap struct{ zones.Map }
 
-// A place is a zone by both its name and its ID.
-type place struct{ name, id string }
+// A zone has both its name and its ID.
+type zone struct{ name, id string }
 
-// elsewhere stands for a zone name or ID that nothing in the cluster reveals. No label can have this value.
-const elsewhere = "?"
-
-var (
-	regionOfZone = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-[0-9]+`)
-	zoneName     = regexp.MustCompile(regionOfZone.String() + `[-a-z0-9]*[a-z0-9]$`)
-	zoneID       = regexp.MustCompile(`^[a-z0-9-]+-(az|wlz)[0-9]+$`)
-)
+// unknownZone stands for a zone name or ID that nothing in the cluster reveals. No label can have this value.
+const unknownZone = "?"
 
 func isZoneKey(key string) bool {
 	return key == corev1.LabelTopologyZone || key == awsv1.LabelTopologyZoneID
 }
 
-func (z zones) learn(name, id string) {
-	if name != "" && id != "" {
-		z[name] = id
-	}
-}
-
 // counterpart returns the ID of a zone name or the name of a zone ID, if it is known.
-func (z zones) counterpart(key, value string) string {
+func (z zoneMap) counterpart(key, value string) string {
 	switch key {
 	case corev1.LabelTopologyZone:
-		return z[value]
+		return z.ID(value)
 	case awsv1.LabelTopologyZoneID:
-		name, _ := lo.FindKey(z, value)
-		return name
+		return z.Name(value)
 	}
 	return ""
 }
 
-// mentioned returns the places that requirements could be satisfied in. Those that are only implied are left out, so
+// mentioned returns the zones that requirements could be satisfied in. Those that are only implied are left out, so
 // that "add a subnet somewhere" does not become part of every conflict.
-func (z zones) mentioned(requirements []*scheduling.Requirement) []place {
-	var places []place
+func (z zoneMap) mentioned(requirements []*scheduling.Requirement) []zone {
+	var zoneList []zone
 	unknown := map[string][]string{}
 	for _, r := range requirements {
 		if !isZoneKey(r.Key) {
@@ -62,48 +50,48 @@ func (z zones) mentioned(requirements []*scheduling.Requirement) []place {
 			case other == "":
 				unknown[r.Key] = append(unknown[r.Key], value)
 			case r.Key == corev1.LabelTopologyZone:
-				places = append(places, place{value, other})
+				zoneList = append(zoneList, zone{value, other})
 			default:
-				places = append(places, place{other, value})
+				zoneList = append(zoneList, zone{other, value})
 			}
 		}
 	}
 	if len(unknown) > 0 {
 		// Any unknown name may belong to any unknown ID.
-		for _, name := range sorted(slices.Concat(unknown[corev1.LabelTopologyZone], []string{elsewhere})) {
-			for _, id := range sorted(slices.Concat(unknown[awsv1.LabelTopologyZoneID], []string{elsewhere})) {
-				places = append(places, place{name, id})
+		for _, name := range sorted(slices.Concat(unknown[corev1.LabelTopologyZone], []string{unknownZone})) {
+			for _, id := range sorted(slices.Concat(unknown[awsv1.LabelTopologyZoneID], []string{unknownZone})) {
+				zoneList = append(zoneList, zone{name, id})
 			}
 		}
 	}
-	return lo.Uniq(places)
+	return lo.Uniq(zoneList)
 }
 
-// admitted returns the places that satisfy every requirement.
-func admitted(places []place, requirements []*scheduling.Requirement) []place {
+// admitted returns the zones that satisfy every requirement.
+func admitted(zoneList []zone, requirements []*scheduling.Requirement) []zone {
 	merged := scheduling.NewRequirements(requirements...)
-	return lo.Filter(places, func(at place, _ int) bool {
+	return lo.Filter(zoneList, func(at zone, _ int) bool {
 		return merged.Get(corev1.LabelTopologyZone).Has(at.name) && merged.Get(awsv1.LabelTopologyZoneID).Has(at.id)
 	})
 }
 
-// couldBeNear reports whether a place's name or ID is well formed, and in the same region as a real one.
-func (p place) couldBeNear(real place) bool {
+// couldBeNear reports whether a zone's name or ID is well formed, and in the same region as a real one.
+func (p zone) couldBeNear(real zone) bool {
 	region, _, _ := strings.Cut(real.id, "-")
-	return (zoneName.MatchString(p.name) && strings.HasPrefix(p.name, regionOfZone.FindString(real.name))) ||
-		(zoneID.MatchString(p.id) && strings.HasPrefix(p.id, region+"-"))
+	return (zones.IsName(p.name) && zones.Region(p.name) == zones.Region(real.name)) ||
+		(zones.IsID(p.id) && strings.HasPrefix(p.id, region+"-"))
 }
 
-func subnetPlaces(class *awsv1.EC2NodeClass) []place {
-	return lo.Uniq(lo.Map(class.Status.Subnets, func(s awsv1.Subnet, _ int) place { return place{s.Zone, s.ZoneID} }))
+func subnetZones(class *awsv1.EC2NodeClass) []zone {
+	return lo.Uniq(lo.Map(class.Status.Subnets, func(s awsv1.Subnet, _ int) zone { return zone{s.Zone, s.ZoneID} }))
 }
 
-func placeNames(places []place) []string {
-	return lo.Map(places, func(p place, _ int) string { return p.name })
+func zoneNames(zoneList []zone) []string {
+	return lo.Map(zoneList, func(p zone, _ int) string { return p.name })
 }
 
-func placeIDs(places []place) []string {
-	return lo.Map(places, func(p place, _ int) string { return p.id })
+func zoneIDs(zoneList []zone) []string {
+	return lo.Map(zoneList, func(p zone, _ int) string { return p.id })
 }
 
 func in(key string, values ...string) *scheduling.Requirement {

@@ -44,9 +44,9 @@ func (p *problem) specify(ctx context.Context, f *finding) {
 		switch {
 		case s == nil:
 		case c.kind == kindAMI:
-			c.Statement = fmt.Sprintf("EC2NodeClass %s selects no AMI for %s", p.pool.class.Name, p.unbootable(s))
+			c.Statement = fmt.Sprintf("EC2NodeClass %s selects no AMI for %s", p.pool.class.Name, p.withoutAMI(s))
 		default:
-			r := c.obstacle.read(p.blockedOfferings(c.obstacle, s))
+			r := c.obstacle.meaning(p.blockedOfferings(c.obstacle, s))
 			c.Statement = r.statement
 			// Where nothing can be done to the obstacle itself, a way round it is the better advice.
 			general := r.fix == waitOrWiden || r.cause == CauseNoOffering
@@ -61,12 +61,12 @@ func (p *problem) classify(f *finding) (Cause, Waiting) {
 	waiting := WaitingWillNotHelp
 	switch culprit := f.culprit; {
 	case culprit.kind == kindObstacle:
-		r := culprit.obstacle.read("")
+		r := culprit.obstacle.meaning("")
 		cause, waiting = r.cause, r.waiting
 	case culprit.kind == kindLimit:
 		_, size := f.unblocked.smallest(culprit.resource)
 		cause, waiting = CauseLimit, lo.Ternary(size.Cmp(p.pool.Spec.Limits[culprit.resource]) > 0, WaitingWillNotHelp, WaitingHelpsIfFreed)
-	case f.conflict.has(kindRepeller, kindPodAffinity, kindSpread):
+	case f.conflict.has(kindAvoider, kindPodAffinity, kindSpread):
 		cause, waiting = CauseTopology, waitingOnPods(f)
 	case f.conflict.has(kindVolume) && !f.conflict.has(kindSubnets):
 		cause = CauseVolume
@@ -165,7 +165,7 @@ func (p *problem) noSuchNode(f *finding) string {
 		return "No instance type has all of that."
 	case len(f.conflict) > 1:
 		return ""
-	case f.culprit.kind == kindSelector && !p.catalog.models[0].Requirements.Has(key) && p.pool.offers.Has(key):
+	case f.culprit.kind == kindSelector && !p.catalog.machines[0].Requirements.Has(key) && p.pool.offers.Has(key):
 		return fmt.Sprintf("The nearest NodePool gives %s.", p.zones.describe(p.pool.offers.Get(key)))
 	}
 	return fmt.Sprintf("No instance type of EC2NodeClass %s has that.", p.pool.class.Name)
