@@ -56,9 +56,8 @@ func (p *problem) addHypotheticalZones() {
 
 func (p *problem) subnetsConstraint() *constraint {
 	class := p.pool.class
-	c := &constraint{kind: kindSubnets, impose: func(t *trial) { t.onlySubnets = true }}
-	c.Constraint = Constraint{p.pool.classObject(), "spec.subnetSelectorTerms", fmt.Sprintf("EC2NodeClass %s has subnets only in %s",
-		class.Name, p.zones.values(corev1.LabelTopologyZone, zoneNames(subnetZones(class)), "and"))}
+	c := &constraint{kind: kindSubnets, object: p.pool.classObject(), field: "spec.subnetSelectorTerms",
+		fact: subnetsFact{class.Name, zoneNames(subnetZones(class))}, impose: func(t *trial) { t.onlySubnets = true }}
 	c.remedies = func(s *solution) []remedy {
 		if broken, ok := brokenSubnetTerm(class); ok {
 			return []remedy{broken}
@@ -119,24 +118,25 @@ func strayText(written string, ids []string) string {
 
 func (p *problem) amiConstraint() *constraint {
 	return &constraint{
-		kind:       kindAMI,
-		Constraint: Constraint{p.pool.classObject(), "spec.amiSelectorTerms", fmt.Sprintf("EC2NodeClass %s selects no AMI for the suitable types", p.pool.class.Name)},
+		kind:   kindAMI,
+		object: p.pool.classObject(), field: "spec.amiSelectorTerms",
+		fact: amiFact{class: p.pool.class.Name},
 		// The scheduler knows nothing of AMIs, so here admits is the whole constraint.
 		impose: func(*trial) {},
 		admits: func(m *machine) bool { return m.hasAMI },
 		remedies: func(s *solution) []remedy {
-			return []remedy{{text: fmt.Sprintf("Add an AMI for %s to its amiSelectorTerms.", p.withoutAMI(s))}}
+			return []remedy{{text: fmt.Sprintf("Add an AMI for %s to its amiSelectorTerms.", p.withoutAMI(s).types())}}
 		},
 	}
 }
 
-// withoutAMI words what the types of a solution have in common that no AMI suits.
-func (p *problem) withoutAMI(s *solution) string {
-	architectures := s.values(corev1.LabelArchStable)
+// withoutAMI finds what the types of a solution have in common that no AMI suits.
+func (p *problem) withoutAMI(s *solution) amiFact {
+	f := amiFact{class: p.pool.class.Name, architectures: s.values(corev1.LabelArchStable)}
 	if slices.ContainsFunc(p.catalog.machines, func(m *machine) bool {
-		return m.hasAMI && slices.ContainsFunc(architectures, m.Requirements.Get(corev1.LabelArchStable).Has)
+		return m.hasAMI && slices.ContainsFunc(f.architectures, m.Requirements.Get(corev1.LabelArchStable).Has)
 	}) {
-		return list(architectures, 2, "or") + " types such as " + s.machines[0].Name
+		f.example = s.machines[0].Name
 	}
-	return "architecture " + list(architectures, 2, "or")
+	return f
 }

@@ -42,8 +42,11 @@ const (
 
 // A constraint can be switched on and off between trials.
 type constraint struct {
-	Constraint
-	kind kind
+	// object and field are where it is written, and fact what it says.
+	object Object
+	field  string
+	fact   fact
+	kind   kind
 	// impose adds the constraint to a trial.
 	impose func(*trial)
 	// admits, if set, rules out instance types that cannot pass while the constraint is on. It only saves time.
@@ -66,7 +69,7 @@ func (c *constraint) cost() int {
 		return costOfTaint
 	case c.kind == kindSelector, c.kind == kindRequest && c.resource != corev1.ResourceCPU && !inBytes(c.resource):
 		return costOfWrongKind
-	case c.kind == kindObstacle && c.obstacle.meaning("").waiting == WaitingWillNotHelp:
+	case c.kind == kindObstacle && c.obstacle.meaning().waiting == WaitingWillNotHelp:
 		return costOfChange - 1
 	case c.kind >= kindAvoider:
 		return costOfWaiting
@@ -98,8 +101,4 @@ func (cs constraints) has(kinds ...kind) bool { return len(cs.only(kinds...)) > 
 
 func (cs constraints) requirements() []*scheduling.Requirement {
 	return lo.FilterMap(cs, func(c *constraint, _ int) (*scheduling.Requirement, bool) { return c.requirement, c.requirement != nil })
-}
-
-func (cs constraints) public() []Constraint {
-	return lo.Map(cs, func(c *constraint, _ int) Constraint { return c.Constraint })
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -95,6 +94,12 @@ type Constraint struct {
 	Object
 	Field     string `json:"field,omitempty"`
 	Statement string `json:"statement"`
+	// Gist is Statement without the figures and names that drift, such as a pool's usage. It is empty if there are none.
+	Gist string `json:"gist,omitempty"`
+}
+
+func newConstraint(object Object, field, statement string) Constraint {
+	return Constraint{Object: object, Field: field, Statement: statement}
 }
 
 // Fix is one way out.
@@ -120,24 +125,25 @@ const MaxMessageLength = 500
 func (e Explanation) Stuck() bool { return e.Cause != CauseNone }
 
 // Key is equal for explanations that differ only in figures that drift, such as an age or a pool's usage.
+// Events store it, so a change to what is hashed makes a new leader repeat its predecessor's events.
 func (e Explanation) Key() string {
 	var key bytes.Buffer
 	fmt.Fprintln(&key, e.Cause, e.NodePool)
 	for _, c := range slices.Concat(e.Conflict, e.Remaining) {
-		switch c.Kind {
-		case "EC2", "Node":
+		switch {
+		case c.Gist != "":
+			fmt.Fprintln(&key, c.Gist+" ") // stored keys were made with this space
+		case c.Kind == "EC2", c.Kind == "Node":
 			fmt.Fprintln(&key, c.Name)
-		case "NodeClaim": // each new attempt has a new name
+		case c.Kind == "NodeClaim": // each new attempt has a new name
 			fmt.Fprintln(&key, c.Field)
 		default:
-			fmt.Fprintln(&key, usage.ReplaceAllString(c.Statement, ""))
+			fmt.Fprintln(&key, c.Statement)
 		}
 	}
 	hash := sha256.Sum256(key.Bytes())
 	return hex.EncodeToString(hash[:8])
 }
-
-var usage = regexp.MustCompile(`with \S+ in use$`)
 
 // Message is the explanation as one safe line: the cause, the fix, and whether waiting helps.
 func (e Explanation) Message() string {

@@ -79,8 +79,8 @@ func (q *inquiry) stalled(node *state.StateNode) (reason Constraint, advice stri
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		})
 		if taint, removed := lifecycle.StartupTaintsRemoved(node.Node, claim); !removed && ready && age >= startupTaintPatience {
-			return Constraint{Object{Kind: "Node", Name: node.Node.Name}, "spec.taints",
-					fmt.Sprintf("node %s is up, but has had the startup taint %s for %s", node.Node.Name, taint.ToString(), duration.HumanDuration(age))},
+			return newConstraint(Object{Kind: "Node", Name: node.Node.Name}, "spec.taints",
+					fmt.Sprintf("node %s is up, but has had the startup taint %s for %s", node.Node.Name, taint.ToString(), duration.HumanDuration(age))),
 				"Check that the DaemonSet that removes this taint runs there, or drop it from the pool's startupTaints."
 		}
 	}
@@ -92,8 +92,8 @@ func (q *inquiry) stalled(node *state.StateNode) (reason Constraint, advice stri
 	if node.Node == nil {
 		step, advice = karpv1.ConditionTypeRegistered, "Check the instance's console output, its role's access to the cluster, and its route to the API server."
 	}
-	return Constraint{Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions[" + step + "]",
-		fmt.Sprintf("NodeClaim %s is %s old and has %s", claim.Name, duration.HumanDuration(age), describeCondition(condition(claim, step)))}, advice
+	return newConstraint(Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions["+step+"]",
+		fmt.Sprintf("NodeClaim %s is %s old and has %s", claim.Name, duration.HumanDuration(age), describeCondition(condition(claim, step)))), advice
 }
 
 func condition(claim *karpv1.NodeClaim, conditionType string) status.Condition {
@@ -110,10 +110,11 @@ func (q *inquiry) onNewNode(ctx context.Context, target *pool, verdict Verdict) 
 		return explanation
 	}
 	if verdict.LaunchError != "" {
-		r := Obstacle{ObstacleRefused, verdict.LaunchError}.meaning("the nodes that Karpenter has tried so far")
-		return Explanation{Cause: r.cause, NodePool: target.Name, Summary: r.statement + ". Other types or zones are still to be tried.", Waiting: WaitingMayHelp,
-			Conflict: []Constraint{{Object: Object{Kind: "EC2", Name: verdict.LaunchError}, Statement: r.statement}},
-			Fixes:    []Fix{{Text: r.fix}}}
+		obstacle := Obstacle{ObstacleRefused, verdict.LaunchError}
+		r, statement := obstacle.meaning(), obstacle.statement("the nodes that Karpenter has tried so far")
+		return Explanation{Cause: r.cause, NodePool: target.Name, Summary: statement + ". Other types or zones are still to be tried.", Waiting: WaitingMayHelp,
+			Conflict: []Constraint{{Object: Object{Kind: "EC2", Name: verdict.LaunchError}, Statement: statement}},
+			Fixes:    []Fix{{Text: r.advice()}}}
 	}
 	if verdict.Failure == "" {
 		return Explanation{Cause: CauseNone, NodePool: target.Name, Summary: fmt.Sprintf("NodePool %s can launch a node for this pod.", target.Name)}
@@ -175,7 +176,7 @@ func (q *inquiry) failingLaunch(ctx context.Context, verdict Verdict) (Explanati
 	statement := fmt.Sprintf("NodeClaim %s fails to launch (%s): %s", claim.Name, launched.Reason, strings.TrimSuffix(launched.Message, "."))
 	return Explanation{Cause: CauseLaunchFailed, NodePool: claim.Labels[karpv1.NodePoolLabelKey],
 		Summary:  statement + ". Karpenter schedules no pod while a claim is unlaunched.",
-		Conflict: []Constraint{{Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions[Launched]", statement}},
+		Conflict: []Constraint{newConstraint(Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions[Launched]", statement)},
 		Fixes:    []Fix{{Text: "Correct that error; the controller's log has it in full."}},
 		Waiting:  lo.Ternary(launched.Reason == "RequestLimitExceeded" || launched.Reason == "InternalError", WaitingMayHelp, WaitingUnlikely)}, true
 }

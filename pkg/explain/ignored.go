@@ -78,5 +78,5 @@ func (q *inquiry) refused(cause Cause, field, part string, err error, advice str
 	reason, _, _ := strings.Cut(err.Error(), "; specify a well known label")
 	statement := fmt.Sprintf("Karpenter ignores it because of %s: %s", part, text.Truncate(reason, 300))
 	return Explanation{Cause: cause, Summary: statement + ".", Fixes: []Fix{{Text: advice}}, Waiting: WaitingWillNotHelp,
-		Conflict: []Constraint{{Object{"Pod", q.pod.Namespace, q.pod.Name}, field, statement}}}
+		Conflict: []Constraint{newConstraint(Object{"Pod", q.pod.Namespace, q.pod.Name}, field, statement)}}
 }

@@ -2,12 +2,10 @@ package explain
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
 
@@ -47,10 +45,13 @@ type meaning struct {
 	cause     Cause
 	waiting   Waiting
 	statement string
-	fix       string
+	// fix is empty if nothing can be done to the obstacle itself.
+	fix string
 }
 
-const waitOrWiden = "Wait for capacity, or allow more instance types, zones or capacity types."
+func (m meaning) advice() string {
+	return cmp.Or(m.fix, "Wait for capacity, or allow more instance types, zones or capacity types.")
+}
 
 var (
 	byKind = map[ObstacleKind]meaning{
@@ -59,11 +60,11 @@ var (
 		ObstacleNoPrice:         {CauseNoOffering, WaitingWillNotHelp, "Karpenter knows no price for %s, and launches nothing without one", "Check that Karpenter can fetch prices, or set one with a NodeOverlay."},
 		obstacleReservationFull: {CauseCapacity, WaitingHelpsIfFreed, "the capacity reservation for %s is full", "Enlarge the reservation."},
 		ObstacleZonalShift:      {CauseCapacity, WaitingMayHelp, "a zonal shift stops launches of %s", "End the zonal shift once the zone has recovered."},
-		ObstacleRefused:         {CauseCapacity, WaitingMayHelp, "EC2 recently refused or took back %s", waitOrWiden},
+		ObstacleRefused:         {CauseCapacity, WaitingMayHelp, "EC2 recently refused or took back %s", ""},
 	}
 	byCode = map[string]meaning{
-		"InsufficientInstanceCapacity":      {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", waitOrWiden},
-		"UnfulfillableCapacity":             {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", waitOrWiden},
+		"InsufficientInstanceCapacity":      {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", ""},
+		"UnfulfillableCapacity":             {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", ""},
 		"Unsupported":                       {CauseNoOffering, WaitingWillNotHelp, "EC2 does not support this configuration of %s", "Allow a type and a zone that support it."},
 		"VcpuLimitExceeded":                 {CauseQuota, WaitingHelpsIfFreed, "the account's vCPU quota has no room for %s", "Raise the On-Demand vCPU quota of that family in Service Quotas."},
 		"MaxSpotInstanceCountExceeded":      {CauseQuota, WaitingHelpsIfFreed, "the account's Spot quota has no room for %s", "Raise the Spot vCPU quota of that family in Service Quotas."},
@@ -74,31 +75,24 @@ var (
 	}
 )
 
-func (o Obstacle) meaning(offerings string) meaning {
-	r, ok := byCode[o.Code]
-	if !ok {
-		r = lo.ValueOr(byKind, o.Kind, byKind[ObstacleRefused])
-	}
-	r.statement = fmt.Sprintf(r.statement, offerings)
-	if o.Code != "" {
-		r.statement += " (" + o.Code + ")"
-	}
-	return r
+func (o Obstacle) meaning() meaning {
+	return lo.ValueOr(byCode, o.Code, lo.ValueOr(byKind, o.Kind, byKind[ObstacleRefused]))
 }
 
 func (p *problem) obstacleConstraints() constraints {
 	return lo.Map(slices.SortedFunc(slices.Values(p.catalog.obstacles.UnsortedList()), byPermanence), func(o Obstacle, _ int) *constraint {
 		return &constraint{
-			Constraint: Constraint{Object: Object{Kind: "EC2", Name: cmp.Or(o.Code, string(o.Kind))}, Statement: o.meaning("the suitable types").statement},
-			kind:       kindObstacle,
-			obstacle:   o,
-			impose:     func(t *trial) { t.obstacles = append(t.obstacles, o) },
+			object:   Object{Kind: "EC2", Name: cmp.Or(o.Code, string(o.Kind))},
+			fact:     obstacleFact{obstacle: o},
+			kind:     kindObstacle,
+			obstacle: o,
+			impose:   func(t *trial) { t.obstacles = append(t.obstacles, o) },
 		}
 	})
 }
 
-// blockedOfferings words those offerings of a solution that an obstacle stands in the way of.
-func (p *problem) blockedOfferings(obstacle Obstacle, s *solution) string {
+// blockedOfferings finds those offerings of a solution that an obstacle stands in the way of.
+func (p *problem) blockedOfferings(obstacle Obstacle, s *solution) obstacleFact {
 	var names, zones, capacityTypes []string
 	for _, m := range s.machines {
 		for o, reason := range m.blocked {
@@ -107,20 +101,6 @@ func (p *problem) blockedOfferings(obstacle Obstacle, s *solution) string {
 			}
 		}
 	}
-	if len(names) == 0 {
-		return "the suitable types"
-	}
-	where := list(sorted(zones), 3, "or")
-	if len(sorted(zones)) == 1 {
-		where = p.zones.values(corev1.LabelTopologyZone, zones, "or")
-	}
-	if obstacle.meaning("").cause == CauseSubnetFull {
-		full := lo.FilterMap(p.pool.class.Status.Subnets, func(s awsv1.Subnet, _ int) (string, bool) { return s.ID, slices.Contains(zones, s.Zone) })
-		return fmt.Sprintf("a node in %s, in %s", list(sorted(full), 3, "or"), where)
-	}
-	types := list(sorted(names), 3, "or")
-	if n := len(sorted(names)); n > 3 {
-		types = fmt.Sprintf("nodes of %d suitable types", n)
-	}
-	return fmt.Sprintf("%s %s in %s", list(sorted(capacityTypes), 3, "or"), types, where)
+	subnets := lo.FilterMap(p.pool.class.Status.Subnets, func(s awsv1.Subnet, _ int) (string, bool) { return s.ID, slices.Contains(zones, s.Zone) })
+	return obstacleFact{obstacle, sorted(names), sorted(zones), sorted(capacityTypes), sorted(subnets)}
 }

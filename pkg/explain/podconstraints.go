@@ -55,8 +55,7 @@ func (p *problem) selectorConstraints() constraints {
 
 // selector is a constraint that edit can give other values, or remove if given none.
 func (p *problem) selector(name, field string, r *scheduling.Requirement, edit func(*corev1.Pod, []string)) *constraint {
-	c := &constraint{kind: kindSelector, Constraint: Constraint{p.podObject(), field,
-		fmt.Sprintf("the pod's %s asks for %s", name, p.zones.describe(r))}}
+	c := &constraint{kind: kindSelector, object: p.podObject(), field: field, fact: selectorFact{name, r}}
 	c.remedies = func(s *solution) []remedy {
 		if meant, advice := p.zones.confusion(r); len(meant) > 0 {
 			return []remedy{{text: advice, likely: true, pod: func(pod *corev1.Pod) { edit(pod, meant) }}, p.removal(name, r, s, edit)}
@@ -112,30 +111,26 @@ func (p *problem) volumeConstraints(ctx context.Context) constraints {
 		alone := &corev1.Pod{ObjectMeta: p.pod.ObjectMeta, Spec: corev1.PodSpec{Volumes: []corev1.Volume{volume}}}
 		needs, err := scheduler.NewVolumeTopology(p.client).GetRequirements(ctx, alone)
 		p.fail(err)
-		where := lo.Map(needs, func(need scheduling.Requirements, _ int) string {
+		for _, need := range needs {
 			p.volumeNeeds = append(p.volumeNeeds, need.Values()...)
-			return list(lo.Map(sortedKeys(need), func(key string, _ int) string { return p.zones.describe(need[key]) }), 3, "and")
-		})
-		cs = append(cs, volumeConstraint(volume, claim, list(where, 3, "or")))
+		}
+		cs = append(cs, volumeConstraint(volume, volumeFact{claim, lo.Reject(needs, func(need scheduling.Requirements, _ int) bool { return len(need) == 0 })}))
 	}
 	return cs
 }
 
-func volumeConstraint(volume corev1.Volume, claim *corev1.PersistentVolumeClaim, where string) *constraint {
-	c := &constraint{kind: kindVolume, impose: func(t *trial) { t.pod.Spec.Volumes = append(t.pod.Spec.Volumes, volume) }}
-	class := lo.FromPtr(claim.Spec.StorageClassName)
+func volumeConstraint(volume corev1.Volume, f volumeFact) *constraint {
+	c := &constraint{kind: kindVolume, fact: f, impose: func(t *trial) { t.pod.Spec.Volumes = append(t.pod.Spec.Volumes, volume) }}
 	var advice string
-	switch {
-	case where == "":
-		c.Constraint = Constraint{Object{"PersistentVolumeClaim", claim.Namespace, claim.Name}, "", "the pod attaches volume " + claim.Name}
+	switch claim := f.claim; {
+	case len(f.needs) == 0:
+		c.object = Object{"PersistentVolumeClaim", claim.Namespace, claim.Name}
 		advice = "Attach fewer volumes."
 	case claim.Spec.VolumeName != "":
-		c.Constraint = Constraint{Object{Kind: "PersistentVolume", Name: claim.Spec.VolumeName}, "spec.nodeAffinity",
-			fmt.Sprintf("volume %s is in %s", claim.Name, where)}
+		c.object, c.field = Object{Kind: "PersistentVolume", Name: claim.Spec.VolumeName}, "spec.nodeAffinity"
 		advice = fmt.Sprintf("Restore volume %s from a snapshot in a zone that suits the rest: a volume cannot move.", claim.Name)
 	default:
-		c.Constraint = Constraint{Object{Kind: "StorageClass", Name: class}, "allowedTopologies",
-			fmt.Sprintf("StorageClass %s can create volume %s only in %s", class, claim.Name, where)}
+		c.object, c.field = Object{Kind: "StorageClass", Name: lo.FromPtr(claim.Spec.StorageClassName)}, "allowedTopologies"
 		advice = fmt.Sprintf("Give volume %s a StorageClass with wider allowedTopologies.", claim.Name)
 	}
 	c.remedies = func(*solution) []remedy { return []remedy{{text: advice}} }
@@ -155,9 +150,9 @@ func (p *problem) hostPortConstraints() constraints {
 				continue
 			}
 			cs = append(cs, &constraint{
-				kind: kindHostPort,
-				Constraint: Constraint{p.podObject(), fmt.Sprintf("spec.containers[%d].ports[%d].hostPort", i, j),
-					fmt.Sprintf("the pod needs host port %d, which DaemonSet %s/%s holds on the nodes of NodePool %s", port.HostPort, holder.Namespace, holder.Name, p.pool.Name)},
+				kind:   kindHostPort,
+				object: p.podObject(), field: fmt.Sprintf("spec.containers[%d].ports[%d].hostPort", i, j),
+				fact:   hostPortFact{port.HostPort, holder, p.pool.Name},
 				impose: func(t *trial) { t.pod.Spec.Containers[0].Ports = append(t.pod.Spec.Containers[0].Ports, port) },
 				remedies: func(*solution) []remedy {
 					return []remedy{{text: "Change or remove the pod's hostPort.", pod: func(pod *corev1.Pod) { pod.Spec.Containers[i].Ports[j].HostPort = 0 }}}

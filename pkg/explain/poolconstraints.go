@@ -40,10 +40,6 @@ func (p *problem) poolConstraints() constraints {
 	return cs
 }
 
-func (p *problem) ofPool(field, format string, args ...any) Constraint {
-	return Constraint{p.pool.object(), field, "NodePool " + p.pool.Name + fmt.Sprintf(format, args...)}
-}
-
 func (p *problem) editPool(edit func(*karpv1.NodePool)) map[*pool]func(*karpv1.NodePool) {
 	return map[*pool]func(*karpv1.NodePool){p.pool: edit}
 }
@@ -52,8 +48,9 @@ func (p *problem) editPool(edit func(*karpv1.NodePool)) map[*pool]func(*karpv1.N
 func (p *problem) labelConstraint(key, value string) *constraint {
 	r := in(key, value)
 	return (&constraint{
-		kind:       kindPoolLabel,
-		Constraint: p.ofPool(labelsField+"["+key+"]", " labels its nodes %s=%s", key, value),
+		kind:   kindPoolLabel,
+		object: p.pool.object(), field: labelsField + "[" + key + "]",
+		fact: poolLabelFact{p.pool.Name, key, value},
 		impose: func(t *trial) {
 			t.closed.Insert(r.Key)
 			t.require(r.NodeSelectorRequirement())
@@ -63,14 +60,14 @@ func (p *problem) labelConstraint(key, value string) *constraint {
 
 func (p *problem) missingLabelConstraint(key string) *constraint {
 	c := &constraint{kind: kindPoolLabel, impose: func(t *trial) { t.closed.Insert(key) }}
-	c.Constraint = p.ofPool(labelsField, " does not give its nodes the label %s", key)
+	c.object, c.field, c.fact = p.pool.object(), labelsField, missingLabelFact{pool: p.pool.Name, key: key}
 	label := func(value string) map[*pool]func(*karpv1.NodePool) {
 		return p.editPool(func(np *karpv1.NodePool) {
 			np.Spec.Template.Labels = lo.Assign(np.Spec.Template.Labels, map[string]string{key: value})
 		})
 	}
 	if value, misplaced := p.pool.Labels[key]; misplaced && p.wants.Get(key).Has(value) {
-		c.Constraint = p.ofPool("metadata.labels["+key+"]", " has that label in its own metadata.labels, which never reach a node")
+		c.field, c.fact = "metadata.labels["+key+"]", missingLabelFact{pool: p.pool.Name, key: key, onMetadata: true}
 		c.remedies = func(*solution) []remedy {
 			return []remedy{{text: "Move the label to " + labelsField + ".", likely: true, pools: label(value)}}
 		}
@@ -87,9 +84,9 @@ func (p *problem) requirementConstraint(i int, written karpv1.NodeSelectorRequir
 	written.MinValues = nil
 	r := scheduling.NewRequirement(written.Key, written.Operator, slices.Clone(written.Values)...)
 	c := &constraint{
-		kind: kindPoolRequirement,
-		Constraint: p.ofPool(fmt.Sprintf("spec.template.spec.requirements[%d]", i), "'s requirements[%d] allows %s%s",
-			i, lo.Ternary(written.Operator == corev1.NodeSelectorOpNotIn, "", "only "), p.zones.describe(r)),
+		kind:   kindPoolRequirement,
+		object: p.pool.object(), field: fmt.Sprintf("spec.template.spec.requirements[%d]", i),
+		fact: requirementFact{p.pool.Name, i, written.Operator, r},
 		impose: func(t *trial) {
 			t.closed.Insert(r.Key)
 			t.require(written)
@@ -134,9 +131,9 @@ func (m *machine) price() float64 {
 
 func (p *problem) minValuesConstraint(i int, written karpv1.NodeSelectorRequirementWithMinValues) *constraint {
 	return &constraint{
-		kind: kindMinValues,
-		Constraint: p.ofPool(fmt.Sprintf("spec.template.spec.requirements[%d].minValues", i),
-			" needs a choice of %d values of %s (minValues)", *written.MinValues, noun(written.Key)),
+		kind:   kindMinValues,
+		object: p.pool.object(), field: fmt.Sprintf("spec.template.spec.requirements[%d].minValues", i),
+		fact: minValuesFact{p.pool.Name, written.Key, *written.MinValues},
 		impose: func(t *trial) {
 			t.everyMachine = true
 			t.require(written)
@@ -158,9 +155,10 @@ func (p *problem) taintConstraint(taint corev1.Taint) *constraint {
 		written = fmt.Sprintf("{key: %s, operator: Exists, effect: %s}", taint.Key, taint.Effect)
 	}
 	return &constraint{
-		kind:       kindTaint,
-		Constraint: p.ofPool(fmt.Sprintf("spec.template.spec.taints[%d]", i), " has the taint %s, which the pod does not tolerate", taint.ToString()),
-		impose:     func(t *trial) { t.pool.Spec.Template.Spec.Taints = append(t.pool.Spec.Template.Spec.Taints, taint) },
+		kind:   kindTaint,
+		object: p.pool.object(), field: fmt.Sprintf("spec.template.spec.taints[%d]", i),
+		fact:   taintFact{p.pool.Name, taint},
+		impose: func(t *trial) { t.pool.Spec.Template.Spec.Taints = append(t.pool.Spec.Template.Spec.Taints, taint) },
 		remedies: func(*solution) []remedy {
 			return []remedy{{text: "Add the toleration " + written + " to the pod.",
 				pod: func(pod *corev1.Pod) { pod.Spec.Tolerations = append(pod.Spec.Tolerations, toleration) }}}
@@ -171,11 +169,12 @@ func (p *problem) taintConstraint(taint corev1.Taint) *constraint {
 func (p *problem) limitConstraint(name corev1.ResourceName) *constraint {
 	limit, used, left := p.pool.Spec.Limits[name], p.pool.used[name], p.pool.remaining()[name]
 	return &constraint{
-		kind:       kindLimit,
-		resource:   name,
-		Constraint: p.ofPool("spec.limits."+string(name), " has a %s limit of %s with %s in use", name, amount(name, limit), amount(name, used)),
-		impose:     func(t *trial) { t.pool.Spec.Limits[name] = left },
-		admits:     func(m *machine) bool { return resources.Cmp(m.Capacity[name], left) <= 0 },
+		kind:     kindLimit,
+		resource: name,
+		object:   p.pool.object(), field: "spec.limits." + string(name),
+		fact:   limitFact{p.pool.Name, name, limit, used},
+		impose: func(t *trial) { t.pool.Spec.Limits[name] = left },
+		admits: func(m *machine) bool { return resources.Cmp(m.Capacity[name], left) <= 0 },
 		remedies: func(s *solution) []remedy {
 			_, enough := s.smallest(name)
 			enough.Add(used)

@@ -34,9 +34,13 @@ func (p *problem) notReady(ctx context.Context) Explanation {
 		e.Fixes = []Fix{{Text: advice}}
 	}
 	if p.load(ctx) {
-		e.Remaining = append(e.Remaining, p.correction(ctx).except(kindObstacle, kindSpread, kindPodAffinity, kindAvoider).public()...)
+		e.Remaining = append(e.Remaining, p.zones.cite(p.correction(ctx).except(kindObstacle, kindSpread, kindPodAffinity, kindAvoider))...)
 	}
 	return e
+}
+
+func (p *problem) ofPool(field, format string, args ...any) Constraint {
+	return newConstraint(p.pool.object(), field, "NodePool "+p.pool.Name+fmt.Sprintf(format, args...))
 }
 
 func (p *problem) skipped() (reason Constraint, advice string, waiting Waiting) {
@@ -69,8 +73,8 @@ func (p *problem) failingCondition() (reason Constraint, advice string, waiting 
 	if own.Type != karpv1.ConditionTypeNodeClassReady || !found {
 		return p.ofPool("status.conditions["+own.Type+"]", " is not Ready: %s", describeCondition(own)), "Correct what that names.", waitingOn(own)
 	}
-	reason = Constraint{p.pool.classObject(), "status.conditions[" + condition.Type + "]",
-		fmt.Sprintf("NodePool %s is not Ready, because EC2NodeClass %s has %s", p.pool.Name, p.pool.class.Name, describeCondition(condition))}
+	reason = newConstraint(p.pool.classObject(), "status.conditions["+condition.Type+"]",
+		fmt.Sprintf("NodePool %s is not Ready, because EC2NodeClass %s has %s", p.pool.Name, p.pool.class.Name, describeCondition(condition)))
 	if broken, ok := brokenSubnetTerm(p.pool.class); ok && condition.Type == awsv1.ConditionTypeSubnetsReady && condition.IsFalse() {
 		return reason, broken.text, WaitingWillNotHelp
 	}

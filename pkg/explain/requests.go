@@ -19,8 +19,8 @@ func (p *problem) requestConstraints() constraints {
 		return &constraint{
 			kind:     kindRequest,
 			resource: name,
-			Constraint: Constraint{p.podObject(), "spec.containers[*].resources.requests." + string(name),
-				fmt.Sprintf("the pod requests %s %s", amount(name, request), name)},
+			object:   p.podObject(), field: "spec.containers[*].resources.requests." + string(name),
+			fact:     requestFact{name, request},
 			impose:   func(t *trial) { t.pod.Spec.Containers[0].Resources.Requests[name] = request },
 			admits:   func(m *machine) bool { return m.resized || resources.Cmp(p.room(m, name), request) >= 0 },
 			remedies: func(s *solution) []remedy { return p.requestRemedies(name, request, s) },

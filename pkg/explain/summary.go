@@ -25,16 +25,16 @@ func (p *problem) explain(ctx context.Context, verdict Verdict) Explanation {
 		return Unknown(verdict)
 	}
 	p.specify(ctx, f)
-	e := Explanation{NodePool: p.pool.Name, Conflict: f.conflict.public(), Fixes: p.fixes(ctx, f)}
+	e := Explanation{NodePool: p.pool.Name, Conflict: p.zones.cite(f.conflict), Fixes: p.fixes(ctx, f)}
 	e.Cause, e.Waiting = p.classify(f)
 	e.Summary = sentences(p.statement(f), p.detail(e.Cause, f))
 	if len(f.remaining) > 0 {
-		e.Remaining = f.remaining.public()
+		e.Remaining = p.zones.cite(f.remaining)
 	}
 	return e
 }
 
-// specify rewords the constraints that cover many instance types to name those that matter here.
+// specify narrows the constraints that cover many instance types to those that matter here.
 func (p *problem) specify(ctx context.Context, f *finding) {
 	for _, c := range f.conflict.only(kindObstacle, kindAMI) {
 		s := f.ways[c]
@@ -44,13 +44,14 @@ func (p *problem) specify(ctx context.Context, f *finding) {
 		switch {
 		case s == nil:
 		case c.kind == kindAMI:
-			c.Statement = fmt.Sprintf("EC2NodeClass %s selects no AMI for %s", p.pool.class.Name, p.withoutAMI(s))
+			c.fact = p.withoutAMI(s)
 		default:
-			r := c.obstacle.meaning(p.blockedOfferings(c.obstacle, s))
-			c.Statement = r.statement
+			c.fact = p.blockedOfferings(c.obstacle, s)
 			// Where nothing can be done to the obstacle itself, a way round it is the better advice.
-			general := r.fix == waitOrWiden || r.cause == CauseNoOffering
-			c.remedies = func(*solution) []remedy { return []remedy{{text: r.fix, lastResort: general}} }
+			m := c.obstacle.meaning()
+			c.remedies = func(*solution) []remedy {
+				return []remedy{{text: m.advice(), lastResort: m.fix == "" || m.cause == CauseNoOffering}}
+			}
 		}
 	}
 }
@@ -61,7 +62,7 @@ func (p *problem) classify(f *finding) (Cause, Waiting) {
 	waiting := WaitingWillNotHelp
 	switch culprit := f.culprit; {
 	case culprit.kind == kindObstacle:
-		r := culprit.obstacle.meaning("")
+		r := culprit.obstacle.meaning()
 		cause, waiting = r.cause, r.waiting
 	case culprit.kind == kindLimit:
 		_, size := f.unblocked.smallest(culprit.resource)
@@ -83,7 +84,10 @@ func (p *problem) classify(f *finding) (Cause, Waiting) {
 
 func waitingOnPods(f *finding) Waiting {
 	switch {
-	case slices.ContainsFunc(f.conflict, func(c *constraint) bool { return strings.HasPrefix(c.Field, "spec.affinity.podAffinity") }):
+	case slices.ContainsFunc(f.conflict, func(c *constraint) bool {
+		affinity, ok := c.fact.(podAffinityFact)
+		return ok && !affinity.anti
+	}):
 		return WaitingMayHelp // the pod that it wants to be near may yet start
 	case f.conflict.has(kindSpread):
 		return WaitingUnlikely
@@ -108,37 +112,23 @@ func causeByKind(f *finding) Cause {
 // the rest only says why nothing else will do.
 func (p *problem) statement(f *finding) string {
 	asked := f.conflict.only(kindVolume, kindSelector, kindRequest, kindHostPort, kindPodAffinity, kindSpread)
-	against := f.conflict.without(asked...)
+	against, join := f.conflict.without(asked...), p.zones.join
 	switch {
 	case len(f.conflict) == 1:
-		return f.culprit.Statement + "."
+		return f.culprit.fact.statement(p.zones) + "."
 	case f.culprit.kind >= kindLimit:
 		// That a few odd types could never have launched is true, and beside the point.
 		refusals := lo.Filter(f.conflict.only(kindLimit, kindObstacle), func(c *constraint, _ int) bool {
 			return c == f.culprit || c.cost() == costOfWaiting
 		})
 		slices.Reverse(refusals)
-		return strings.TrimSuffix(join(refusals)+"; "+join(f.conflict.except(kindLimit, kindObstacle)), "; ") + "."
+		return strings.Join(lo.Compact([]string{join(refusals), join(f.conflict.except(kindLimit, kindObstacle))}), "; ") + "."
 	case len(against) == 0 && len(asked.except(kindSelector)) == 0:
 		return join(asked) + ", which no node can have together."
 	case len(asked) == 0 || len(against) == 0:
 		asked, against = f.conflict[:len(f.conflict)-1], f.conflict[len(f.conflict)-1:]
 	}
 	return join(asked) + ", but " + join(against) + "."
-}
-
-// join lists statements without repeating their subjects.
-func join(cs constraints) string {
-	statements := lo.Map(cs, func(c *constraint, i int) string {
-		if i == 0 || c.Object != cs[i-1].Object {
-			return c.Statement
-		}
-		if subject, object, ok := strings.Cut(c.Statement, " asks "); ok && strings.HasPrefix(cs[i-1].Statement, subject+" asks ") {
-			return object
-		}
-		return strings.Replace(c.Statement, "NodePool "+c.Name+"'s", "its", 1)
-	})
-	return list(statements, len(statements), "and")
 }
 
 // detail adds the figure that makes the conflict plain.

@@ -70,12 +70,12 @@ func (p *problem) topologyConstraints(ctx context.Context) constraints {
 		}
 	}
 	for i, term := range affinityTerms(p.pod) {
-		cs = append(cs, p.affinityConstraint("podAffinity", i, term, "needs a "+noun(term.TopologyKey)+" that already runs", func(a *corev1.Affinity) *[]corev1.PodAffinityTerm {
+		cs = append(cs, p.affinityConstraint(i, podAffinityFact{term: term}, func(a *corev1.Affinity) *[]corev1.PodAffinityTerm {
 			return &a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 		}))
 	}
 	for i, term := range antiAffinityTerms(p.pod) {
-		cs = append(cs, p.affinityConstraint("podAntiAffinity", i, term, "rules out each "+noun(term.TopologyKey)+" that runs", func(a *corev1.Affinity) *[]corev1.PodAffinityTerm {
+		cs = append(cs, p.affinityConstraint(i, podAffinityFact{anti: true, term: term}, func(a *corev1.Affinity) *[]corev1.PodAffinityTerm {
 			return &a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 		}))
 	}
@@ -87,16 +87,14 @@ func (p *problem) topologyConstraints(ctx context.Context) constraints {
 }
 
 func (p *problem) spreadConstraint(i int, spread corev1.TopologySpreadConstraint) *constraint {
-	statement := fmt.Sprintf("the pod must spread over %s with maxSkew %d", noun(spread.TopologyKey), spread.MaxSkew)
-	if spread.MinDomains != nil {
-		statement += fmt.Sprintf(" and minDomains %d", *spread.MinDomains)
-	}
+	f := spreadFact{spread: spread}
 	if spread.TopologyKey != corev1.LabelHostname && !karpv1.WellKnownLabels.Has(spread.TopologyKey) && !p.pool.offers.Has(spread.TopologyKey) {
-		statement += fmt.Sprintf(", a label that NodePool %s does not set", p.pool.Name)
+		f.unsetBy = p.pool.Name
 	}
 	return &constraint{
-		kind:       kindSpread,
-		Constraint: Constraint{p.podObject(), fmt.Sprintf("spec.topologySpreadConstraints[%d]", i), statement},
+		kind:   kindSpread,
+		object: p.podObject(), field: fmt.Sprintf("spec.topologySpreadConstraints[%d]", i),
+		fact: f,
 		impose: func(t *trial) {
 			t.pod.Spec.TopologySpreadConstraints = append(t.pod.Spec.TopologySpreadConstraints, spread)
 		},
@@ -109,11 +107,12 @@ func (p *problem) spreadConstraint(i int, spread corev1.TopologySpreadConstraint
 	}
 }
 
-func (p *problem) affinityConstraint(name string, i int, term corev1.PodAffinityTerm, demand string, terms func(*corev1.Affinity) *[]corev1.PodAffinityTerm) *constraint {
+func (p *problem) affinityConstraint(i int, f podAffinityFact, terms func(*corev1.Affinity) *[]corev1.PodAffinityTerm) *constraint {
+	name, term := f.part(), f.term
 	return &constraint{
-		kind: kindPodAffinity,
-		Constraint: Constraint{p.podObject(), fmt.Sprintf("spec.affinity.%s.%s[%d]", name, required, i),
-			fmt.Sprintf("the pod's %s %s a pod with %s", name, demand, metav1.FormatLabelSelector(term.LabelSelector))},
+		kind:   kindPodAffinity,
+		object: p.podObject(), field: fmt.Sprintf("spec.affinity.%s.%s[%d]", name, required, i),
+		fact:   f,
 		impose: func(t *trial) { *terms(t.pod.Spec.Affinity) = append(*terms(t.pod.Spec.Affinity), term) },
 		remedies: func(*solution) []remedy {
 			return []remedy{{text: fmt.Sprintf("Remove that %s term, or make it preferred.", name), pod: func(pod *corev1.Pod) {
@@ -128,9 +127,9 @@ func (p *problem) avoiderConstraint(avoiders []avoider) *constraint {
 	names := lo.Map(avoiders, func(r avoider, _ int) string { return r.Namespace + "/" + r.Name })
 	held := lo.FilterMap(avoiders, func(r avoider, _ int) (string, bool) { return r.domain, r.key == first.key })
 	return &constraint{
-		kind: kindAvoider,
-		Constraint: Constraint{first.Object, "spec.affinity.podAntiAffinity", fmt.Sprintf("the podAntiAffinity of %s keeps this pod out of %s %s",
-			list(sorted(names), 1, "and"), noun(first.key), list(sorted(held), 4, "and"))},
+		kind:   kindAvoider,
+		object: first.Object, field: "spec.affinity.podAntiAffinity",
+		fact:   avoidersFact{pods: sorted(names), domains: sorted(held), key: first.key},
 		impose: func(t *trial) { t.avoided = true },
 		remedies: func(*solution) []remedy {
 			return []remedy{{text: "Narrow that podAntiAffinity, or make it preferred."}}
@@ -205,11 +204,10 @@ func (p *problem) domainConstraints(ctx context.Context) constraints {
 
 func (p *problem) domainConstraint(ctx context.Context, key, domain string) *constraint {
 	sources := lo.Filter(p.pools, func(other *pool, _ int) bool { return slices.Contains(p.domains[key][other], domain) })
-	names := list(sorted(lo.Map(sources, func(other *pool, _ int) string { return other.Name })), 2, "and")
+	names := sorted(lo.Map(sources, func(other *pool, _ int) string { return other.Name }))
 	r := in(key, domain)
 	c := &constraint{kind: kindDomain, requirement: r, impose: func(*trial) {}}
-	c.Constraint = Constraint{sources[0].object(), "spec.template.spec.requirements",
-		fmt.Sprintf("%s counts as a domain because of %s %s", p.zones.describe(r), plural(len(sources), "NodePool"), names)}
+	c.object, c.field, c.fact = sources[0].object(), "spec.template.spec.requirements", domainFact{r, names}
 	if slices.ContainsFunc(sources, func(other *pool) bool { return slices.Contains(p.domainsOf(ctx, other, key).launchable, domain) }) {
 		return c
 	}
@@ -222,7 +220,7 @@ func (p *problem) domainConstraint(ctx context.Context, key, domain string) *con
 		}
 	}
 	c.remedies = func(*solution) []remedy {
-		return []remedy{{text: fmt.Sprintf("Remove %s from the requirements of %s, which cannot launch there.", domain, names), likely: true,
+		return []remedy{{text: fmt.Sprintf("Remove %s from the requirements of %s, which cannot launch there.", domain, list(names, 2, "and")), likely: true,
 			pools: lo.SliceToMap(sources, func(other *pool) (*pool, func(*karpv1.NodePool)) { return other, drop })}}
 	}
 	return c

@@ -1,0 +1,174 @@
+package explain
+
+import (
+	"fmt"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+)
+
+// cite words constraints for an Explanation.
+func (z zoneMap) cite(cs constraints) []Constraint {
+	return lo.Map(cs, func(c *constraint, _ int) Constraint {
+		cited := Constraint{Object: c.object, Field: c.field, Statement: c.fact.statement(z)}
+		if limit, ok := c.fact.(limitFact); ok {
+			cited.Gist = limit.gist()
+		}
+		return cited
+	})
+}
+
+// join lists statements without repeating their subjects.
+func (z zoneMap) join(cs constraints) string {
+	statements := lo.Map(cs, func(c *constraint, i int) string {
+		if i > 0 && c.object == cs[i-1].object {
+			switch f := c.fact.(type) {
+			case selectorFact:
+				if before, ok := cs[i-1].fact.(selectorFact); ok && before.part == f.part {
+					return "for " + z.describe(f.requirement)
+				}
+			case requirementFact:
+				return "its " + f.predicate(z)
+			}
+		}
+		return c.fact.statement(z)
+	})
+	return list(statements, len(statements), "and")
+}
+
+func (f selectorFact) statement(z zoneMap) string {
+	return fmt.Sprintf("the pod's %s asks for %s", f.part, z.describe(f.requirement))
+}
+
+func (f requestFact) statement(zoneMap) string {
+	return fmt.Sprintf("the pod requests %s %s", amount(f.resource, f.total), f.resource)
+}
+
+func (f hostPortFact) statement(zoneMap) string {
+	return fmt.Sprintf("the pod needs host port %d, which DaemonSet %s/%s holds on the nodes of NodePool %s", f.port, f.holder.Namespace, f.holder.Name, f.pool)
+}
+
+func (f volumeFact) statement(z zoneMap) string {
+	where := list(lo.Map(f.needs, func(need scheduling.Requirements, _ int) string {
+		return list(lo.Map(sortedKeys(need), func(key string, _ int) string { return z.describe(need[key]) }), 3, "and")
+	}), 3, "or")
+	switch {
+	case len(f.needs) == 0:
+		return "the pod attaches volume " + f.claim.Name
+	case f.claim.Spec.VolumeName != "":
+		return fmt.Sprintf("volume %s is in %s", f.claim.Name, where)
+	}
+	return fmt.Sprintf("StorageClass %s can create volume %s only in %s", lo.FromPtr(f.claim.Spec.StorageClassName), f.claim.Name, where)
+}
+
+func (f spreadFact) statement(zoneMap) string {
+	statement := fmt.Sprintf("the pod must spread over %s with maxSkew %d", noun(f.spread.TopologyKey), f.spread.MaxSkew)
+	if f.spread.MinDomains != nil {
+		statement += fmt.Sprintf(" and minDomains %d", *f.spread.MinDomains)
+	}
+	if f.unsetBy != "" {
+		statement += fmt.Sprintf(", a label that NodePool %s does not set", f.unsetBy)
+	}
+	return statement
+}
+
+// part is the name of the field.
+func (f podAffinityFact) part() string { return lo.Ternary(f.anti, "podAntiAffinity", "podAffinity") }
+
+func (f podAffinityFact) statement(zoneMap) string {
+	demand := fmt.Sprintf(lo.Ternary(f.anti, "rules out each %s that runs", "needs a %s that already runs"), noun(f.term.TopologyKey))
+	return fmt.Sprintf("the pod's %s %s a pod with %s", f.part(), demand, metav1.FormatLabelSelector(f.term.LabelSelector))
+}
+
+func (f poolLabelFact) statement(zoneMap) string {
+	return fmt.Sprintf("NodePool %s labels its nodes %s=%s", f.pool, f.key, f.value)
+}
+
+func (f missingLabelFact) statement(zoneMap) string {
+	if f.onMetadata {
+		return fmt.Sprintf("NodePool %s has that label in its own metadata.labels, which never reach a node", f.pool)
+	}
+	return fmt.Sprintf("NodePool %s does not give its nodes the label %s", f.pool, f.key)
+}
+
+func (f requirementFact) statement(z zoneMap) string {
+	return fmt.Sprintf("NodePool %s's %s", f.pool, f.predicate(z))
+}
+
+func (f requirementFact) predicate(z zoneMap) string {
+	return fmt.Sprintf("requirements[%d] allows %s%s", f.index, lo.Ternary(f.operator == corev1.NodeSelectorOpNotIn, "", "only "), z.describe(f.requirement))
+}
+
+func (f minValuesFact) statement(zoneMap) string {
+	return fmt.Sprintf("NodePool %s needs a choice of %d values of %s (minValues)", f.pool, f.least, noun(f.key))
+}
+
+func (f taintFact) statement(zoneMap) string {
+	return fmt.Sprintf("NodePool %s has the taint %s, which the pod does not tolerate", f.pool, f.taint.ToString())
+}
+
+func (f limitFact) statement(zoneMap) string {
+	return fmt.Sprintf("%s with %s in use", f.gist(), amount(f.resource, f.used))
+}
+
+func (f limitFact) gist() string {
+	return fmt.Sprintf("NodePool %s has a %s limit of %s", f.pool, f.resource, amount(f.resource, f.limit))
+}
+
+func (f subnetsFact) statement(z zoneMap) string {
+	return fmt.Sprintf("EC2NodeClass %s has subnets only in %s", f.class, z.values(corev1.LabelTopologyZone, f.zones, "and"))
+}
+
+func (f amiFact) statement(zoneMap) string {
+	return fmt.Sprintf("EC2NodeClass %s selects no AMI for %s", f.class, f.types())
+}
+
+func (f amiFact) types() string {
+	switch {
+	case len(f.architectures) == 0:
+		return suitableTypes
+	case f.example != "":
+		return list(f.architectures, 2, "or") + " types such as " + f.example
+	}
+	return "architecture " + list(f.architectures, 2, "or")
+}
+
+func (f avoidersFact) statement(zoneMap) string {
+	return fmt.Sprintf("the podAntiAffinity of %s keeps this pod out of %s %s", list(f.pods, 1, "and"), noun(f.key), list(f.domains, 4, "and"))
+}
+
+func (f domainFact) statement(z zoneMap) string {
+	return fmt.Sprintf("%s counts as a domain because of %s %s", z.describe(f.domain), plural(len(f.pools), "NodePool"), list(f.pools, 2, "and"))
+}
+
+const suitableTypes = "the suitable types"
+
+func (f obstacleFact) statement(z zoneMap) string { return f.obstacle.statement(f.offerings(z)) }
+
+func (f obstacleFact) offerings(z zoneMap) string {
+	if len(f.types) == 0 {
+		return suitableTypes
+	}
+	where := list(f.zones, 3, "or")
+	if len(f.zones) == 1 {
+		where = z.values(corev1.LabelTopologyZone, f.zones, "or")
+	}
+	if f.obstacle.meaning().cause == CauseSubnetFull {
+		return fmt.Sprintf("a node in %s, in %s", list(f.subnets, 3, "or"), where)
+	}
+	types := list(f.types, 3, "or")
+	if len(f.types) > 3 {
+		types = fmt.Sprintf("nodes of %d suitable types", len(f.types))
+	}
+	return fmt.Sprintf("%s %s in %s", list(f.capacityTypes, 3, "or"), types, where)
+}
+
+func (o Obstacle) statement(offerings string) string {
+	statement := fmt.Sprintf(o.meaning().statement, offerings)
+	if o.Code != "" {
+		statement += " (" + o.Code + ")"
+	}
+	return statement
+}
