@@ -53,6 +53,7 @@ func (e *Environment) StartCommand(ctx context.Context, cmd *exec.Cmd, variables
 		"DISABLE_LEADER_ELECTION":     "true",
 		"METRICS_PORT":                strconv.Itoa(ports[0]),
 		"HEALTH_PROBE_PORT":           strconv.Itoa(ports[1]),
+		"INTERRUPTION_QUEUE":          awssim.QueueName,
 		"AWS_ENDPOINT_URL":            e.AWS.URL(),
 		"AWS_REGION":                  awssim.Region,
 		"AWS_ACCESS_KEY_ID":           "dummy",

@@ -65,7 +65,10 @@ func (e *Environment) openAccount(seed uint64) (err error) {
 	if e.Agent, err = agent.Start(e.Config); err != nil {
 		return err
 	}
-	e.AWS = awssim.Start(awssim.Options{Seed: seed, ClusterEndpoint: e.Config.Host, OnLaunch: e.Agent.Observe, OnTerminate: e.Agent.Observe})
+	e.AWS = awssim.Start(awssim.Options{
+		Seed: seed, ClusterEndpoint: e.Config.Host,
+		OnLaunch: e.Agent.Observe, OnReboot: e.Agent.Observe, OnTerminate: e.Agent.Observe,
+	})
 	return nil
 }
 

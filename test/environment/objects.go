@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/test/environment/awssim"
@@ -141,6 +142,18 @@ func ApartBy(key string) PodOption {
 
 // OnePerNode gives each of the workload's pods a node of its own.
 func OnePerNode() PodOption { return ApartBy(corev1.LabelHostname) }
+
+// Grace sets the pod's grace period, all of which it takes to stop.
+func Grace(seconds int64) PodOption {
+	return func(pod *corev1.PodTemplateSpec) { pod.Spec.TerminationGracePeriodSeconds = &seconds }
+}
+
+// NeverReady adds a readiness probe that the pause image cannot pass.
+func NeverReady() PodOption {
+	return func(pod *corev1.PodTemplateSpec) {
+		pod.Spec.Containers[0].ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(80)}}}
+	}
+}
 
 // SpreadBy adds a hard spread, with a skew of one, over a topology key.
 func SpreadBy(key string) PodOption {

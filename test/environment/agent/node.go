@@ -18,18 +18,17 @@ const mebibyte, gibibyte = 1 << 20, 1 << 30
 func NodeName(instance awssim.Instance) string { return instance.ID + ".ec2.internal" }
 
 // newNode is what a kubelet registers. Its labels and taints come from the user data alone, never from the zone.
-func newNode(instance awssim.Instance) *corev1.Node {
-	k := readUserData(instance.Template.UserData)
+func newNode(instance awssim.Instance, k kubelet) *corev1.Node {
 	architecture := lo.Ternary(slices.Contains(instance.Hardware.ProcessorInfo.SupportedArchitectures, ec2types.ArchitectureTypeArm64), "arm64", "amd64")
 	capacity, allocatable := resources(instance, int64(k.maxPods))
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: NodeName(instance), Labels: lo.Assign(k.labels, map[string]string{
 			corev1.LabelHostname: NodeName(instance), corev1.LabelOSStable: string(k.os), corev1.LabelArchStable: architecture,
 		})},
-		Spec: corev1.NodeSpec{ProviderID: instance.ProviderID(), Taints: k.taints},
+		Spec: corev1.NodeSpec{ProviderID: instance.ProviderID(), Taints: append(k.taints, Uninitialized)},
 		Status: corev1.NodeStatus{
 			Capacity: capacity, Allocatable: allocatable,
-			NodeInfo: corev1.NodeSystemInfo{OperatingSystem: string(k.os), Architecture: architecture, KubeletVersion: "v1.34.3"},
+			NodeInfo: corev1.NodeSystemInfo{OperatingSystem: string(k.os), Architecture: architecture, KubeletVersion: "v1.34.3", BootID: bootID(instance)},
 			Conditions: []corev1.NodeCondition{{
 				Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
 			}},

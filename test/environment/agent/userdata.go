@@ -1,12 +1,13 @@
 package agent
 
 import (
+	"compress/gzip"
+	"encoding/base64"
+	"fmt"
 	"io"
 	"mime"
 	"mime/multipart"
 	"net/mail"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -20,12 +21,9 @@ type kubelet struct {
 	labels  map[string]string
 	taints  []corev1.Taint
 	maxPods int
+	// malformed are the items of --node-labels that have no "=".
+	malformed []string
 }
-
-// The kubelet takes underscores for dashes, and a value after "=" or a space.
-var kubeletFlag = regexp.MustCompile(`--(node[-_]labels|register[-_]with[-_]taints|max[-_]pods)(?:=|\s+)["']?([^\s"']*)`)
-
-var comment = regexp.MustCompile(`(?m)^\s*#.*$`)
 
 // readUserData goes by the content alone, as an AMI must. It reads scripts for kubelet flags, and runs nothing.
 func readUserData(userData string) kubelet {
@@ -41,7 +39,7 @@ func readUserData(userData string) kubelet {
 		if own, isNodeConfig := k.readNodeConfig(part); isNodeConfig {
 			flags = append(flags, own...)
 		} else {
-			flags = append(flags, comment.ReplaceAllString(part, ""))
+			flags = append(flags, expandScript(part))
 		}
 	}
 	k.readFlags(strings.Join(flags, " "))
@@ -50,12 +48,13 @@ func readUserData(userData string) kubelet {
 
 // parts splits a MIME archive, as far as it is well formed. Anything else is one part.
 func parts(userData string) []string {
+	userData = unpack(userData)
 	message, err := mail.ReadMessage(strings.NewReader(userData))
 	if err != nil {
 		return []string{userData}
 	}
 	_, parameters, err := mime.ParseMediaType(message.Header.Get("Content-Type"))
-	if err != nil {
+	if err != nil || parameters["boundary"] == "" {
 		return []string{userData}
 	}
 	var contents []string
@@ -65,17 +64,29 @@ func parts(userData string) []string {
 			return contents
 		}
 		content, _ := io.ReadAll(part)
-		contents = append(contents, string(content))
+		contents = append(contents, unpack(string(content)))
 	}
+}
+
+// unpack undoes base64 and then gzip, each if it applies, as nodeadm does.
+func unpack(content string) string {
+	if decoded, err := base64.StdEncoding.DecodeString(content); err == nil {
+		content = string(decoded)
+	}
+	if reader, err := gzip.NewReader(strings.NewReader(content)); err == nil {
+		unzipped, _ := io.ReadAll(reader)
+		return string(unzipped)
+	}
+	return content
 }
 
 func (k *kubelet) readBottlerocket(userData string) bool {
 	var config struct {
 		Settings struct {
 			Kubernetes *struct {
-				Labels  map[string]string   `toml:"node-labels"`
-				Taints  map[string][]string `toml:"node-taints"`
-				MaxPods int                 `toml:"max-pods"`
+				Labels  map[string]string `toml:"node-labels"`
+				Taints  map[string]any    `toml:"node-taints"`
+				MaxPods int               `toml:"max-pods"`
 			}
 		}
 	}
@@ -87,8 +98,13 @@ func (k *kubelet) readBottlerocket(userData string) bool {
 		k.labels[key] = value
 	}
 	for key, values := range settings.Taints {
-		for _, value := range values {
-			k.taints = append(k.taints, parseTaint(key+"="+value))
+		// Bottlerocket takes a list, or one value as it used to.
+		list, isList := values.([]any)
+		if !isList {
+			list = []any{values}
+		}
+		for _, value := range list {
+			k.taints = append(k.taints, parseTaint(fmt.Sprint(key, "=", value)))
 		}
 	}
 	if settings.MaxPods > 0 {
@@ -121,31 +137,4 @@ func (k *kubelet) readNodeConfig(part string) (flags []string, ok bool) {
 		k.maxPods = maxPods
 	}
 	return config.Spec.Kubelet.Flags, true
-}
-
-// readFlags follows the kubelet: label flags merge, and the last taint flag replaces all other taints.
-func (k *kubelet) readFlags(commandLine string) {
-	for _, match := range kubeletFlag.FindAllStringSubmatch(commandLine, -1) {
-		items := strings.FieldsFunc(match[2], func(r rune) bool { return r == ',' })
-		switch strings.ReplaceAll(match[1], "_", "-") {
-		case "node-labels":
-			for _, item := range items {
-				key, value, _ := strings.Cut(item, "=")
-				k.labels[key] = value
-			}
-		case "register-with-taints":
-			k.taints = nil
-			for _, item := range items {
-				k.taints = append(k.taints, parseTaint(item))
-			}
-		default:
-			k.maxPods, _ = strconv.Atoi(match[2])
-		}
-	}
-}
-
-func parseTaint(text string) corev1.Taint {
-	pair, effect, _ := strings.Cut(text, ":")
-	key, value, _ := strings.Cut(pair, "=")
-	return corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)}
 }

@@ -16,7 +16,8 @@ type Call struct {
 	Err      *Error
 }
 
-// Calls returns the calls of the given actions so far, or of all actions, oldest first.
+// Calls returns the calls of the given actions so far, or of all actions, oldest first. It leaves out polls of an
+// empty queue.
 func (s *Simulator) Calls(actions ...string) []Call {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -39,7 +39,7 @@ func (c candidate) described() *ec2types.LaunchTemplateAndOverridesResponse {
 	}
 }
 
-// createFleet launches each instance as the cheapest override in a zone chosen at random.
+// createFleet launches each instance as the cheapest override that has capacity.
 func (s *Simulator) createFleet(in *ec2.CreateFleetInput) (*ec2.CreateFleetOutput, *Error) {
 	if reply, repeated := s.fleets[lo.FromPtr(in.ClientToken)]; repeated {
 		return reply, nil
@@ -112,6 +112,9 @@ func (s *Simulator) candidates(in *ec2.CreateFleetInput) ([]candidate, *Error) {
 			candidates = append(candidates, c)
 		}
 	}
+	if pools := lo.UniqBy(candidates, func(c candidate) [2]string { return [2]string{c.InstanceType, c.Zone.Name} }); len(pools) < len(candidates) {
+		return nil, errorf("InvalidFleetConfig", "The fleet configuration contains duplicate instance pools.")
+	}
 	return candidates, nil
 }
 
@@ -119,7 +122,7 @@ func (s *Simulator) fleetError(c candidate) string {
 	architectures := lo.FromPtr(typesByName()[ec2types.InstanceType(c.InstanceType)].ProcessorInfo).SupportedArchitectures
 	switch {
 	case !slices.Contains(catalog.OfferingsByZoneID()[c.Zone.ID], c.InstanceType):
-		return "Unsupported"
+		return "InvalidFleetConfiguration"
 	case !slices.Contains(architectures, ec2types.ArchitectureType(s.images[c.imageID].Architecture)):
 		return "InvalidParameterValue"
 	case c.reservation != nil && (*c.reservation.InstanceType != c.InstanceType || *c.reservation.AvailabilityZone != c.Zone.Name):
@@ -133,17 +136,23 @@ func (s *Simulator) fleetError(c candidate) string {
 	}
 }
 
+// choose gives a tie between zones to the one that the request lists first, so that a change of order shows.
 func (s *Simulator) choose(candidates []candidate) candidate {
-	byZone := sortedValues(lo.GroupBy(candidates, func(c candidate) string { return c.Zone.Name }))
-	return slices.MinFunc(byZone[s.random.IntN(len(byZone))], func(a, b candidate) int {
+	if s.options.Kind {
+		byZone := sortedValues(lo.GroupBy(candidates, func(c candidate) string { return c.Zone.Name }))
+		candidates = byZone[s.random.IntN(len(byZone))]
+	}
+	return slices.MinFunc(candidates, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(a.cost, b.cost), cmp.Compare(a.InstanceType, b.InstanceType))
 	})
 }
 
 func (s *Simulator) launch(c candidate, tags map[string]string) string {
+	now := time.Now()
 	instance := &Instance{
 		ID: s.newID("i"), Offering: c.Offering, ImageID: c.imageID, Template: c.template, Tags: maps.Clone(tags),
-		Hardware: typesByName()[ec2types.InstanceType(c.InstanceType)], Launched: time.Now(),
+		Hardware: typesByName()[ec2types.InstanceType(c.InstanceType)],
+		Launched: now, Running: now.Add(s.delays.Pending), known: now.Add(s.delays.InstanceUnknown),
 	}
 	if c.reservation != nil {
 		*c.reservation.AvailableInstanceCount--

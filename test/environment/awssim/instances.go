@@ -13,31 +13,44 @@ import (
 type Instance struct {
 	ID string
 	Offering
-	ImageID    string
-	Hardware   ec2types.InstanceTypeInfo
-	Template   Template
-	Tags       map[string]string
-	Launched   time.Time
+	ImageID  string
+	Hardware ec2types.InstanceTypeInfo
+	Template Template
+	Tags     map[string]string
+	Launched time.Time
+	// Running is when it stops being pending.
+	Running time.Time
+	Reboots int
+	// Terminated is set as soon as it is shutting down, which lasts until Gone.
 	Terminated bool
+	Gone       time.Time
+
+	// known is when calls begin to see it.
+	known time.Time
 }
 
 // ProviderID is the instance as its Node and NodeClaim name it.
 func (i Instance) ProviderID() string { return "aws:///" + i.Zone.Name + "/" + i.ID }
 
 func (i *Instance) state() *ec2types.InstanceState {
-	return &ec2types.InstanceState{Name: lo.Ternary(i.Terminated, ec2types.InstanceStateNameTerminated, ec2types.InstanceStateNameRunning)}
+	if i.Terminated {
+		return &ec2types.InstanceState{Name: lo.Ternary(reached(i.Gone), ec2types.InstanceStateNameTerminated, ec2types.InstanceStateNameShuttingDown)}
+	}
+	return &ec2types.InstanceState{Name: lo.Ternary(reached(i.Running), ec2types.InstanceStateNameRunning, ec2types.InstanceStateNamePending)}
 }
 
-// Instances returns the running instances, oldest first.
+// Instances returns the pending and running instances, oldest first.
 func (s *Simulator) Instances() []Instance {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return lo.FilterMap(s.instances, func(i *Instance, _ int) (Instance, bool) { return *i, !i.Terminated })
 }
 
-// lookUp returns the given instances, or all of them for no IDs.
+// lookUp returns the given instances, or all of them for no IDs, as far as they have become known.
 func (s *Simulator) lookUp(ids []string) ([]*Instance, *Error) {
-	instances := lo.Filter(s.instances, func(i *Instance, _ int) bool { return len(ids) == 0 || slices.Contains(ids, i.ID) })
+	instances := lo.Filter(s.instances, func(i *Instance, _ int) bool {
+		return reached(i.known) && (len(ids) == 0 || slices.Contains(ids, i.ID))
+	})
 	if len(instances) < len(lo.Uniq(ids)) {
 		return nil, errorf("InvalidInstanceID.NotFound", "One of the instance IDs %v does not exist", ids)
 	}
@@ -99,13 +112,25 @@ func (s *Simulator) terminate(i *Instance) {
 	if i.Terminated {
 		return
 	}
-	i.Terminated = true
+	i.Terminated, i.Gone = true, time.Now().Add(s.delays.ShuttingDown)
+	s.publish("EC2 Instance State-change Notification", document{"instance-id": i.ID, "state": ec2types.InstanceStateNameShuttingDown})
 	if reservation := s.reservationOf(i.Template); reservation != nil {
 		*reservation.AvailableInstanceCount++
 	}
 	if s.options.OnTerminate != nil {
 		s.options.OnTerminate(*i)
 	}
+}
+
+func (s *Simulator) rebootInstances(in *ec2.RebootInstancesInput) (*ec2.RebootInstancesOutput, *Error) {
+	instances, err := s.lookUp(in.InstanceIds)
+	for _, i := range instances {
+		i.Reboots++
+		if s.options.OnReboot != nil {
+			s.options.OnReboot(*i)
+		}
+	}
+	return &ec2.RebootInstancesOutput{}, err
 }
 
 func (s *Simulator) createTags(in *ec2.CreateTagsInput) (*ec2.CreateTagsOutput, *Error) {

@@ -10,6 +10,8 @@ import (
 	"reflect"
 	"strings"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
 )
 
 // Error is an AWS error reply.
@@ -36,7 +38,8 @@ func handler[In, Out any](handle func(*Simulator, *In) (*Out, *Error)) operation
 	return operation{reflect.TypeFor[In](), func(s *Simulator, in any) (any, *Error) { return handle(s, in.(*In)) }}
 }
 
-// operations are the actions of Karpenter's official IAM policy that the simulator serves. Any other is denied.
+// operations are the actions of Karpenter's official IAM policy that the simulator serves, and RebootInstances,
+// which Karpenter's RebootForRepair gate adds to it. Any other is denied.
 var operations = map[string]operation{
 	"ec2:CreateFleet":                   handler((*Simulator).createFleet),
 	"ec2:CreateLaunchTemplate":          handler((*Simulator).createLaunchTemplate),
@@ -52,6 +55,7 @@ var operations = map[string]operation{
 	"ec2:DescribeSecurityGroups":        handler((*Simulator).describeSecurityGroups),
 	"ec2:DescribeSpotPriceHistory":      handler((*Simulator).describeSpotPriceHistory),
 	"ec2:DescribeSubnets":               handler((*Simulator).describeSubnets),
+	"ec2:RebootInstances":               handler((*Simulator).rebootInstances),
 	"ec2:RunInstances":                  handler((*Simulator).runInstances),
 	"ec2:TerminateInstances":            handler((*Simulator).terminateInstances),
 	"eks:DescribeCluster":               handler((*Simulator).describeCluster),
@@ -62,6 +66,9 @@ var operations = map[string]operation{
 	"iam:ListInstanceProfiles":          handler((*Simulator).listInstanceProfiles),
 	"iam:RemoveRoleFromInstanceProfile": handler((*Simulator).removeRoleFromInstanceProfile),
 	"pricing:GetProducts":               handler((*Simulator).getProducts),
+	"sqs:DeleteMessage":                 handler((*Simulator).deleteMessage),
+	"sqs:GetQueueUrl":                   handler((*Simulator).getQueueURL),
+	"sqs:ReceiveMessage":                handler((*Simulator).receiveMessage),
 	"ssm:GetParameter":                  handler((*Simulator).getParameter),
 }
 
@@ -74,7 +81,7 @@ type request struct {
 func identify(r *http.Request) request {
 	if target := r.Header.Get("X-Amz-Target"); target != "" {
 		prefix, action, _ := strings.Cut(target, ".")
-		service := map[string]string{"AmazonSSM": "ssm", "AWSPriceListService": "pricing"}[prefix]
+		service := map[string]string{"AmazonSQS": "sqs", "AmazonSSM": "ssm", "AWSPriceListService": "pricing"}[prefix]
 		return request{cmp.Or(service, prefix), action, json.NewDecoder(r.Body).Decode}
 	}
 	if r.Method == http.MethodGet && r.URL.Path == "/clusters/"+ClusterName {
@@ -98,8 +105,14 @@ func (s *Simulator) serve(w http.ResponseWriter, r *http.Request) {
 			call.Err = errorf("UnknownParameter", "%v", err)
 		}
 	}
-	// Like EC2, finish the work even when the caller has gone.
-	time.Sleep(s.latencyOf(req.action))
+	poll, isPoll := call.Input.(*sqs.ReceiveMessageInput)
+	emptyPoll := isPoll && !s.awaitMessage(r.Context(), poll)
+	if s.takeToken(req.action) {
+		// Like EC2, finish the work even when the caller has gone.
+		time.Sleep(s.latencyOf(req.action))
+	} else {
+		call.Err = Throttled
+	}
 
 	s.mu.Lock()
 	var output any
@@ -109,7 +122,9 @@ func (s *Simulator) serve(w http.ResponseWriter, r *http.Request) {
 	if call.Err == nil {
 		output, call.Err = op.handle(s, call.Input)
 	}
-	s.calls = append(s.calls, call)
+	if !emptyPoll {
+		s.calls = append(s.calls, call)
+	}
 	body := req.reply(output, call.Err)
 	s.mu.Unlock()
 

@@ -1,13 +1,16 @@
-// Package awssim is an AWS account on loopback. It speaks the wire protocols of EC2, IAM, SSM, EKS and Pricing to the
-// real SDK, and is unfriendly where EC2 is: it shuffles zone IDs, picks zones at random, pages, and keeps quotas.
+// Package awssim is an AWS account on loopback. It speaks the wire protocols of EC2, IAM, SSM, EKS, SQS and Pricing to
+// the real SDK, and is unfriendly where EC2 is: it shuffles zone IDs, pages, keeps quotas, limits the rate of each
+// action, and is slow to know of what it has just made.
 //
 // The account has a subnet in each of six zones, subnet-0a to subnet-0f. Those in a, b and c, and the one security
 // group, are tagged karpenter.sh/discovery=sandbox. All six are tagged zones=all.
 package awssim
 
 import (
+	"context"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -17,6 +20,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
+	"golang.org/x/time/rate"
 
 	"github.com/plumbline/plumbline/internal/catalog"
 )
@@ -32,12 +36,15 @@ const (
 
 // Options configure a Simulator.
 type Options struct {
-	// Seed fixes the zone IDs, the spot prices and the zones that fleets choose.
+	// Seed fixes the zone IDs, the spot prices and which templates are slow.
 	Seed uint64
+	// Kind is for unit tests that are not about EC2's limits. A kind account has no token buckets and no Delays, and
+	// its fleets choose a zone at random.
+	Kind bool
 	// ClusterEndpoint is the API server's URL.
 	ClusterEndpoint string
-	// OnLaunch and OnTerminate are told of each instance. They must not block, or call the simulator.
-	OnLaunch, OnTerminate func(Instance)
+	// OnLaunch, OnReboot and OnTerminate are told of each instance. They must not block, or call the simulator.
+	OnLaunch, OnReboot, OnTerminate func(Instance)
 }
 
 // Zone is an Availability Zone and its subnet.
@@ -47,12 +54,17 @@ type Zone struct {
 
 // Simulator is safe for concurrent use.
 type Simulator struct {
-	options Options
-	server  *httptest.Server
-	zones   []Zone
+	options  Options
+	server   *httptest.Server
+	zones    []Zone
+	endPolls func()
 
 	mu             sync.Mutex
 	random         *rand.Rand
+	slowness       *rand.Rand
+	delays         Delays
+	buckets        map[string]*rate.Limiter
+	messages       []*message
 	calls          []Call
 	faults         []*Fault
 	latency        map[string]time.Duration
@@ -73,6 +85,8 @@ func Start(options Options) *Simulator {
 	s := &Simulator{
 		options:        options,
 		random:         rand.New(rand.NewPCG(options.Seed, 0)),
+		slowness:       rand.New(rand.NewPCG(options.Seed, 1)),
+		buckets:        map[string]*rate.Limiter{},
 		latency:        map[string]time.Duration{},
 		templateQuota:  5000,
 		clusterVersion: "1.34",
@@ -82,7 +96,13 @@ func Start(options Options) *Simulator {
 		profiles:       map[string]*iamtypes.InstanceProfile{},
 	}
 	s.zones = shuffleZones(s.random)
-	s.server = httptest.NewServer(http.HandlerFunc(s.serve))
+	if !options.Kind {
+		s.delays, s.buckets = DefaultDelays(), fullBuckets()
+	}
+	open, cancel := context.WithCancel(context.Background())
+	s.server, s.endPolls = httptest.NewUnstartedServer(http.HandlerFunc(s.serve)), cancel
+	s.server.Config.BaseContext = func(net.Listener) context.Context { return open }
+	s.server.Start()
 	return s
 }
 
@@ -101,7 +121,10 @@ func shuffleZones(random *rand.Rand) []Zone {
 }
 
 // Close stops serving.
-func (s *Simulator) Close() { s.server.Close() }
+func (s *Simulator) Close() {
+	s.endPolls()
+	s.server.Close()
+}
 
 // URL is the value for AWS_ENDPOINT_URL.
 func (s *Simulator) URL() string { return s.server.URL }

@@ -18,8 +18,9 @@ import (
 
 func start(t *testing.T, seed uint64) (*awssim.Simulator, *ec2.Client) {
 	simulator := awssim.Start(awssim.Options{Seed: seed})
+	simulator.SetDelays(awssim.Delays{})
 	t.Cleanup(simulator.Close)
-	return simulator, ec2.New(ec2.Options{Region: awssim.Region, BaseEndpoint: new(simulator.URL()), Credentials: aws.AnonymousCredentials{}})
+	return simulator, ec2.New(ec2.Options{Region: awssim.Region, BaseEndpoint: new(simulator.URL()), Credentials: aws.AnonymousCredentials{}, RetryMaxAttempts: 1})
 }
 
 func owned(resource ec2types.ResourceType) []ec2types.TagSpecification {
@@ -71,7 +72,7 @@ func TestZoneIDsDependOnTheSeed(t *testing.T) {
 	NewWithT(t).Expect(zones(1)).To(And(Equal(zones(1)), Not(Equal(zones(2)))))
 }
 
-func TestAFleetLaunchesTheCheapestTypeInAnyZoneWithCapacity(t *testing.T) {
+func TestAFleetLaunchesTheCheapestTypeInTheFirstZoneWithCapacity(t *testing.T) {
 	g := NewWithT(t)
 	simulator, client := start(t, 1)
 	lo.Must(client.CreateLaunchTemplate(t.Context(), template("one", 1)))
@@ -80,7 +81,22 @@ func TestAFleetLaunchesTheCheapestTypeInAnyZoneWithCapacity(t *testing.T) {
 	})
 	g.Expect(client.CreateFleet(t.Context(), fleet(20, 1))).To(And(HaveField("Instances", HaveLen(20)), HaveField("Errors", HaveLen(2))))
 	launched := lo.UniqMap(simulator.Instances(), func(i awssim.Instance, _ int) string { return i.InstanceType + " " + i.Zone.Name })
-	g.Expect(launched).To(ConsistOf("m5.large us-east-1b", "m5.large us-east-1c"))
+	g.Expect(launched).To(ConsistOf("m5.large us-east-1b"))
+
+	reversed := fleet(1, 1)
+	slices.Reverse(reversed.LaunchTemplateConfigs[0].Overrides)
+	lo.Must(client.CreateFleet(t.Context(), reversed))
+	g.Expect(simulator.Instances()[20].Zone.Name).To(Equal("us-east-1c"))
+}
+
+func TestATypeThatAZoneDoesNotOfferIsAnInvalidConfiguration(t *testing.T) {
+	simulator, client := start(t, 1)
+	lo.Must(client.CreateLaunchTemplate(t.Context(), template("one", 1)))
+	sparse, _ := lo.Find(simulator.Zones(), func(zone awssim.Zone) bool { return zone.ID == "use1-az3" })
+	request := fleet(1, 1)
+	request.LaunchTemplateConfigs[0].Overrides = []ec2types.FleetLaunchTemplateOverridesRequest{{InstanceType: "m7i.large", SubnetId: &sparse.SubnetID}}
+	NewWithT(t).Expect(client.CreateFleet(t.Context(), request)).To(And(
+		HaveField("Instances", BeEmpty()), HaveField("Errors", ConsistOf(HaveField("ErrorCode", HaveValue(Equal("InvalidFleetConfiguration")))))))
 }
 
 func TestRefusals(t *testing.T) {
@@ -96,7 +112,11 @@ func TestRefusals(t *testing.T) {
 	simulator.SetTemplateQuota(1)
 	refused(client.CreateLaunchTemplate(t.Context(), template("two", 1))).To(code("MaxTemplateLimitExceeded"))
 	refused(client.CreateFleet(t.Context(), fleet(1, 51))).To(code("at most 50"))
+	refused(client.CreateFleet(t.Context(), fleet(1, 2))).To(code("duplicate instance pools"))
 	dryRun := fleet(1, 50)
+	for i := range dryRun.LaunchTemplateConfigs[1:] {
+		dryRun.LaunchTemplateConfigs[i].Overrides = nil
+	}
 	dryRun.DryRun = new(true)
 	refused(client.CreateFleet(t.Context(), dryRun)).To(code("DryRunOperation"))
 	untagged := fleet(1, 1)

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"regexp"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -21,6 +22,9 @@ type Template struct {
 	UserData string
 	Tags     map[string]string
 	Data     *ec2types.RequestLaunchTemplateData
+
+	// known is when fleets and Describe calls begin to see it.
+	known time.Time
 }
 
 func (t Template) described() ec2types.LaunchTemplate {
@@ -46,10 +50,15 @@ func (s *Simulator) newID(prefix string) string {
 	return fmt.Sprintf("%s-%017x", prefix, s.serial)
 }
 
+func templateNotFound(name *string) *Error {
+	return errorf("InvalidLaunchTemplateName.NotFoundException", "The specified launch template, with template name %s, does not exist.", lo.FromPtr(name))
+}
+
+// template finds a template that has become known.
 func (s *Simulator) template(name *string) (Template, *Error) {
 	template, found := s.templates[lo.FromPtr(name)]
-	if !found {
-		return template, errorf("InvalidLaunchTemplateName.NotFoundException", "The specified launch template, with template name %s, does not exist.", lo.FromPtr(name))
+	if !found || !reached(template.known) {
+		return Template{}, templateNotFound(name)
 	}
 	return template, nil
 }
@@ -73,7 +82,7 @@ func (s *Simulator) createLaunchTemplate(in *ec2.CreateLaunchTemplateInput) (*ec
 	case len(s.templates) >= s.templateQuota:
 		return nil, errorf("MaxTemplateLimitExceeded", "Account has already reached max permitted templates")
 	}
-	s.templates[name] = Template{ID: s.newID("lt"), Name: name, UserData: string(userData), Tags: tags, Data: in.LaunchTemplateData}
+	s.templates[name] = Template{ID: s.newID("lt"), Name: name, UserData: string(userData), Tags: tags, Data: in.LaunchTemplateData, known: s.nextTemplateKnown()}
 	return &ec2.CreateLaunchTemplateOutput{LaunchTemplate: new(s.templates[name].described())}, nil
 }
 
@@ -87,7 +96,9 @@ func (s *Simulator) describeLaunchTemplates(in *ec2.DescribeLaunchTemplatesInput
 		templates = append(templates, template.described())
 	}
 	if len(in.LaunchTemplateNames) == 0 {
-		templates = lo.Map(sortedValues(s.templates), func(t Template, _ int) ec2types.LaunchTemplate { return t.described() })
+		templates = lo.FilterMap(sortedValues(s.templates), func(t Template, _ int) (ec2types.LaunchTemplate, bool) {
+			return t.described(), reached(t.known)
+		})
 	}
 	templates, err := filtered(templates, in.Filters, func(t ec2types.LaunchTemplate) attributes { return attributes{tags: t.Tags} })
 	templates, next := page(templates, in.NextToken, 10)
@@ -103,7 +114,10 @@ func (s *Simulator) deleteLaunchTemplate(in *ec2.DeleteLaunchTemplateInput) (*ec
 		}
 		name = &key
 	}
-	template, err := s.template(name)
+	template, found := s.templates[lo.FromPtr(name)]
+	if !found {
+		return nil, templateNotFound(name)
+	}
 	delete(s.templates, template.Name)
-	return &ec2.DeleteLaunchTemplateOutput{LaunchTemplate: new(template.described())}, err
+	return &ec2.DeleteLaunchTemplateOutput{LaunchTemplate: new(template.described())}, nil
 }
