@@ -18,6 +18,8 @@ const ProviderModule = "github.com/aws/karpenter-provider-aws"
 type Paths struct {
 	// Root is the checkout. Provider is ProviderModule in the module cache.
 	Root, Provider string
+	// Core is Karpenter's core module in the module cache.
+	Core string
 	// Kubernetes holds etcd, kube-apiserver, kube-scheduler, kube-controller-manager, kubectl and helm.
 	Kubernetes string
 }
@@ -26,8 +28,9 @@ type Paths struct {
 func FindPaths(ctx context.Context) (Paths, error) {
 	root, rootErr := moduleDir(ctx, "github.com/plumbline/plumbline")
 	provider, providerErr := moduleDir(ctx, ProviderModule)
+	core, coreErr := moduleDir(ctx, "sigs.k8s.io/karpenter")
 	kubernetes := cmp.Or(os.Getenv("KUBERNETES_BIN"), filepath.Join(root, ".cache", "kubernetes", "bin"))
-	return Paths{Root: root, Provider: provider, Kubernetes: kubernetes}, errors.Join(rootErr, providerErr)
+	return Paths{Root: root, Provider: provider, Core: core, Kubernetes: kubernetes}, errors.Join(rootErr, providerErr, coreErr)
 }
 
 func moduleDir(ctx context.Context, module string) (string, error) {

@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -22,10 +23,25 @@ const ControllerNamespace = "kube-system"
 
 // chart is what the official chart gives the controller.
 type chart struct {
-	// variables are those of its container that have a literal value.
-	variables map[string]string
+	deployment appsv1.Deployment
 	// kubeconfig holds a token of its service account.
 	kubeconfig string
+}
+
+// literals returns the variables of a container that have a literal value.
+func literals(container corev1.Container) Variables {
+	variables := Variables{}
+	for _, variable := range container.Env {
+		if variable.ValueFrom == nil {
+			variables[variable.Name] = variable.Value
+		}
+	}
+	return variables
+}
+
+// ChartVariables returns the variables that the official chart gives the controller.
+func (e *Environment) ChartVariables() Variables {
+	return literals(e.chart.deployment.Spec.Template.Spec.Containers[0])
 }
 
 // Helm runs helm against this cluster and returns its standard output.
@@ -42,7 +58,7 @@ func (e *Environment) install(ctx context.Context) error {
 		return err
 	}
 	manifest, err := e.Helm(ctx, "template", "karpenter", filepath.Join(e.Paths.Provider, "charts", "karpenter"),
-		"--namespace", ControllerNamespace, "--set", "settings.clusterName="+awssim.ClusterName)
+		"--namespace", ControllerNamespace, "--set", "settings.clusterName="+awssim.ClusterName, "--set", "settings.interruptionQueue="+awssim.QueueName)
 	if err != nil {
 		return err
 	}
@@ -51,20 +67,14 @@ func (e *Environment) install(ctx context.Context) error {
 		return err
 	}
 	isDeployment := func(object *unstructured.Unstructured) bool { return object.GetKind() == "Deployment" }
-	var deployment appsv1.Deployment
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(objects[slices.IndexFunc(objects, isDeployment)].Object, &deployment); err != nil {
+	deployment := &e.chart.deployment
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(objects[slices.IndexFunc(objects, isDeployment)].Object, deployment); err != nil {
 		return err
 	}
 	if err := e.apply(ctx, slices.DeleteFunc(objects, isDeployment)); err != nil {
 		return err
 	}
 
-	e.chart.variables = map[string]string{}
-	for _, variable := range deployment.Spec.Template.Spec.Containers[0].Env {
-		if variable.ValueFrom == nil {
-			e.chart.variables[variable.Name] = variable.Value
-		}
-	}
 	const month = 30 * 24 * 60 * 60
 	token, err := e.Clientset.CoreV1().ServiceAccounts(ControllerNamespace).CreateToken(ctx, deployment.Spec.Template.Spec.ServiceAccountName,
 		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(month))}}, metav1.CreateOptions{})

@@ -46,14 +46,18 @@ func (e *Environment) StartCommand(ctx context.Context, cmd *exec.Cmd, variables
 	if err != nil {
 		return nil, err
 	}
-	cmd.Env = lo.MapToSlice(lo.Assign(e.chart.variables, Variables{
+	return e.startProcess(ctx, cmd, ports, lo.Assign(e.ChartVariables(), e.localVariables(ports), lo.Assign(variables...)))
+}
+
+// localVariables aim a controller at this environment, and give it the ports for its metrics and its probes.
+func (e *Environment) localVariables(ports []int) Variables {
+	return Variables{
 		"KUBECONFIG":                  e.chart.kubeconfig,
 		"SYSTEM_NAMESPACE":            ControllerNamespace,
 		"LEADER_ELECTION_NAMESPACE":   ControllerNamespace,
 		"DISABLE_LEADER_ELECTION":     "true",
 		"METRICS_PORT":                strconv.Itoa(ports[0]),
 		"HEALTH_PROBE_PORT":           strconv.Itoa(ports[1]),
-		"INTERRUPTION_QUEUE":          awssim.QueueName,
 		"AWS_ENDPOINT_URL":            e.AWS.URL(),
 		"AWS_REGION":                  awssim.Region,
 		"AWS_ACCESS_KEY_ID":           "dummy",
@@ -61,13 +65,22 @@ func (e *Environment) StartCommand(ctx context.Context, cmd *exec.Cmd, variables
 		"AWS_EC2_METADATA_DISABLED":   "true",
 		"AWS_CONFIG_FILE":             os.DevNull,
 		"AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
-	}, lo.Assign(variables...)), func(name, value string) string { return name + "=" + value })
+	}
+}
 
-	running, err := process.Start(cmd, filepath.Join(e.Dir, fmt.Sprintf("controller-%d.log", ports[0])))
+func (e *Environment) logPath(ports []int) string {
+	return filepath.Join(e.Dir, fmt.Sprintf("controller-%d.log", ports[0]))
+}
+
+func loopbackURL(port int) string { return fmt.Sprintf("http://127.0.0.1:%d", port) }
+
+func (e *Environment) startProcess(ctx context.Context, cmd *exec.Cmd, ports []int, variables Variables) (*Controller, error) {
+	cmd.Env = lo.MapToSlice(variables, func(name, value string) string { return name + "=" + value })
+	running, err := process.Start(cmd, e.logPath(ports))
 	if err != nil {
 		return nil, err
 	}
-	c := &Controller{running, fmt.Sprintf("http://127.0.0.1:%d", ports[0]), fmt.Sprintf("http://127.0.0.1:%d", ports[1])}
+	c := &Controller{running, loopbackURL(ports[0]), loopbackURL(ports[1])}
 	e.controllers = append(e.controllers, c)
 	return c, running.WaitUntil(ctx, func(ctx context.Context) error {
 		_, err := Fetch(ctx, c.ProbeURL+"/readyz")

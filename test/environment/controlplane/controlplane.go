@@ -4,6 +4,7 @@ package controlplane
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -31,6 +32,7 @@ type ControlPlane struct {
 	etcdURL       string
 	port          int
 	apiServer     *process.Process
+	scheduler     *process.Process
 	others        []*process.Process
 }
 
@@ -61,11 +63,26 @@ func (c *ControlPlane) start(ctx context.Context) error {
 	if err := c.RestartAPIServer(ctx); err != nil {
 		return err
 	}
-	client := []string{"--kubeconfig=" + c.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000"}
 	return errors.Join(
-		c.runOther("kube-scheduler", client...),
-		// The node agent sends no heartbeats, so the grace period must outlast any sandbox.
-		c.runOther("kube-controller-manager", append(client, "--node-monitor-grace-period=8760h", "--flex-volume-plugin-dir="+c.path("flex"))...))
+		c.RestartScheduler(nil),
+		c.runOther("kube-controller-manager", "--kubeconfig="+c.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000",
+			// The node agent sends no heartbeats, so the grace period must outlast any sandbox.
+			"--node-monitor-grace-period=8760h", "--flex-volume-plugin-dir="+c.path("flex")))
+}
+
+// RestartScheduler kills the scheduler, if it runs, and starts it with the profiles of a KubeSchedulerConfiguration.
+// Nil gives the default one.
+func (c *ControlPlane) RestartScheduler(profiles []any) error {
+	c.scheduler.Kill()
+	config, err := json.Marshal(map[string]any{
+		"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "profiles": profiles,
+		"clientConnection": map[string]any{"kubeconfig": c.Kubeconfig, "qps": 500, "burst": 1000}, "leaderElection": map[string]any{"leaderElect": false},
+	})
+	if err := errors.Join(err, os.WriteFile(c.path("scheduler.json"), config, 0o600)); err != nil {
+		return err
+	}
+	c.scheduler, err = c.run("kube-scheduler", "--config="+c.path("scheduler.json"), "--secure-port=0")
+	return err
 }
 
 // RestartAPIServer kills the API server, if it runs, and starts it again on the same port.
@@ -94,6 +111,7 @@ func (c *ControlPlane) RestartAPIServer(ctx context.Context) (err error) {
 // Stop ends all four processes.
 func (c *ControlPlane) Stop() {
 	c.apiServer.Kill()
+	c.scheduler.Kill()
 	for _, p := range slices.Backward(c.others) {
 		p.Kill()
 	}

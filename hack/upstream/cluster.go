@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/awslabs/operatorpkg/object"
+	"sigs.k8s.io/yaml"
+
+	"github.com/plumbline/plumbline/test/environment"
+	"github.com/plumbline/plumbline/test/environment/process"
+)
+
+// gates are those that the specs take to be on.
+var gates = environment.Variables{
+	"FEATURE_GATES":     "ReservedCapacity=true,NodeRepair=true,StaticCapacity=true,CapacityBuffer=true",
+	"AWS_FEATURE_GATES": "RebootForRepair=true",
+}
+
+// schedulerPod stands for the static pod by which the specs for default spread constraints know that kube-scheduler has
+// their profile. Here it has, though it reads it from another path.
+const schedulerPod = `
+apiVersion: v1
+kind: Pod
+metadata: {name: kube-scheduler, namespace: kube-system, labels: {component: kube-scheduler}}
+spec:
+  schedulerName: sandbox
+  containers:
+    - {name: kube-scheduler, image: kube-scheduler, args: [--config=/etc/kubernetes/karpenter-scheduler-config/kube-scheduler-config.yaml]}`
+
+// cluster is an environment that is set up as upstream's suites expect.
+type cluster struct {
+	*environment.Environment
+	deployment *environment.Deployment
+	cancel     func()
+	following  sync.WaitGroup
+}
+
+func startCluster(ctx context.Context, binary environment.Binary) (*cluster, error) {
+	env, err := environment.New(ctx, 1)
+	if err != nil {
+		return nil, err
+	}
+	c := &cluster{Environment: env}
+	ctx, c.cancel = context.WithCancel(ctx)
+	if err = errors.Join(c.writeNodeClass(), c.configureScheduler(ctx)); err == nil {
+		c.deployment, err = env.Deploy(ctx, binary, gates)
+	}
+	if err != nil {
+		c.stop()
+		return nil, err
+	}
+	c.following.Go(func() { c.deployment.Run(ctx) })
+	return c, nil
+}
+
+// stop may be called on nil.
+func (c *cluster) stop() {
+	if c != nil {
+		c.cancel()
+		c.following.Wait()
+		c.Stop()
+	}
+}
+
+func (c *cluster) nodeClassPath() string { return filepath.Join(c.Dir, "nodeclass.yaml") }
+
+// writeNodeClass gives the class four zones, which the specs for default spread constraints need.
+func (c *cluster) writeNodeClass() error {
+	class := environment.NodeClass("default")
+	class.SetGroupVersionKind(object.GVK(class))
+	class.Spec.SubnetSelectorTerms = append(class.Spec.SubnetSelectorTerms, awsv1.SubnetSelectorTerm{ID: c.AWS.Zones()[3].SubnetID})
+	content, err := yaml.Marshal(map[string]any{"apiVersion": class.APIVersion, "kind": class.Kind, "metadata": class.ObjectMeta, "spec": class.Spec})
+	return errors.Join(err, os.WriteFile(c.nodeClassPath(), content, 0o600))
+}
+
+func (c *cluster) configureScheduler(ctx context.Context) error {
+	content, err := os.ReadFile(filepath.Join(c.Paths.Core, "test", "suites", "regression", "testdata", "kube-scheduler-config.yaml"))
+	if err != nil {
+		return err
+	}
+	var config struct{ Profiles []any }
+	if err := yaml.Unmarshal(content, &config); err != nil {
+		return err
+	}
+	return errors.Join(c.ControlPlane.RestartScheduler(config.Profiles), c.Apply(ctx, schedulerPod))
+}
+
+// run runs one spec, with the NodePool and the conditions that the AWS provider's Makefile passes.
+func (c *cluster) run(ctx context.Context, s spec, logPath string) (result, error) {
+	report := filepath.Join(c.Dir, "report.json")
+	if err := errors.Join(os.RemoveAll(report), os.RemoveAll(logPath)); err != nil {
+		return result{}, err
+	}
+	cmd := exec.CommandContext(ctx, s.suite, s.focus(), "-ginkgo.v", "-ginkgo.no-color", "-ginkgo.silence-skips", "-ginkgo.json-report="+report,
+		"-default-nodeclass="+c.nodeClassPath(),
+		"-default-nodepool="+filepath.Join(c.Paths.Provider, "test", "pkg", "environment", "aws", "default_nodepool.yaml"),
+		"-repair-condition=AcceleratedHardwareReady=False/NvidiaXID79Error", "-reboot-condition=AcceleratedHardwareReady=False/NvidiaXID46Error")
+	cmd.Env = []string{"KUBECONFIG=" + c.ControlPlane.Kubeconfig, "AWS_EC2_METADATA_DISABLED=true"}
+	suite, err := process.Start(cmd, logPath)
+	if err != nil {
+		return result{}, err
+	}
+	ended := suite.Final()
+	if ctx.Err() != nil {
+		return result{}, ctx.Err()
+	}
+	reports, err := readReport(report)
+	r := resultOf(s, reports)
+	if err != nil {
+		r.Message = fmt.Sprintf("the suite ended with %s and no report", ended)
+	}
+	return r, nil
+}
+
+func (c *cluster) controllerLog() []byte {
+	content, _ := os.ReadFile(c.deployment.LogPath)
+	return content
+}
