@@ -60,9 +60,14 @@ bench: kubernetes controllers ## Measure against the official controller, for ov
 .cache/bin/golangci-lint: hack/lint/go.mod
 	go -C hack/lint build -o '$(CURDIR)/$@' github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
-lint: .cache/bin/golangci-lint ## Run go vet and golangci-lint on all code
+.cache/bin/apidiff: hack/lint/go.mod hack/lint/apiexport/main.go
+	go -C hack/lint build -o '$(CURDIR)/$(@D)/' golang.org/x/exp/cmd/apidiff ./apiexport
+
+lint: .cache/bin/golangci-lint .cache/bin/apidiff ## Run go vet and golangci-lint on all code, and compare pkg/ with the releases
 	go vet ./...
 	.cache/bin/golangci-lint run ./...
+	cd hack/lint && go vet ./... && ../../.cache/bin/golangci-lint run ./...
+	hack/apicheck.sh .cache/bin
 
 clean: ## Remove what was built or installed
 	rm -rf bin dist .cache
