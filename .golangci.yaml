@@ -10,6 +10,35 @@ linters:
           deny:
             - pkg: github.com/plumbline/plumbline/test
               desc: the product never imports the test environment
+        # Imports run one way: cmd, then operator and cli, then controllers and decorators, then engines, then foundations.
+        below-the-wiring:
+          files: ["**/pkg/**", "**/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/plumbline/plumbline/cmd, desc: only cmd imports it}
+            - {pkg: github.com/plumbline/plumbline/pkg/operator, desc: only cmd imports it}
+            - {pkg: github.com/plumbline/plumbline/internal/cli, desc: only cmd imports it}
+        below-the-controllers:
+          files: ["**/pkg/**", "**/internal/**", "!**/pkg/operator/**", "!**/internal/controllers/**", "!$test"]
+          deny:
+            - {pkg: github.com/plumbline/plumbline/internal/controllers, desc: only pkg/operator imports a controller}
+        engines:
+          files: ["**/pkg/**", "**/internal/**", "!**/pkg/operator/**", "!**/internal/controllers/**", "!**/pkg/cloudprovider/**", "!**/pkg/providers/**", "!$test"]
+          deny:
+            - {pkg: github.com/plumbline/plumbline/pkg/cloudprovider, desc: an engine never imports a decorator}
+            - {pkg: github.com/plumbline/plumbline/pkg/providers, desc: an engine never imports a decorator}
+        foundations:
+          files: ["**/internal/apis/**", "**/internal/zones/**", "**/internal/snapshot/**", "**/internal/text/**", "**/internal/version/**", "**/internal/settings/**", "**/internal/catalog/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/plumbline/plumbline, desc: a foundation imports only other foundations}
+          allow:
+            - github.com/plumbline/plumbline/internal/apis
+            - github.com/plumbline/plumbline/internal/zones
+            - github.com/plumbline/plumbline/internal/snapshot
+            - github.com/plumbline/plumbline/internal/text
+            - github.com/plumbline/plumbline/internal/version
+            - github.com/plumbline/plumbline/internal/settings
+            - github.com/plumbline/plumbline/internal/catalog
     gocyclo:
       min-complexity: 18
     misspell:
