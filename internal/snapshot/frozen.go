@@ -19,20 +19,26 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
-const nodeNameField = "spec.nodeName"
+const (
+	nodeNameField = "spec.nodeName"
+	// pageSize keeps one response, and the copy of it that is being decoded, to some tens of megabytes.
+	pageSize = 2500
+)
 
 // frozen holds whole kinds in memory.
 type frozen struct {
 	// source is nil if the objects were given.
 	source  client.Reader
 	shelves map[schema.GroupVersionKind]*shelf
+	// progress may be nil.
+	progress func(kind string, read int)
 }
 
 // A shelf holds the objects of one kind.
 type shelf struct {
-	all    []client.Object
-	byKey  map[client.ObjectKey]client.Object
-	byNode map[string][]client.Object
+	all                 []client.Object
+	byKey               map[client.ObjectKey]client.Object
+	byNode, byNamespace map[string][]client.Object
 }
 
 func newFrozen(source client.Reader, objects []client.Object) *frozen {
@@ -51,7 +57,8 @@ func kindOf(object runtime.Object) schema.GroupVersionKind {
 }
 
 func newShelf(objects []client.Object) *shelf {
-	s := &shelf{all: objects, byKey: lo.KeyBy(objects, client.ObjectKeyFromObject), byNode: map[string][]client.Object{}}
+	s := &shelf{all: objects, byKey: lo.KeyBy(objects, client.ObjectKeyFromObject), byNode: map[string][]client.Object{},
+		byNamespace: lo.GroupBy(objects, client.Object.GetNamespace)}
 	for _, object := range objects {
 		if pod, ok := object.(*corev1.Pod); ok {
 			s.byNode[pod.Spec.NodeName] = append(s.byNode[pod.Spec.NodeName], pod)
@@ -92,12 +99,28 @@ func (f *frozen) fetch(ctx context.Context, kind schema.GroupVersionKind) (*shel
 	if f.source == nil {
 		return newShelf(nil), nil
 	}
-	list := lo.Must(scheme.Scheme.New(kind.GroupVersion().WithKind(kind.Kind + "List"))).(client.ObjectList)
-	if err := f.source.List(ctx, list); err != nil {
-		return nil, fmt.Errorf("kind %s: %w", kind.Kind, err)
+	var objects []client.Object
+	for next, more := "", true; more; more = next != "" {
+		list := lo.Must(scheme.Scheme.New(kind.GroupVersion().WithKind(kind.Kind + "List"))).(client.ObjectList)
+		if err := f.source.List(ctx, list, client.Limit(pageSize), client.Continue(next)); err != nil {
+			return nil, fmt.Errorf("kind %s: %w", kind.Kind, err)
+		}
+		items, err := meta.ExtractList(list)
+		if err != nil {
+			return nil, err
+		}
+		for _, item := range items {
+			// They are about half of a pod, and nothing here reads a pod's.
+			if pod, isPod := item.(*corev1.Pod); isPod {
+				pod.ManagedFields = nil
+			}
+			objects = append(objects, item.(client.Object))
+		}
+		if next = list.GetContinue(); f.progress != nil {
+			f.progress(kind.Kind, len(objects))
+		}
 	}
-	items, err := meta.ExtractList(list)
-	return newShelf(lo.Map(items, func(item runtime.Object, _ int) client.Object { return item.(client.Object) })), err
+	return newShelf(objects), nil
 }
 
 // Get implements client.Reader.
@@ -124,7 +147,7 @@ func (f *frozen) List(ctx context.Context, into client.ObjectList, opts ...clien
 	}
 	o := new(client.ListOptions).ApplyOptions(opts)
 	s := f.shelves[kindOf(into)]
-	candidates := s.all
+	candidates := lo.Ternary(o.Namespace == "", s.all, s.byNamespace[o.Namespace])
 	if o.FieldSelector != nil {
 		node, ok := o.FieldSelector.RequiresExactMatch(nodeNameField)
 		if !ok {
