@@ -9,6 +9,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
@@ -20,7 +21,9 @@ func bornWithZoneID(ctx context.Context, s *stage) error {
 	}
 	nodes, err := s.run(ctx,
 		environment.Pods("builds", 2, environment.Selecting("type", "ImageBuilder"), environment.Tolerating("images_build_workload"), environment.OnePerNode()),
-		environment.Pods("brokers", 2, environment.OnPool("two-zones"), environment.OnePerNode()))
+		environment.Pods("brokers", 2, environment.OnPool("two-zones"), environment.OnePerNode(),
+			// A spot launch goes to the cheapest zone even if EC2 is slow to know of that zone's template.
+			environment.Selecting(karpv1.CapacityTypeLabelKey, karpv1.CapacityTypeOnDemand)))
 	if err != nil {
 		return err
 	}

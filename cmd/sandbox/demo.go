@@ -18,7 +18,10 @@ var scenes = []scene{
 	{"A stuck pod is told why", stuckPodIsToldWhy},
 }
 
-func demo(ctx context.Context, s *stage) error {
+func demo(ctx context.Context, s *stage) (err error) {
+	if s.controller, err = s.StartController(ctx, s.binary, ownVariables()); err != nil {
+		return err
+	}
 	for i, scene := range scenes {
 		fmt.Printf("\n== %d. %s\n\n", i+1, scene.title)
 		if err := scene.play(ctx, s); err != nil {

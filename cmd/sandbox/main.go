@@ -4,15 +4,11 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
-
-	"github.com/plumbline/plumbline/test/environment"
 )
 
 // seed gives the account the zone IDs that the examples name.
@@ -28,7 +24,7 @@ func main() {
 	}
 	root := &cobra.Command{Use: "sandbox", Short: "Run the controller on a throwaway local cluster"}
 	root.PersistentFlags().BoolVar(&stock, "stock", false, "run the official controller instead")
-	root.AddCommand(command("demo", "Show the features, check what is shown, and stop", demo), command("up", "Keep running until Ctrl-C", up))
+	root.AddCommand(command("demo", "Show the features, check what is shown, and stop", demo), command("up", "Keep running until Ctrl-C", up), faultCommand())
 
 	// A closed stdout must not end the process before it has cleaned up. SIGPIPE is no request to stop either: any
 	// client that hangs up on the simulator raises it.
@@ -54,27 +50,4 @@ func onStage(ctx context.Context, stock bool, run func(context.Context, *stage) 
 		return errors.New("interrupted")
 	}
 	return err
-}
-
-func up(ctx context.Context, s *stage) error {
-	fmt.Printf(`
-The sandbox runs until Ctrl-C. Its logs are in %s, and its metrics at %s/metrics.
-In another terminal:
-
-  export KUBECONFIG=%s
-  export PATH=%s:%s:$PATH
-  kubectl apply -f examples/
-  kubectl create deployment web --image=pause --replicas=3
-  kubectl get nodes -L %s,%s --watch
-
-`, s.Dir, s.controller.MetricsURL, s.ControlPlane.Kubeconfig, filepath.Join(s.Paths.Root, "bin"), s.Paths.Kubernetes,
-		environment.ZoneLabel, environment.ZoneIDLabel)
-	for {
-		if err := s.pause(ctx); err != nil {
-			if ctx.Err() != nil {
-				return nil
-			}
-			return err
-		}
-	}
 }

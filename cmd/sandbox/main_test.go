@@ -7,14 +7,18 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/gexec"
 	"github.com/samber/lo"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/plumbline/plumbline/test/environment"
 )
 
 // asSandbox makes the test binary run as the command.
@@ -28,11 +32,10 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func TestTheSandboxOutlivesABrokenPipeAndCleansUpAtCtrlC(t *testing.T) {
+// One sandbox serves all of this, as it is slow to start.
+func TestTheSandboxFollowsEditsTakesFaultsAndCleansUpAtCtrlC(t *testing.T) {
 	g := NewWithT(t)
-	cmd := exec.CommandContext(t.Context(), lo.Must(os.Executable()), "up")
-	cmd.Env = append(os.Environ(), asSandbox+"=true")
-	sandbox := lo.Must(gexec.Start(cmd, t.Output(), t.Output()))
+	sandbox := lo.Must(gexec.Start(sandboxCommand(t, "", "up"), t.Output(), t.Output()))
 	g.Eventually(sandbox, "4m").Should(gbytes.Say("--watch"))
 	kubeconfig := string(regexp.MustCompile(`export KUBECONFIG=(.*)`).FindSubmatch(sandbox.Out.Contents())[1])
 	server := lo.Must(url.Parse(lo.Must(clientcmd.BuildConfigFromFlags("", kubeconfig)).Host))
@@ -44,10 +47,71 @@ func TestTheSandboxOutlivesABrokenPipeAndCleansUpAtCtrlC(t *testing.T) {
 		return connection.Close()
 	}
 
+	g.SetDefaultEventuallyTimeout(4 * time.Minute)
+	g.SetDefaultEventuallyPollingInterval(time.Second)
+	u := user{g, t, kubeconfig}
+	u.editsTheDeployment(sandbox)
+	u.causesFaults()
+
 	sandbox.Signal(syscall.SIGPIPE)
 	g.Consistently(dial, "2s", "200ms").Should(Succeed())
 
 	g.Eventually(sandbox.Interrupt(), "1m").Should(gexec.Exit(0))
 	g.Expect(dial()).To(MatchError(syscall.ECONNREFUSED))
 	g.Expect(filepath.Dir(kubeconfig)).NotTo(BeAnExistingFile())
+}
+
+func sandboxCommand(t *testing.T, kubeconfig string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), lo.Must(os.Executable()), args...)
+	cmd.Env = append(os.Environ(), asSandbox+"=true", "KUBECONFIG="+kubeconfig)
+	return cmd
+}
+
+// user is at another terminal.
+type user struct {
+	*WithT
+	t          *testing.T
+	kubeconfig string
+}
+
+func (u user) kubectl(line string) string {
+	paths := lo.Must(environment.FindPaths(u.t.Context()))
+	cmd := exec.CommandContext(u.t.Context(), filepath.Join(paths.Kubernetes, "kubectl"), strings.Fields(line)...)
+	cmd.Dir, cmd.Env = paths.Root, []string{"KUBECONFIG=" + u.kubeconfig, "HOME=" + filepath.Dir(u.kubeconfig)}
+	output, err := cmd.CombinedOutput()
+	u.Expect(err).NotTo(HaveOccurred(), "kubectl %s: %s", line, output)
+	return strings.TrimSpace(string(output))
+}
+
+func (u user) fault(line string) string {
+	output, _ := sandboxCommand(u.t, u.kubeconfig, strings.Fields("fault "+line)...).CombinedOutput()
+	return string(output)
+}
+
+func (u user) editsTheDeployment(sandbox *gexec.Session) {
+	u.kubectl("-n kube-system set env deployment/karpenter PLUMBLINE_FEATURE_GATES=Misspelt=true")
+	u.Eventually(sandbox).Should(gbytes.Say("Misspelt"))
+	u.Expect(u.kubectl("-n kube-system get pods")).To(ContainSubstring("CrashLoopBackOff"))
+	u.kubectl("-n kube-system set env deployment/karpenter PLUMBLINE_FEATURE_GATES-")
+	u.kubectl("-n kube-system rollout status deployment/karpenter --timeout=4m")
+}
+
+func (u user) causesFaults() {
+	u.Expect(u.fault("no-capacity us-east-1z")).To(ContainSubstring(`Error: "us-east-1z" is not a zone`))
+	u.Expect(u.fault("throttle CreateFlet")).To(ContainSubstring(`Error: "CreateFlet" has no token bucket`))
+	u.Expect(u.fault("interrupt nowhere")).To(ContainSubstring("Error: no running instance"))
+
+	u.kubectl("apply -f examples/nodeclass.yaml -f examples/two-zones.yaml")
+	u.kubectl("wait nodepool/two-zones --for=condition=Ready --timeout=4m")
+	u.Expect(u.fault("throttle CreateFleet")).To(HavePrefix("EC2 throttles"))
+	u.kubectl("create deployment web --image=pause")
+	u.Eventually(u.kubectl).WithArguments("get nodeclaims -o yaml").Should(ContainSubstring("RequestLimitExceeded"))
+	u.fault("clear")
+	u.Eventually(u.kubectl).WithArguments("get pods").Should(ContainSubstring("Running"))
+
+	node := u.kubectl("get nodes -o name")
+	u.Expect(u.fault("restart-kubelet " + node)).To(ContainSubstring("admitted every pod again"))
+	u.Expect(u.fault("no-capacity spot")).To(HavePrefix("EC2 has no capacity"))
+	u.Expect(u.fault("interrupt " + node)).To(HavePrefix("The warning is in the queue"))
+	u.Eventually(u.kubectl).WithArguments("get events").Should(And(ContainSubstring("SpotInterrupted"), ContainSubstring("InsufficientInstanceCapacity")))
 }

@@ -23,6 +23,8 @@ const patience = 90 * time.Second
 // stage is a running environment and its controller.
 type stage struct {
 	*environment.Environment
+	binary environment.Binary
+	// controller is the demo's.
 	controller *environment.Controller
 	began      time.Time
 }
@@ -37,15 +39,19 @@ func (s *stage) open(ctx context.Context, stock bool) (err error) {
 	zones := lo.Map(s.AWS.Zones()[:3], func(zone awssim.Zone, _ int) string { return zone.Name + " is " + zone.ID })
 	s.say("In this account, %s", strings.Join(zones, ", "))
 	s.say("Starting %s with the official chart's RBAC", lo.Ternary(stock, "the official controller", "Plumbline"))
-	// Of the user's variables, the controller gets only Plumbline's own.
+	s.binary = lo.Ternary(stock, environment.Stock, environment.Plumbline)
+	return nil
+}
+
+// ownVariables are the only variables of the user's that the controller gets: Plumbline's own.
+func ownVariables() environment.Variables {
 	variables := environment.Variables{}
 	for _, variable := range os.Environ() {
 		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "PLUMBLINE_") {
 			variables[name] = value
 		}
 	}
-	s.controller, err = s.StartController(ctx, lo.Ternary(stock, environment.Stock, environment.Plumbline), variables)
-	return err
+	return variables
 }
 
 // say prints a line of progress.

@@ -4,6 +4,7 @@ package process
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -18,7 +19,9 @@ import (
 type Process struct {
 	cmd     *exec.Cmd
 	logPath string
-	exited  chan struct{}
+	// logStart is where its output begins, after that of earlier processes.
+	logStart int64
+	exited   chan struct{}
 }
 
 // Start runs cmd, appending its output to a file. It gets only the variables in cmd.Env, never the user's.
@@ -28,11 +31,15 @@ func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
 		return nil, err
 	}
 	defer func() { _ = output.Close() }()
+	logStart, err := output.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, err
+	}
 	cmd.Stdout, cmd.Stderr = output, output
 	cmd.Env = append([]string{"HOME=" + filepath.Dir(logPath)}, cmd.Env...)
 	dieWithParent(cmd)
 
-	p := &Process{cmd: cmd, logPath: logPath, exited: make(chan struct{})}
+	p := &Process{cmd: cmd, logPath: logPath, logStart: logStart, exited: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// Linux ties the child to the thread that started it, so that thread must last as long.
@@ -83,6 +90,7 @@ func (p *Process) Log() string {
 	if err != nil {
 		return err.Error()
 	}
+	output = output[min(int(p.logStart), len(output)):]
 	return string(output[max(0, len(output)-16<<10):])
 }
 
