@@ -1,49 +1,96 @@
 package nodetemplate
 
 import (
-	"fmt"
-	"maps"
 	"slices"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
 
-// displacement names a DaemonSet that the edit would take off the node. Other pods outlive a change of labels,
-// but the DaemonSet controller deletes a pod whose node no longer matches, with no regard for what depends on it.
-func displacement(s Subject, taints []corev1.Taint, after *corev1.Node) string {
-	if maps.Equal(s.Node.Labels, after.Labels) {
-		return ""
-	}
-	var displaced []string
-	for i := range s.DaemonSets {
-		set := &s.DaemonSets[i]
-		if selects(set, s.Node) && !selects(set, after) && runs(set, s.Pods, taints) {
-			displaced = append(displaced, set.Namespace+"/"+set.Name)
-		}
-	}
-	if len(displaced) == 0 {
-		return ""
-	}
-	return fmt.Sprintf("the new labels would take the pod of DaemonSet %s off the node", slices.Min(displaced))
+// daemon is a DaemonSet, as seen from one node before a change.
+type daemon struct {
+	set *appsv1.DaemonSet
+	// next is the pod that it would create, as far as placement goes. It shares memory with set.
+	next *corev1.Pod
+	// present is its pod on the node, if it has one.
+	present *corev1.Pod
+	// due means that it has no pod there and is about to: the node is new, or a rollout is passing.
+	due bool
 }
 
-func selects(set *appsv1.DaemonSet, node *corev1.Node) bool {
-	// The DaemonSet controller also takes a term that does not parse as no match.
-	matches, _ := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: set.Spec.Template.Spec}).Match(node)
-	return matches
+func daemonsOf(s Subject, pods []*corev1.Pod) []daemon {
+	sets := lo.Filter(lo.ToSlicePtr(s.DaemonSets), func(set *appsv1.DaemonSet, _ int) bool {
+		return set.DeletionTimestamp.IsZero() && slices.Contains([]string{"", s.Node.Name}, set.Spec.Template.Spec.NodeName)
+	})
+	slices.SortFunc(sets, byName)
+	return lo.Map(sets, func(set *appsv1.DaemonSet, _ int) daemon {
+		d := daemon{set: set, next: nextPod(set)}
+		d.present, _ = lo.Find(pods, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) })
+		d.due = d.present == nil && selects(d.next, s.Node) && lo.EveryBy(untolerated(d.next, s.Node), func(taint corev1.Taint) bool {
+			return scheduling.IsKnownEphemeralTaint(&taint) || inKarpenterDomain(taint.Key) || indexOfTaint(s.Claim.Spec.StartupTaints, taintName(taint)) >= 0
+		})
+		return d
+	})
 }
 
-// runs counts a pod that is due as well as one that is there, so the verdict does not flip while a pod is being replaced.
-func runs(set *appsv1.DaemonSet, pods []corev1.Pod, taints []corev1.Taint) bool {
-	for i := range pods {
-		if metav1.IsControlledBy(&pods[i], set) {
-			return true
+// nextPod adds the tolerations that the DaemonSet controller gives to every pod.
+func nextPod(set *appsv1.DaemonSet) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Labels: set.Spec.Template.Labels}, Spec: set.Spec.Template.Spec}
+	pod.Spec.Tolerations = slices.Clip(pod.Spec.Tolerations)
+	tolerate := func(effect corev1.TaintEffect, taints ...string) {
+		for _, key := range taints {
+			pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: effect})
 		}
 	}
-	barriers := slices.DeleteFunc(slices.Clone(taints), func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
-	return scheduling.Taints(barriers).Tolerates(set.Spec.Template.Spec.Tolerations) == nil
+	tolerate(corev1.TaintEffectNoExecute, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable)
+	tolerate(corev1.TaintEffectNoSchedule, corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeUnschedulable)
+	if pod.Spec.HostNetwork {
+		tolerate(corev1.TaintEffectNoSchedule, corev1.TaintNodeNetworkUnavailable)
+	}
+	return pod
+}
+
+// obstacle finds one of the change's keys that keeps the DaemonSet off a version of the node.
+func (d daemon) obstacle(node *corev1.Node, c change) (Harm, bool) {
+	harm := Harm{DaemonSet: client.ObjectKeyFromObject(d.set)}
+	if label, found := unmetLabel(d.next, node, c.keys.Labels); found {
+		harm.Label = label
+		return harm, true
+	}
+	taint, found := lo.Find(untolerated(d.next, node), func(taint corev1.Taint) bool { return slices.Contains(c.keys.Taints, taintName(taint)) })
+	harm.Taint = taintName(taint)
+	return harm, found
+}
+
+// lostDaemon counts a pod that is due as well as one that is there, so the verdict does not flip while a pod is being replaced.
+func lostDaemon(daemons []daemon, c change) *Harm {
+	for _, d := range daemons {
+		if d.present == nil && !d.due {
+			continue
+		}
+		if harm, found := d.obstacle(c.after, c); found {
+			harm.Kind = lo.Ternary(harm.Label != "", DaemonRemoved, DaemonBarred)
+			if d.present != nil {
+				harm.Pod = client.ObjectKeyFromObject(d.present)
+			}
+			return &harm
+		}
+	}
+	return nil
+}
+
+// attraction names the key whose change lets the DaemonSet onto the node. Only the pool's own taints are trusted to
+// keep it off: whoever added another may lift it at any time.
+func (d daemon) attraction(s Subject, c change) (Harm, bool) {
+	barred := slices.ContainsFunc(untolerated(d.next, c.after), func(taint corev1.Taint) bool {
+		return indexOfTaint(s.Pool.Spec.Template.Spec.Taints, taintName(taint)) >= 0
+	})
+	if d.present != nil || d.due || barred || !selects(d.next, c.after) {
+		return Harm{}, false
+	}
+	return d.obstacle(c.before, c)
 }

@@ -94,19 +94,6 @@ func Differences(claim *karpv1.NodeClaim, node *corev1.Node) []Difference {
 	return differences
 }
 
-// Restore returns the node with the differences undone.
-func Restore(node *corev1.Node, differences []Difference) *corev1.Node {
-	node = node.DeepCopy()
-	for _, d := range differences {
-		if d.Effect == "" {
-			node.Labels = lo.Assign(node.Labels, map[string]string{d.Key: d.Want})
-		} else {
-			node.Spec.Taints = setTaint(node.Spec.Taints, d.taint())
-		}
-	}
-	return node
-}
-
 // declared is the template's labels and permanent taints, and the labels that Karpenter chose for the claim.
 func declared(claim *karpv1.NodeClaim) fields {
 	current, err := recordOf(claim)

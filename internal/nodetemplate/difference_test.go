@@ -68,14 +68,15 @@ func TestJoin(t *testing.T) {
 		class         *awsv1.EC2NodeClass
 		joined, added []string
 	}{
-		"with everything":         {al2023(""), []string{gate, soft, hard}, nil},
-		"closed to pods":          {al2023(""), []string{gate}, []string{soft, hard}},
-		"open to pods":            {al2023(""), nil, []string{soft}},
-		"with another value":      {al2023(""), []string{hard, "dedicated=b:NoSchedule"}, []string{soft}},
-		"opted out in Custom":     {Class(awsv1.AMIFamilyCustom, ""), []string{gate}, nil},
-		"opted out by a flag":     {al2023("- --node-labels=a=b,karpenter.sh/do-not-sync-taints=true"), []string{gate}, nil},
-		"opted out in TOML":       {Class(awsv1.AMIFamilyBottlerocket, `"karpenter.sh/do-not-sync-taints" = "true"`), []string{gate}, nil},
-		"opting out in a comment": {al2023("# karpenter.sh/do-not-sync-taints=true"), []string{gate}, []string{soft, hard}},
+		"with everything":            {al2023(""), []string{gate, soft, hard}, nil},
+		"closed to pods":             {al2023(""), []string{gate}, []string{soft, hard}},
+		"open to pods":               {al2023(""), nil, []string{soft}},
+		"with another value":         {al2023(""), []string{hard, "dedicated=b:NoSchedule"}, []string{soft}},
+		"opted out in Custom":        {Class(awsv1.AMIFamilyCustom, ""), []string{gate}, nil},
+		"Custom with both stand-ins": {Class(awsv1.AMIFamilyCustom, apis.LabelsStandIn+" "+apis.TaintsStandIn), []string{gate}, []string{soft, hard}},
+		"opted out by a flag":        {al2023("- --node-labels=a=b,karpenter.sh/do-not-sync-taints=true"), []string{gate}, nil},
+		"opted out in TOML":          {Class(awsv1.AMIFamilyBottlerocket, `"karpenter.sh/do-not-sync-taints" = "true"`), []string{gate}, nil},
+		"opting out in a comment":    {al2023("# karpenter.sh/do-not-sync-taints=true"), []string{gate}, []string{soft, hard}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := NewWithT(t)

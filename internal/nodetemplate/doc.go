@@ -3,7 +3,9 @@
 //
 //   - At launch, [MergeUserData] keeps a kubelet flag in the user data from displacing the pool's taints.
 //   - At registration, [Join] adds what the node came without.
-//   - Afterwards, [Differences] and [Restore] find and undo changes made on a Node.
+//   - Afterwards, [Divergence], [Repairable] and [Restore] find and undo changes made on a Node.
 //   - When the pool is edited, [Assess] chooses between replacement and an edit in place,
 //     which [Stamp] applies to the NodeClaim and [CatchUp] to the Node.
+//   - [HarmOf] is the test that every write to a running Node must pass. If an edit fails it after the claim
+//     has been stamped, [Withdraw] takes the edit off the claim again.
 package nodetemplate

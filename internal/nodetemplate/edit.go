@@ -22,6 +22,8 @@ type Subject struct {
 	// DaemonSets and the node's Pods can only turn an Edit into a Replace, so a caller may fetch them on seeing an Edit.
 	DaemonSets []appsv1.DaemonSet
 	Pods       []corev1.Pod
+	// DaemonPod is optional. It finds a current pod of a DaemonSet on any node, which shows what admission adds to its template.
+	DaemonPod func(*appsv1.DaemonSet) *corev1.Pod
 }
 
 // Action is what a claim needs in order to agree with its pool's template.
@@ -43,13 +45,39 @@ type Plan struct {
 	Action Action
 	// Reason is set when an InPlace pool's claim must be replaced. It completes "The node is replaced because ...".
 	Reason string
+	// Harm is set if the reason is what runs on the node. Such a verdict changes when the pods do.
+	Harm *Harm
 
 	record record
 	hash   string
 }
 
-// Assess compares a claim with its pool's template.
+// WritesClaim tells whether [Stamp] has anything to do. An Edit whose first write is done has only the Node left.
+func (p Plan) WritesClaim() bool {
+	return p.hash != ""
+}
+
+func replaceFor(harm *Harm) Plan {
+	return Plan{Action: Replace, Reason: harm.String(), Harm: harm}
+}
+
+// Assess compares a claim and its node with the pool's template.
 func Assess(s Subject) Plan {
+	plan := assessClaim(s)
+	if plan.Action != None || s.Node == nil {
+		return plan
+	}
+	node, behind := CatchUp(s.Claim, s.Node)
+	if !behind {
+		return plan
+	}
+	if harm := HarmOf(s, node); harm != nil {
+		return replaceFor(harm)
+	}
+	return Plan{Action: Edit}
+}
+
+func assessClaim(s Subject) Plan {
 	claimHash, hashed := s.Claim.Annotations[karpv1.NodePoolHashAnnotationKey]
 	if !hashed || s.Claim.Annotations[karpv1.NodePoolHashVersionAnnotationKey] != karpv1.NodePoolHashVersion {
 		// Karpenter does not compare such a claim either, until it has rehashed it.
@@ -101,12 +129,13 @@ func startingPoint(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (record, erro
 
 func planEdit(s Subject, current record, hash string) Plan {
 	next := current.next(fieldsOf(s.Pool), s.Node)
-	reason := needsNewNode(s.Pool, changed(current.Template, next.Template))
-	if reason == "" && s.Node != nil {
-		reason = displacement(s, current.Template.Taints, next.applyTo(s.Node))
-	}
-	if reason != "" {
+	if reason := needsNewNode(s.Pool, changed(current.Template, next.Template)); reason != "" {
 		return Plan{Action: Replace, Reason: reason}
+	}
+	if s.Node != nil {
+		if harm := HarmOf(s, next.applyTo(s.Claim, s.Node)); harm != nil {
+			return replaceFor(harm)
+		}
 	}
 	return Plan{Action: Edit, record: next, hash: hash}
 }
@@ -151,7 +180,7 @@ func hasCondition(claim *karpv1.NodeClaim, conditionType string) bool {
 // They must be stored in one write, and before the Node is changed.
 func Stamp(claim *karpv1.NodeClaim, plan Plan) *karpv1.NodeClaim {
 	claim = claim.DeepCopy()
-	if plan.Action != Adopt && plan.Action != Edit {
+	if !plan.WritesClaim() {
 		return claim
 	}
 	claim.Labels = copyKeys(claim.Labels, plan.record.Template.Labels, plan.record.Edited.Labels)
@@ -162,13 +191,13 @@ func Stamp(claim *karpv1.NodeClaim, plan Plan) *karpv1.NodeClaim {
 }
 
 // CatchUp returns the node with the edits that its claim has taken and it has not, and whether there were any.
-// If there were none, it returns its argument.
+// If there were none, it returns its argument. Ask [HarmOf] before storing the result.
 func CatchUp(claim *karpv1.NodeClaim, node *corev1.Node) (*corev1.Node, bool) {
 	current, err := recordOf(claim)
 	if err != nil || !current.aheadOf(node) {
 		return node, false
 	}
-	node = current.applyTo(node)
+	node = current.applyTo(claim, node)
 	// Registration copied the hash to the Node. Nothing reads it there, but a stale one would mislead.
 	node.Annotations = copyKeys(node.Annotations, claim.Annotations, []string{karpv1.NodePoolHashAnnotationKey})
 	return node, true
@@ -184,5 +213,9 @@ func Unfinished(s Subject) bool {
 		return true
 	}
 	mode, _ := apis.SyncModeOf(s.Pool)
-	return mode == apis.InPlace && Assess(s).Action == Edit
+	if mode != apis.InPlace {
+		return false
+	}
+	plan := Assess(s)
+	return plan.Action == Edit || HidesDrift(s, plan)
 }

@@ -1,6 +1,7 @@
 package nodetemplate
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -13,20 +14,31 @@ import (
 // hashMatches tells whether the pool, with these fields in place of its own, has the claim's hash.
 // If so the fields are the claim's, and nothing else that Karpenter hashes has changed, whatever upstream adds to a template.
 func hashMatches(pool *karpv1.NodePool, claim *karpv1.NodeClaim, f fields) bool {
-	past := karpv1.NodePool{Spec: karpv1.NodePoolSpec{Template: pool.Spec.Template}}
-	template := &past.Spec.Template
-	for _, template.Labels = range mapSpellings(f.Labels) {
-		for _, template.Annotations = range mapSpellings(f.Annotations) {
-			for _, template.Spec.Taints = range listSpellings(f.Taints) {
-				for _, template.Spec.StartupTaints = range listSpellings(pool.Spec.Template.Spec.StartupTaints) {
-					if past.Hash() == claim.Annotations[karpv1.NodePoolHashAnnotationKey] {
-						return true
+	for hash := range hashesWith(pool, f) {
+		if hash == claim.Annotations[karpv1.NodePoolHashAnnotationKey] {
+			return true
+		}
+	}
+	return false
+}
+
+// hashesWith yields the hashes that the pool could have had with these fields in place of its own.
+func hashesWith(pool *karpv1.NodePool, f fields) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		past := karpv1.NodePool{Spec: karpv1.NodePoolSpec{Template: pool.Spec.Template}}
+		template := &past.Spec.Template
+		for _, template.Labels = range mapSpellings(f.Labels) {
+			for _, template.Annotations = range mapSpellings(f.Annotations) {
+				for _, template.Spec.Taints = range listSpellings(f.Taints) {
+					for _, template.Spec.StartupTaints = range listSpellings(pool.Spec.Template.Spec.StartupTaints) {
+						if !yield(past.Hash()) {
+							return
+						}
 					}
 				}
 			}
 		}
 	}
-	return false
 }
 
 // Karpenter hashes "labels: {}" and no labels differently, and a claim does not show which its pool had.

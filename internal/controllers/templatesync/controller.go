@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -38,6 +39,8 @@ const (
 	writesPerSecond = 100
 	workers         = 10
 	conflictRetry   = 250 * time.Millisecond
+	// harmRetry is how often a change that would cost a pod is judged again. Pods and DaemonSets are not watched.
+	harmRetry = 15 * time.Second
 )
 
 // Controller reconciles a NodeClaim and its Node.
@@ -51,11 +54,13 @@ type Controller struct {
 	memories sync.Map
 }
 
-// memory only saves writes and paces them. Losing it in a restart changes no outcome.
+// memory is about the last few minutes. Nothing that an edit needs in order to finish is kept here.
 type memory struct {
 	// overwritten is, for the claim and the node, the last version that we replaced.
 	overwritten map[string]string
 	disputes    disputes
+	// relabelled are the writes that await their second look, oldest first.
+	relabelled []relabelling
 }
 
 // NewController returns the controller. It must run together with the drift shield, package driftshield.
@@ -127,39 +132,21 @@ func (c *Controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	if remembered.stale(claim) || remembered.stale(subject.Node) {
 		return 0, errStaleCache
 	}
-	editErr := c.edit(ctx, &subject, remembered)
+	undoErr := c.spareLatecomers(ctx, &subject, remembered)
+	editWait, editErr := c.edit(ctx, &subject, remembered)
 	if apierrors.IsConflict(editErr) {
 		return 0, editErr
 	}
 	// An edit that the API server refuses must not stop repairs.
-	wait, err := c.repair(ctx, subject, remembered)
-	if err = errors.Join(editErr, err); err != nil {
+	repairWait, err := c.repair(ctx, subject, remembered)
+	if err = errors.Join(undoErr, editErr, err); err != nil {
 		return 0, err
 	}
-	return wait, nil
+	return lo.Min(lo.Compact([]time.Duration{editWait, repairWait, remembered.nextLook(c.clock.Now())})), nil
 }
 
 var errStaleCache = errors.New("the cache has yet to see our last write")
 
 func (m *memory) stale(object client.Object) bool {
 	return m.overwritten[string(object.GetUID())] == object.GetResourceVersion()
-}
-
-// patch stores after, on condition that before is still current.
-func (c *Controller) patch(ctx context.Context, remembered *memory, before, after client.Object) error {
-	if err := c.writes.Wait(ctx); err != nil {
-		return fmt.Errorf("waiting for a turn to write: %w", err)
-	}
-	patch := client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
-	if err := c.kubeClient.Patch(ctx, after, patch, client.FieldOwner(nodetemplate.FieldManager)); err != nil {
-		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) && ctx.Err() == nil {
-			c.recorder.Publish(writeFailedEvent(before, err))
-		}
-		return fmt.Errorf("patching %s: %w", before.GetName(), err)
-	}
-	// A webhook can reduce a patch to nothing, and then no new version will come.
-	if after.GetResourceVersion() != before.GetResourceVersion() {
-		remembered.overwritten[string(before.GetUID())] = before.GetResourceVersion()
-	}
-	return nil
 }

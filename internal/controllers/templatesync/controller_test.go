@@ -35,6 +35,8 @@ type rig struct {
 	writes, allowed int
 	// cachedNode, when set, is what the controller reads in place of the stored node.
 	cachedNode *corev1.Node
+	// beforeWrite holds what happens just before the write with a given number.
+	beforeWrite map[int]func()
 }
 
 func newRig(t *testing.T, mode apis.SyncMode, edits ...func(*karpv1.NodeClaimTemplate)) *rig {
@@ -53,11 +55,14 @@ func newRig(t *testing.T, mode apis.SyncMode, edits ...func(*karpv1.NodeClaimTem
 }
 
 func (r *rig) restart(allowedWrites int) {
-	r.writes, r.allowed = 0, allowedWrites
+	r.writes, r.allowed, r.beforeWrite = 0, allowedWrites, nil
 	r.controller = NewController(r.clock, interceptor.NewClient(r.cluster, interceptor.Funcs{
 		Patch: func(ctx context.Context, inner client.WithWatch, object client.Object, patch client.Patch, options ...client.PatchOption) error {
 			if r.writes++; r.writes > r.allowed {
 				return errors.New("refused")
+			}
+			if happen := r.beforeWrite[r.writes]; happen != nil {
+				happen()
 			}
 			return inner.Patch(ctx, object, patch, options...)
 		},
@@ -83,6 +88,12 @@ func (r *rig) step() time.Duration {
 	result, err := r.try()
 	r.Expect(err).NotTo(HaveOccurred())
 	return result.RequeueAfter
+}
+
+// rest lets the controller take its second look after a write.
+func (r *rig) rest() time.Duration {
+	r.clock.Step(bindingTime)
+	return r.step()
 }
 
 // tamper changes the node, and runs the controller until it has made up its mind.
@@ -150,16 +161,18 @@ func TestRepairBacksOffFromOneKey(t *testing.T) {
 	for range freeRepairs {
 		r.tamper(dropTeam)
 		r.Expect(r.node.Labels).To(HaveKey("team"))
+		r.rest()
 	}
 	for _, minutes := range []time.Duration{1, 2, 4, 8, 16, 32, 32} {
 		r.events.Take()
 		wait := r.tamper(dropTeam)
-		r.Expect(wait).To(Equal(minutes*time.Minute - settleTime))
+		r.Expect(wait).To(Equal(minutes*time.Minute - bindingTime - settleTime))
 		r.Expect(r.node.Labels).NotTo(HaveKey("team"))
 		r.Expect(r.events.Take()).To(ConsistOf(HavePrefix("TemplateRepairBackOff")))
 		r.clock.Step(wait)
 		r.step()
 		r.Expect(r.node.Labels).To(HaveKey("team"))
+		r.rest()
 	}
 	r.tamper(func(node *corev1.Node) { dropTeam(node); dropTaints(node) })
 	r.Expect(r.node.Spec.Taints).To(HaveLen(1), "another key does not wait")
@@ -179,7 +192,7 @@ func TestAnEditIsTwoWritesEvenWithASlowCache(t *testing.T) {
 	r.step()
 	r.step()
 	r.cachedNode = nil
-	r.Expect(r.step()).To(BeZero())
+	r.Expect(r.rest()).To(BeZero())
 	r.Expect(r.writes).To(Equal(2))
 	r.Expect(r.node.Labels).To(HaveKeyWithValue("team", "b"))
 	r.Expect(r.tally()).To(BeZero())

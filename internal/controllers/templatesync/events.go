@@ -67,13 +67,36 @@ func editedEvent(pool *karpv1.NodePool) events.Event {
 		"Applying the template's labels, annotations and taints to existing nodes.", fmt.Sprint(pool.Generation))
 }
 
-func replacementEvents(pool *karpv1.NodePool, claim *karpv1.NodeClaim, reason string) []events.Event {
-	const name = apis.ReasonTemplateNeedsReplacement
-	reason, occasion := text.Line(reason, detailLimit), pool.Hash()
-	return []events.Event{
-		stateEvent(claim, corev1.EventTypeNormal, name, fmt.Sprintf("Left to drift, not edited in place, because %s.", reason), occasion),
-		stateEvent(pool, corev1.EventTypeNormal, name, fmt.Sprintf("At least one node is left to drift, not edited in place, because %s.", reason), occasion),
+func replacementEvents(s nodetemplate.Subject, plan nodetemplate.Plan) []events.Event {
+	reason := text.Line(plan.Reason, detailLimit)
+	event := func(object client.Object, opening string) events.Event {
+		e := stateEvent(object, corev1.EventTypeNormal, apis.ReasonTemplateNeedsReplacement, fmt.Sprintf("%s to drift, not edited in place, because %s.", opening, reason), s.Pool.Hash())
+		if plan.Harm != nil {
+			e.DedupeValues = harmIdentity(object, *plan.Harm, s.Pool.Hash())
+		}
+		return e
 	}
+	return []events.Event{event(s.Claim, "Left"), event(s.Pool, "At least one node is left")}
+}
+
+// harmIdentity leaves out the pod. Otherwise a pool would get an event for each of its nodes, and a node for each new pod.
+func harmIdentity(object client.Object, harm nodetemplate.Harm, occasion string) []string {
+	return []string{string(object.GetUID()), string(harm.Kind), harm.Label, harm.Taint, occasion}
+}
+
+func withheldEvent(s nodetemplate.Subject, repair nodetemplate.Withheld, since time.Time) events.Event {
+	event := stateEvent(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateRepairWithheld, fmt.Sprintf(
+		"Node differs from NodePool %s: %s. It is put back once that is harmless: drain or replace the node, or change the workload.",
+		s.Pool.Name, text.Line(fmt.Sprintf("%s, and %s", repair.Difference, repair.Harm), detailLimit)), "")
+	event.DedupeValues = harmIdentity(s.Node, repair.Harm, since.String())
+	return event
+}
+
+// latecomerEvent is for a pod that arrived during a write that cannot be taken back.
+func latecomerEvent(s nodetemplate.Subject, harm, ofUndoing nodetemplate.Harm) events.Event {
+	return stateEvent(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateRepairWithheld, text.Line(fmt.Sprintf(
+		"Pod %s arrived just as label %q changed, and will fail when the kubelet next restarts: move it. The label is not put back, because %s.",
+		harm.Pod, harm.Label, ofUndoing), detailLimit), "")
 }
 
 func problemEvent(pool *karpv1.NodePool, message string) events.Event {

@@ -86,7 +86,7 @@ func (g *gauges) add(ctx context.Context, t *tally, claim *karpv1.NodeClaim) err
 	if err != nil {
 		return err
 	}
-	if len(nodetemplate.Differences(claim, subject.Node)) > 0 {
+	if len(nodetemplate.Divergence(subject)) > 0 {
 		t.diverged++
 	}
 	if !nodetemplate.Unfinished(subject) {

@@ -9,12 +9,13 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 )
 
 // repair reports or undoes each difference, and returns how soon to look again.
 func (c *Controller) repair(ctx context.Context, subject nodetemplate.Subject, remembered *memory) (time.Duration, error) {
 	now := c.clock.Now()
-	differences := nodetemplate.Differences(subject.Claim, subject.Node)
+	differences := nodetemplate.Divergence(subject)
 	remembered.disputes.observe(differences, now)
 	mode, _ := apis.SyncModeOf(subject.Pool)
 
@@ -31,6 +32,7 @@ func (c *Controller) repair(ctx context.Context, subject nodetemplate.Subject, r
 			contested, wait = append(contested, difference), dispute.notBefore.Sub(now)
 		default:
 			due = append(due, difference)
+			continue
 		}
 		waits = append(waits, wait)
 	}
@@ -41,19 +43,36 @@ func (c *Controller) repair(ctx context.Context, subject nodetemplate.Subject, r
 		c.recorder.Publish(contestedEvent(subject, contested, remembered.disputes.newest(contested)))
 	}
 	if len(due) > 0 {
-		return lo.Min(waits), c.restore(ctx, subject, remembered, due)
+		wait, err := c.restoreIfHarmless(ctx, subject, remembered, due)
+		return lo.Min(append(waits, wait)), err
 	}
 	return lo.Min(waits), nil
 }
 
+// restoreIfHarmless reports the repairs that could cost a pod, makes the others, and returns how soon to look again.
+func (c *Controller) restoreIfHarmless(ctx context.Context, subject nodetemplate.Subject, remembered *memory, due []nodetemplate.Difference) (time.Duration, error) {
+	subject, err := fetch.WithPods(ctx, c.kubeClient, subject)
+	if err != nil {
+		return 0, err
+	}
+	safe, withheld := nodetemplate.Repairable(subject, due)
+	for _, repair := range withheld {
+		c.recorder.Publish(withheldEvent(subject, repair, remembered.disputes.of(repair.Difference).since))
+	}
+	if len(safe) == 0 {
+		return harmRetry, nil
+	}
+	return settleTime, c.restore(ctx, subject, remembered, safe)
+}
+
 func (c *Controller) restore(ctx context.Context, subject nodetemplate.Subject, remembered *memory, due []nodetemplate.Difference) error {
-	node := nodetemplate.Restore(subject.Node, due)
-	if err := c.patch(ctx, remembered, subject.Node, node); err != nil {
+	// If a pod has come meanwhile, the next look reports it.
+	if harm, err := c.patchNode(ctx, &subject, remembered, nodetemplate.Restore(subject.Node, due), byRepair); harm != nil || err != nil {
 		return err
 	}
 	remembered.disputes.repaired(due, c.clock.Now())
 	// A mutating webhook may have undone some of it already.
-	remaining := lo.Map(nodetemplate.Differences(subject.Claim, node), func(d nodetemplate.Difference, _ int) string { return d.Declared() })
+	remaining := lo.Map(nodetemplate.Divergence(subject), func(d nodetemplate.Difference, _ int) string { return d.Declared() })
 	if done := slices.DeleteFunc(due, func(d nodetemplate.Difference) bool { return slices.Contains(remaining, d.Declared()) }); len(done) > 0 {
 		c.recorder.Publish(repairedEvent(subject, done))
 	}

@@ -6,8 +6,10 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -61,5 +63,19 @@ func WithPods(ctx context.Context, reader client.Reader, subject nodetemplate.Su
 		return subject, fmt.Errorf("listing the node's pods: %w", err)
 	}
 	subject.DaemonSets, subject.Pods = sets.Items, pods.Items
+	subject.DaemonPod = func(set *appsv1.DaemonSet) *corev1.Pod { return daemonPod(ctx, reader, set) }
 	return subject, nil
+}
+
+// daemonPod returns nil unless it finds a pod that the DaemonSet made from its present template.
+func daemonPod(ctx context.Context, reader client.Reader, set *appsv1.DaemonSet) *corev1.Pod {
+	// The DaemonSet controller adds this label, whose only constant is in a deprecated API group.
+	current := lo.Assign(set.Spec.Template.Labels, map[string]string{"pod-template-generation": set.Annotations[appsv1.DeprecatedTemplateGeneration]})
+	var pods corev1.PodList
+	if reader.List(ctx, &pods, client.InNamespace(set.Namespace), client.MatchingLabels(current), client.Limit(1), client.UnsafeDisableDeepCopy) != nil {
+		// The same reader has just listed pods, and a cache that has them does not fail.
+		return nil
+	}
+	pod, _ := lo.Find(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) })
+	return pod
 }

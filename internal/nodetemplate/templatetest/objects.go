@@ -10,6 +10,7 @@ import (
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
@@ -77,7 +78,8 @@ func Launch(pool *karpv1.NodePool) (*karpv1.NodeClaim, *corev1.Node) {
 			Labels:      lo.Assign(claim.Labels, map[string]string{karpv1.NodeRegisteredLabelKey: "true"}),
 			Annotations: maps.Clone(claim.Annotations),
 		},
-		Spec: corev1.NodeSpec{ProviderID: claim.Status.ProviderID, Taints: slices.Clone(claim.Spec.Taints)},
+		Spec:   corev1.NodeSpec{ProviderID: claim.Status.ProviderID, Taints: slices.Clone(claim.Spec.Taints)},
+		Status: corev1.NodeStatus{Allocatable: Resources("cpu=2", "memory=8Gi", "pods=10")},
 	}
 }
 
@@ -87,4 +89,21 @@ func DaemonSet(key, value string) *appsv1.DaemonSet {
 	set.Spec.Template.Spec.NodeSelector = map[string]string{key: value}
 	set.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	return set
+}
+
+// Resources reads "name=quantity".
+func Resources(texts ...string) corev1.ResourceList {
+	return lo.Associate(texts, func(text string) (corev1.ResourceName, resource.Quantity) {
+		name, quantity, _ := strings.Cut(text, "=")
+		return corev1.ResourceName(name), resource.MustParse(quantity)
+	})
+}
+
+// Pod is default/web, running on the node of [Launch] with these requests.
+func Pod(requests ...string) *corev1.Pod {
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"},
+		Spec:       corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: Resources(requests...)}}}},
+		Status:     corev1.PodStatus{Phase: corev1.PodRunning},
+	}
 }

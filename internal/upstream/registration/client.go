@@ -50,7 +50,7 @@ func (d *decorator) Patch(ctx context.Context, object client.Object, patch clien
 	if err != nil {
 		return d.fallBack(node, err, store)
 	}
-	if len(added) == 0 {
+	if len(added) == 0 && equality.Semantic.DeepEqual(completed, node) {
 		return store(node)
 	}
 	if err := store(completed); err != nil {
@@ -60,19 +60,24 @@ func (d *decorator) Patch(ctx context.Context, object client.Object, patch clien
 		return d.fallBack(node, err, store)
 	}
 	*node = *completed
-	d.recorder.Publish(completedEvent(node, added))
+	if len(added) > 0 {
+		d.recorder.Publish(completedEvent(node, added))
+	}
 	return nil
 }
 
-// complete finds nothing to add unless this patch is the one that registers the node.
+// complete returns the Node to store, and what it adds. It changes nothing unless this patch registers the node.
 func (d *decorator) complete(ctx context.Context, node *corev1.Node) (*corev1.Node, []nodetemplate.Difference, error) {
 	joined := &corev1.Node{}
 	if err := d.Get(ctx, client.ObjectKeyFromObject(node), joined); err != nil {
 		return nil, nil, fmt.Errorf("getting the Node: %w", err)
 	}
 	// If the cache has moved on, Karpenter's optimistic lock will fail and it will come again.
-	if registered(joined) || joined.ResourceVersion != node.ResourceVersion {
+	if joined.ResourceVersion != node.ResourceVersion {
 		return node, nil, nil
+	}
+	if registered(joined) {
+		return nodetemplate.Rejoin(joined, node), nil, nil
 	}
 	var claims karpv1.NodeClaimList
 	if err := d.List(ctx, &claims, nodeclaimutils.ForProviderID(node.Spec.ProviderID)); err != nil {

@@ -40,14 +40,15 @@ func expectStep(controller *Controller, pool *karpv1.NodePool, count int, name s
 }
 
 // refuseSteps makes the API server refuse the label team=no-nodeclaims on NodeClaims, and team=no-nodes on Nodes.
-func refuseSteps(node corev1.Node) {
+func refuseSteps(node corev1.Node) (lift func()) {
 	GinkgoHelper()
-	RefuseUpdates("refuse-steps", "object.metadata.?labels.team.orValue('') != 'no-' + request.resource.resource", "nodes", "nodeclaims")
+	lift = RefuseUpdates("refuse-steps", "object.metadata.?labels.team.orValue('') != 'no-' + request.resource.resource", "nodes", "nodeclaims")
 	Eventually(func() error {
 		probe := Get(&node)
 		probe.Labels["team"] = "no-nodes"
 		return Cluster.Client.Update(context.Background(), probe, client.DryRunAll)
 	}, soon).Should(MatchError(ContainSubstring("refuse-steps")))
+	return lift
 }
 
 var _ = Describe("An edit in place", Ours, func() {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	. "github.com/plumbline/plumbline/test/environment"
+	"github.com/plumbline/plumbline/test/environment/agent"
 	. "github.com/plumbline/plumbline/test/environment/suite"
 )
 
@@ -77,13 +78,15 @@ func setMode(pool *karpv1.NodePool, mode string) {
 	Edit(pool, func(pool *karpv1.NodePool) { pool.Annotations[modeAnnotation] = mode })
 }
 
-// taintsOf is for Eventually. It leaves out the taint that Kubernetes puts on a new node for a moment.
+// taintsOf is for Eventually. It leaves out the taints that Kubernetes puts on a new node for a moment.
 func taintsOf(node corev1.Node) func() []corev1.Taint {
 	return func() []corev1.Taint { return settledTaints(Get(&node)) }
 }
 
 func settledTaints(node *corev1.Node) []corev1.Taint {
-	return lo.Reject(node.Spec.Taints, func(taint corev1.Taint, _ int) bool { return taint.Key == corev1.TaintNodeNotReady })
+	return lo.Reject(node.Spec.Taints, func(taint corev1.Taint, _ int) bool {
+		return taint.Key == corev1.TaintNodeNotReady || taint.Key == agent.Uninitialized.Key
+	})
 }
 
 func labelsOf(node corev1.Node) func() map[string]string {

@@ -1,0 +1,178 @@
+package nodetemplate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+)
+
+// HarmKind is a way in which a change to a Node can cost a pod.
+type HarmKind string
+
+const (
+	// NotAdmitted means that a pod requires the old labels. A kubelet that restarts fails such a pod.
+	NotAdmitted HarmKind = "NotAdmitted"
+	// Evicted means that a pod does not tolerate a NoExecute taint.
+	Evicted HarmKind = "Evicted"
+	// DaemonRemoved means that a DaemonSet no longer selects the node, and deletes its pod at once.
+	DaemonRemoved HarmKind = "DaemonRemoved"
+	// DaemonBarred means that a DaemonSet's pod stays for now, but a taint keeps its successor away.
+	DaemonBarred HarmKind = "DaemonBarred"
+	// NoRoom means that a DaemonSet's pod would arrive and lack a resource. It preempts other pods, or stays pending.
+	NoRoom HarmKind = "NoRoom"
+	// PortTaken is NoRoom for a host port.
+	PortTaken HarmKind = "PortTaken"
+	// AntiAffinity is NoRoom for a required pod anti-affinity, of either pod.
+	AntiAffinity HarmKind = "AntiAffinity"
+	// SizeUnknown means that a DaemonSet's pod would arrive with an overhead that cannot be looked up.
+	SizeUnknown HarmKind = "SizeUnknown"
+)
+
+// Harm is what a change to a Node would do to a pod.
+type Harm struct {
+	Kind HarmKind
+	// Label or Taint is the key at fault. A taint is spelled "key:Effect".
+	Label, Taint string
+	// Pod is the pod at risk, and DaemonSet the one that leaves or arrives. Either can be empty.
+	Pod, DaemonSet client.ObjectKey
+	// Resource, Needed and Free are set for NoRoom, and Port for PortTaken.
+	Resource     corev1.ResourceName
+	Needed, Free resource.Quantity
+	Port         int32
+}
+
+// String is a clause that names the key and the pod.
+func (h Harm) String() string {
+	cause := lo.Ternary(h.Label != "", fmt.Sprintf("the change to label %q", h.Label), fmt.Sprintf("the change to taint %q", h.Taint))
+	pod := lo.Ternary(h.Pod.Name == "", "the pod", "pod "+h.Pod.String())
+	arrival := fmt.Sprintf("%s would bring a pod of DaemonSet %s", cause, h.DaemonSet)
+	switch h.Kind {
+	case NotAdmitted:
+		return fmt.Sprintf("%s would fail %s at the kubelet's next restart, as the node would no longer match it", cause, pod)
+	case Evicted:
+		return fmt.Sprintf("%s would evict %s", cause, pod)
+	case DaemonRemoved:
+		return fmt.Sprintf("%s would take %s of DaemonSet %s off the node", cause, pod, h.DaemonSet)
+	case DaemonBarred:
+		return fmt.Sprintf("%s would keep %s of DaemonSet %s from coming back after its next rollout", cause, pod, h.DaemonSet)
+	case NoRoom:
+		return fmt.Sprintf("%s that needs %s of %s, and the node has %s free%s", arrival, &h.Needed, h.Resource, &h.Free,
+			lo.Ternary(h.Pod.Name == "", "", " while it runs "+pod))
+	case PortTaken:
+		return fmt.Sprintf("%s that needs host port %d, as %s does", arrival, h.Port, pod)
+	case AntiAffinity:
+		return fmt.Sprintf("%s that anti-affinity keeps apart from %s", arrival, pod)
+	default:
+		return arrival + " whose RuntimeClass may add an overhead, and no pod of it runs elsewhere to show how much"
+	}
+}
+
+// HarmOf tells whether storing after in place of the subject's Node could cost a pod. It returns nil if
+//   - each pod on the node would pass the kubelet's admission again,
+//   - each DaemonSet that runs there would come back after its next rollout,
+//   - and each DaemonSet's pod that the change attracts fits beside the others.
+//
+// Only the labels and taints that differ are blamed. A pod that is in trouble over some other key is no reason to refuse.
+func HarmOf(s Subject, after *corev1.Node) *Harm {
+	c := changeOf(s.Node, after)
+	if empty(c.keys) {
+		return nil
+	}
+	pods := boundPods(s)
+	daemons := daemonsOf(s, pods)
+	if harm := lostDaemon(daemons, c); harm != nil {
+		return harm
+	}
+	if harm := lostPod(pods, c); harm != nil {
+		return harm
+	}
+	return crowding(s, daemons, pods, c)
+}
+
+// change is one write to a Node, and the labels and taints that it touches.
+type change struct {
+	before, after *corev1.Node
+	keys          keys
+}
+
+func changeOf(before, after *corev1.Node) change {
+	return change{before, after, changed(fields{Labels: before.Labels, Taints: before.Spec.Taints}, fields{Labels: after.Labels, Taints: after.Spec.Taints})}
+}
+
+// boundPods are those that hold a place on the node, whether they are starting, running or shutting down.
+// They are sorted, so that a verdict names the same pod each time.
+func boundPods(s Subject) []*corev1.Pod {
+	pods := lo.Reject(lo.ToSlicePtr(s.Pods), func(pod *corev1.Pod, _ int) bool { return podutils.IsTerminal(pod) })
+	slices.SortFunc(pods, byName)
+	return pods
+}
+
+func byName[T client.Object](a, b T) int {
+	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+}
+
+// lostPod applies the kubelet's admission, which looks at labels and NoExecute taints and ignores NoSchedule.
+func lostPod(pods []*corev1.Pod, c change) *Harm {
+	for _, pod := range pods {
+		if podutils.IsTerminating(pod) {
+			continue
+		}
+		if label, found := unmetLabel(pod, c.after, c.keys.Labels); found {
+			return &Harm{Kind: NotAdmitted, Label: label, Pod: client.ObjectKeyFromObject(pod)}
+		}
+		for _, taint := range untolerated(pod, c.after) {
+			if taint.Effect == corev1.TaintEffectNoExecute && slices.Contains(c.keys.Taints, taintName(taint)) {
+				return &Harm{Kind: Evicted, Taint: taintName(taint), Pod: client.ObjectKeyFromObject(pod)}
+			}
+		}
+	}
+	return nil
+}
+
+// selects tells whether the node meets the pod's node selector and required node affinity.
+func selects(pod *corev1.Pod, node *corev1.Node) bool {
+	// The kubelet and the DaemonSet controller also take a term that does not parse as no match.
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
+	return matches
+}
+
+// unmetLabel finds, among the given labels, one for which the pod does not select the node.
+func unmetLabel(pod *corev1.Pod, node *corev1.Node, among []string) (string, bool) {
+	if len(among) == 0 || selects(pod, node) {
+		return "", false
+	}
+	unmet, found := lo.Find(labelRequirements(pod), func(requirement corev1.NodeSelectorRequirement) bool {
+		alone := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}}}}
+		met, _ := nodeaffinity.NewLazyErrorNodeSelector(alone).Match(node)
+		return !met && slices.Contains(among, requirement.Key)
+	})
+	return unmet.Key, found
+}
+
+func labelRequirements(pod *corev1.Pod) []corev1.NodeSelectorRequirement {
+	var all []corev1.NodeSelectorRequirement
+	for _, key := range slices.Sorted(maps.Keys(pod.Spec.NodeSelector)) {
+		all = append(all, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{pod.Spec.NodeSelector[key]}})
+	}
+	affinity := lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity)
+	for _, term := range lo.FromPtr(affinity.RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms {
+		all = append(all, term.MatchExpressions...)
+	}
+	return all
+}
+
+// untolerated lists the node's taints that keep the pod from being scheduled there.
+func untolerated(pod *corev1.Pod, node *corev1.Node) []corev1.Taint {
+	return lo.Filter(node.Spec.Taints, func(taint corev1.Taint, _ int) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && scheduling.Taints{taint}.ToleratesPod(pod) != nil
+	})
+}
