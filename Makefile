@@ -21,7 +21,7 @@ GO_TEST := go test -vet=off -ldflags='-s -w' -count=1 -p 3 -timeout 40m
 .PHONY: help build controllers kubernetes demo sandbox test test-stock test-race bench lint clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/controller and bin/kubectl-plumbline
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/controller ./cmd/kubectl-plumbline

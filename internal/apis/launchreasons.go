@@ -12,10 +12,14 @@ const (
 	LaunchBudget        LaunchReason = "budget"
 	LaunchQuota         LaunchReason = "quota"
 	LaunchThrottled     LaunchReason = "throttled"
+	LaunchNotReady      LaunchReason = "not_ready"
+	LaunchDearerType    LaunchReason = "dearer_type"
 	LaunchUserDataSize  LaunchReason = "user_data_size"
 	LaunchFleetRejected LaunchReason = "fleet_rejected"
 	LaunchError         LaunchReason = "error"
 )
 
 // LaunchFallbacks are the reasons for which a launch does without the zonal template that it wanted.
-var LaunchFallbacks = []LaunchReason{LaunchConfigLimit, LaunchBudget, LaunchQuota, LaunchThrottled, LaunchUserDataSize, LaunchFleetRejected, LaunchError}
+var LaunchFallbacks = []LaunchReason{
+	LaunchConfigLimit, LaunchBudget, LaunchQuota, LaunchThrottled, LaunchNotReady, LaunchDearerType, LaunchUserDataSize, LaunchFleetRejected, LaunchError,
+}

@@ -206,7 +206,10 @@ func TestTheKeyFollowsTheLimitAndNotTheUsage(t *testing.T) {
 // The keys are those that the first release stored in events, for the same clusters.
 func TestStoredKeysStillMatch(t *testing.T) {
 	for key, given := range map[string]func(*world){
-		"af6717c82e7207fa": func(w *world) { w.pools[0].Spec.Limits = karpv1.Limits(quantities("cpu", "10")); w.addFullNode(zoneA, "10") },
+		"af6717c82e7207fa": func(w *world) {
+			w.pools[0].Spec.Limits = karpv1.Limits(quantities("cpu", "10"))
+			w.addFullNode(zoneA, "10")
+		},
 		"c5eb74a4b741b2e0": monitoring,
 		"6caab7d8c89f2388": refusing("VcpuLimitExceeded"),
 		"ce87dce7460af034": func(w *world) { taint(w.pools[0], "ci"); w.request("cpu", "4321") },

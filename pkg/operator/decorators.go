@@ -30,7 +30,7 @@ func newProviders(ctx context.Context, b base) providers {
 	// The EC2NodeClass controller validates a class as it is written. Only launches change its user data.
 	forLaunches, ec2 := p.launchTemplates, sdk.EC2API(b.EC2API)
 	if b.Gates.TemplateSync {
-		forLaunches = launchtemplate.WithMergedTaints(forLaunches, b.EventRecorder)
+		forLaunches = launchtemplate.WithStandIns(launchtemplate.WithMergedTaints(forLaunches, b.EventRecorder), b.EventRecorder)
 	}
 	if b.Gates.Explain {
 		p.refusals = newRefusals(ec2)

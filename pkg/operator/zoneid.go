@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/aws/aws-sdk-go-v2/service/eks"
-	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
-	awscache "github.com/aws/karpenter-provider-aws/pkg/cache"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	stock "github.com/aws/karpenter-provider-aws/pkg/providers/launchtemplate"
 	"github.com/awslabs/operatorpkg/controller"
@@ -22,15 +20,14 @@ func newZonalTemplates(ctx context.Context, b base) *launchtemplate.ZonalProvide
 	discovered := b.LaunchTemplateProvider.(*stock.DefaultProvider)
 	return launchtemplate.NewZonalProvider(ctx, launchtemplate.ZonalOptions{
 		EC2: b.EC2API, Resolver: b.AMIResolver, Recorder: b.EventRecorder, Clock: b.Clock, Budget: b.TemplateBudget,
-		NewStock: func(ctx context.Context, ec2 sdk.EC2API, resolver amifamily.Resolver) *stock.DefaultProvider {
-			return stock.NewDefaultProvider(ctx, cache.New(awscache.DefaultTTL, awscache.DefaultCleanupInterval), ec2,
-				eks.NewFromConfig(b.Config), resolver, b.SecurityGroupProvider, b.SubnetProvider, b.PlacementGroupProvider,
-				b.CABundle, b.Elected(), discovered.KubeDNSIP, discovered.ClusterEndpoint)
+		NewStock: func(resolver amifamily.Resolver) *stock.DefaultProvider {
+			return stock.NewDefaultProvider(ctx, cache.New(cache.NoExpiration, 0), b.EC2API, eks.NewFromConfig(b.Config), resolver,
+				b.SecurityGroupProvider, b.SubnetProvider, b.PlacementGroupProvider, b.CABundle, nil, discovered.KubeDNSIP, discovered.ClusterEndpoint)
 		},
 	})
 }
 
-// zoneIDAtBoot deletes idle zonal templates, and counts the nodes that were born with their AZ ID.
+// zoneIDAtBoot deletes idle launch templates, and counts the nodes that were born with their AZ ID.
 func zoneIDAtBoot(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
 	return append(controllers, p.providers.zonalTemplates, joined.NewController(p.providers.zonalTemplates.Outcome)), nil
 }

@@ -51,7 +51,9 @@ func compare(b *testing.B, run func(environment.Binary) figures) figures {
 		theirs, mine := median(stock, unit), median(ours, unit)
 		ratios[unit] = mine / theirs
 		fmt.Printf("    median %-10s stock %8.1f   Plumbline %8.1f   ratio %.2f\n", unit, theirs, mine, ratios[unit])
-		b.ReportMetric(ratios[unit], unit+"-ratio")
+		if theirs > 0 {
+			b.ReportMetric(ratios[unit], unit+"-ratio")
+		}
 	}
 	return ratios
 }

@@ -79,7 +79,7 @@ type account struct {
 func newAccount(t *testing.T, seed uint64, fast bool) *account {
 	t.Helper()
 	a := &account{
-		Simulator: awssim.Start(awssim.Options{Seed: seed}), clock: clocktesting.NewFakeClock(time.Now()),
+		Simulator: awssim.Start(awssim.Options{Seed: seed, Kind: true}), clock: clocktesting.NewFakeClock(time.Now()),
 		refusals: awscache.NewUnavailableOfferings(), overlays: nodeoverlay.NewInstanceTypeStore(),
 		kube: fake.NewClientBuilder().WithStatusSubresource(&v1alpha1.NodeOverlay{}).
 			WithIndex(&corev1.Pod{}, "spec.nodeName", func(pod client.Object) []string { return []string{pod.(*corev1.Pod).Spec.NodeName} }).Build(),

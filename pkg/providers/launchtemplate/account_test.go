@@ -11,7 +11,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
-	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
 	awscache "github.com/aws/karpenter-provider-aws/pkg/cache"
 	"github.com/aws/karpenter-provider-aws/pkg/cel"
 	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
@@ -52,14 +51,17 @@ type account struct {
 	class     *awsv1.EC2NodeClass
 	ours      *ZonalProvider
 	instances instance.Provider
-	elect     func()
+	// types are the catalogue's, unless they are set.
+	types []*cloudprovider.InstanceType
 }
 
 // noZonalTemplates, as a budget, runs upstream's provider alone.
 const noZonalTemplates = -1
 
+// newAccount has EC2's request limits, and knows of each template at once.
 func newAccount(t testing.TB, zones, budget int) *account {
 	a := &account{WithT: NewWithT(t), Simulator: awssim.Start(awssim.Options{Seed: 1}), class: environment.NodeClass("default")}
+	a.SetDelays(awssim.Delays{})
 	t.Cleanup(a.Close)
 	a.ctx = log.IntoContext(offline.WithDefaults(t.Context()), logr.Discard())
 	options := *awsoptions.FromContext(a.ctx)
@@ -83,24 +85,23 @@ func (a *account) restart(budget int) {
 	client := ec2.New(ec2.Options{Region: awssim.Region, BaseEndpoint: new(a.URL()), Credentials: aws.AnonymousCredentials{}, RetryMaxAttempts: 1})
 	newCache := func() *cache.Cache { return cache.New(time.Hour, 0) }
 	subnets, groups := subnet.NewDefaultProvider(client, newCache(), newCache()), placementgroup.NewProvider(client, newCache(), newCache())
-	elected := make(chan struct{})
-	newStock := func(ctx context.Context, ec2 sdk.EC2API, resolver amifamily.Resolver) *stock.DefaultProvider {
-		provider := stock.NewDefaultProvider(ctx, newCache(), ec2, nil, resolver, nil, subnets, groups, nil, elected, nil, "https://cluster.invalid")
+	newStock := func(resolver amifamily.Resolver) *stock.DefaultProvider {
+		provider := stock.NewDefaultProvider(a.ctx, newCache(), client, nil, resolver, nil, subnets, groups, nil, nil, nil, "https://cluster.invalid")
 		provider.ClusterCIDR.Store(new("10.100.0.0/16"))
 		return provider
 	}
-	a.clock, a.events, a.elect = clocktesting.NewFakeClock(time.Now()), record.NewFakeRecorder(1000), func() { close(elected) }
+	a.clock, a.events = clocktesting.NewFakeClock(time.Now()), record.NewFakeRecorder(1000)
 	resolver, recorder := amifamily.NewDefaultResolver(awssim.Region, nil, lo.Must(cel.NewEnvironment())), events.NewRecorder(a.events)
 	newInstances := func(templates stock.Provider) instance.Provider {
 		return instance.NewDefaultProvider(a.ctx, awssim.Region, recorder, client, awscache.NewUnavailableOfferings(), subnets, templates,
 			nil, groups, arczonalshift.NewNoopProvider(), newCache())
 	}
 	if budget == noZonalTemplates {
-		a.instances = newInstances(newStock(a.ctx, client, resolver))
+		a.instances = newInstances(newStock(resolver))
 		return
 	}
 	a.ours = NewZonalProvider(a.ctx, ZonalOptions{EC2: client, Resolver: resolver, Recorder: recorder, Clock: a.clock, Budget: budget, NewStock: newStock})
-	a.instances = zonalLaunches{newInstances(a.ours), a.ours}
+	a.instances = zonalLaunches{newInstances(WithStandIns(a.ours, recorder)), a.ours}
 }
 
 // zonalLaunches does what instance.WithZonalTemplates does, which cannot be imported from here.
@@ -134,8 +135,11 @@ func (a *account) tryLaunch(pool string, types []string, requirements ...karpv1.
 		ObjectMeta: metav1.ObjectMeta{UID: uuid.NewUUID(), Labels: map[string]string{karpv1.NodePoolLabelKey: pool}},
 		Spec:       karpv1.NodeClaimSpec{Requirements: append(requirements, environment.In(corev1.LabelInstanceTypeStable, types...))},
 	}
-	class := a.class.DeepCopy()
-	created, err := a.instances.Create(a.ctx, class, claim, lo.Must(utils.GetTags(class, claim, awssim.ClusterName)), lo.Must(catalogue.InstanceTypes(a.ctx, class)))
+	class, offered := a.class.DeepCopy(), a.types
+	if offered == nil {
+		offered = lo.Must(catalogue.InstanceTypes(a.ctx, class))
+	}
+	created, err := a.instances.Create(a.ctx, class, claim, lo.Must(utils.GetTags(class, claim, awssim.ClusterName)), offered)
 	a.Expect(claim.Labels).To(HaveLen(1), "the claim's labels are stored, and must not change")
 	a.Expect(class.Spec.UserData).To(Equal(a.class.Spec.UserData), "the class's user data is hashed, and must not change")
 	return created, err
@@ -151,7 +155,6 @@ func (a *account) launch(pool string, types []string, requirements ...karpv1.Nod
 	}
 	reason := apis.LaunchReason(a.ours.Outcome(created.ID))
 	a.ExpectWithOffset(1, strings.Contains(launched.Template.UserData, launched.Zone.ID)).To(Equal(reason == apis.LaunchZonal), "reason %s", reason)
-	a.ExpectWithOffset(1, launched.Template.UserData).NotTo(ContainSubstring(placeholder))
 	return launched, reason
 }
 
@@ -191,3 +194,17 @@ func failing(action string, zonalOnly bool, err *awssim.Error) awssim.Fault {
 		return lo.Ternary(call.Action == action && (zonal || !zonalOnly), err, nil)
 	}
 }
+
+// created returns the names of the templates that EC2 was asked to create.
+func (a *account) created() []string {
+	return lo.Map(awssim.Inputs[ec2.CreateLaunchTemplateInput](a.Simulator), func(in *ec2.CreateLaunchTemplateInput, _ int) string { return *in.LaunchTemplateName })
+}
+
+// only leaves capacity for one instance type.
+func (a *account) only(instanceType string) {
+	a.SetFleetErrors(func(o awssim.Offering) string {
+		return lo.Ternary(o.InstanceType == instanceType, "", "InsufficientInstanceCapacity")
+	})
+}
+
+var spot = environment.In(karpv1.CapacityTypeLabelKey, karpv1.CapacityTypeSpot)

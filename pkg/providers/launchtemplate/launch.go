@@ -2,27 +2,24 @@ package launchtemplate
 
 import (
 	"context"
-	"errors"
-	"net/http"
+	"slices"
 
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	awserrors "github.com/aws/karpenter-provider-aws/pkg/errors"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instance"
-	"github.com/aws/smithy-go"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
+	stock "github.com/aws/karpenter-provider-aws/pkg/providers/launchtemplate"
+	"github.com/samber/lo"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // launch is the state of one instance's creation. It travels in the context, through upstream, to EnsureAll.
 type launch struct {
-	// fallback is set once the launch has given up on zonal templates.
-	fallback
-	// plan and letGo are set while it holds some.
-	plan  plan
-	letGo func()
+	// stockOnly is set once the launch has given up on zonal templates, and says why.
+	stockOnly outcome
+	// The rest is set while it holds templates for a fleet.
+	held      *holding
+	templates []*stock.LaunchTemplate
+	outcomes  map[override]outcome
 }
 
 type launchKey struct{}
@@ -32,26 +29,18 @@ func launchFrom(ctx context.Context) *launch {
 	return attempt
 }
 
-func (l *launch) hold(plan plan, letGo func()) { l.plan, l.letGo = plan, letGo }
-
 func (l *launch) release() {
-	if l.letGo != nil {
-		l.letGo()
+	if l.held != nil {
+		l.held.release()
 	}
-	l.hold(plan{}, nil)
+	*l = launch{stockOnly: l.stockOnly}
 }
 
-// outcome tells which kind of template an instance of this type was launched from.
-func (l *launch) outcome(launched ec2types.InstanceType) fallback {
-	if l.reason != "" {
-		return l.fallback
+func (l *launch) outcome(created *instance.Instance) outcome {
+	if l.stockOnly.reason != "" {
+		return l.stockOnly
 	}
-	for instanceType, reason := range l.plan.unsplit {
-		if instanceType.Name == string(launched) {
-			return fallback{reason: reason}
-		}
-	}
-	return fallback{reason: apis.LaunchZonal}
+	return lo.ValueOr(l.outcomes, override{string(created.Type), created.Zone}, outcome{reason: apis.LaunchUnknown})
 }
 
 // Outcome tells which kind of template an instance was launched from, as the reason label of Plumbline's metrics
@@ -71,40 +60,21 @@ func (p *ZonalProvider) Launch(ctx context.Context, claim *karpv1.NodeClaim, cre
 	ctx = context.WithValue(ctx, launchKey{}, attempt)
 
 	created, err := create(ctx)
-	if len(attempt.plan.zonal) > 0 && isRejection(err) {
+	zonal := lo.FilterMap(attempt.templates, func(t *stock.LaunchTemplate, _ int) (string, bool) { return t.Name, isZonal(t.Name) })
+	if len(zonal) > 0 && isRejection(err) {
 		// EC2 may have lost one of the templates and said so in a way that upstream does not recognise.
-		for _, template := range attempt.plan.zonal {
-			p.store.doubt(template.name)
-		}
-		attempt.release()
-		attempt.fallback = fallback{apis.LaunchFleetRejected, err}
+		p.store.doubt(func(e *entry) bool { return slices.Contains(zonal, e.name) })
+		attempt.stockOnly = outcome{apis.LaunchFleetRejected, err}
 		created, err = create(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	outcome := attempt.outcome(created.Type)
-	p.outcomes.SetDefault(created.ID, outcome.reason)
-	if _, isFallback := explanations[outcome.reason]; isFallback {
-		fallbacks.WithLabelValues(string(outcome.reason)).Inc()
-		p.recorder.Publish(fallbackEvent(claim, outcome))
+	result := attempt.outcome(created)
+	p.outcomes.SetDefault(created.ID, result.reason)
+	if slices.Contains(apis.LaunchFallbacks, result.reason) {
+		fallbacks.WithLabelValues(string(result.reason)).Inc()
+		p.recorder.Publish(fallbackEvent(claim, result))
 	}
 	return created, nil
-}
-
-// isRejection reports whether EC2 certainly launched nothing, for a reason other than capacity. After a timeout or a
-// server error an instance may exist, and a second fleet would double it.
-func isRejection(err error) bool {
-	if err == nil || cloudprovider.IsInsufficientCapacityError(err) {
-		return false
-	}
-	if _, callFailed := errors.AsType[*smithy.OperationError](err); !callFailed {
-		return true // The fleet answered, with errors and no instance.
-	}
-	code := errorCode(err)
-	if awserrors.IsUnfulfillableCapacity(ec2types.CreateFleetError{ErrorCode: &code}) {
-		return false
-	}
-	response, answered := errors.AsType[*smithyhttp.ResponseError](err)
-	return awserrors.IsRateLimitedError(err) || (answered && code != "" && response.HTTPStatusCode() < http.StatusInternalServerError)
 }

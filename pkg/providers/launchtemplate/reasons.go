@@ -3,10 +3,8 @@ package launchtemplate
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	awserrors "github.com/aws/karpenter-provider-aws/pkg/errors"
-	"github.com/aws/smithy-go"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	corev1 "k8s.io/api/core/v1"
@@ -21,8 +19,10 @@ var explanations = map[apis.LaunchReason]string{
 	apis.LaunchConfigLimit:   "a template for each zone would take the fleet past EC2's 50 configs. Allow fewer kinds of instance type, or fewer zones",
 	apis.LaunchBudget:        "zonal launch templates are at their budget. Raise PLUMBLINE_LAUNCH_TEMPLATE_BUDGET",
 	apis.LaunchQuota:         "the account is at its launch template quota in this region. Delete unused templates",
-	apis.LaunchThrottled:     "EC2 throttled the creation of zonal launch templates. Later launches will try again",
-	apis.LaunchUserDataSize:  "the label would take the user data past 16 KB. Shorten the EC2NodeClass's spec.userData",
+	apis.LaunchThrottled:     "EC2's request limit left no room for a zonal launch template without delaying the launch. Later launches will try again",
+	apis.LaunchNotReady:      "EC2 did not know of the new zonal launch template in time, and the launch did not wait. Later launches will use it",
+	apis.LaunchDearerType:    "the cheaper instance types had no capacity, and only those had zonal launch templates. Later launches will allow for that",
+	apis.LaunchUserDataSize:  "the labels would take the user data past 16 KB. Shorten the EC2NodeClass's spec.userData",
 	apis.LaunchFleetRejected: "EC2 rejected the fleet with zonal launch templates, and accepted it without them",
 	apis.LaunchError:         "a zonal launch template could not be made",
 }
@@ -39,40 +39,27 @@ var (
 	}, nil)
 )
 
-// fallback is why a launch uses stock's templates.
-type fallback struct {
+// outcome is which kind of template an instance is launched from and, if that is stock's, the error that led to it.
+type outcome struct {
 	reason apis.LaunchReason
 	cause  error
 }
 
-func fallbackFor(err error) *fallback {
+func outcomeOf(err error) outcome {
 	switch {
 	case isQuota(err):
-		return &fallback{apis.LaunchQuota, err}
-	case awserrors.IsRateLimitedError(err):
-		return &fallback{apis.LaunchThrottled, err}
+		return outcome{apis.LaunchQuota, err}
+	case isThrottling(err):
+		return outcome{apis.LaunchThrottled, err}
 	case errors.Is(err, errTooLarge), awserrors.IsUserDataTooLarge(err):
-		return &fallback{apis.LaunchUserDataSize, err}
+		return outcome{apis.LaunchUserDataSize, err}
 	default:
-		return &fallback{apis.LaunchError, err}
+		return outcome{apis.LaunchError, err}
 	}
 }
 
-// isQuota goes by the suffix because EC2 does not document the code. MaxTemplateLimitExceeded is what users have seen.
-func isQuota(err error) bool {
-	return strings.HasSuffix(errorCode(err), "LimitExceeded") && !awserrors.IsRateLimitedError(err)
-}
-
-// errorCode is all that events and logs say of an error: its text can quote user data.
-func errorCode(err error) string {
-	if apiErr, ok := errors.AsType[smithy.APIError](err); ok {
-		return apiErr.ErrorCode()
-	}
-	return ""
-}
-
-func fallbackEvent(claim *karpv1.NodeClaim, why fallback) events.Event {
-	message := fmt.Sprintf("The node gets topology.k8s.aws/zone-id at registration, not at boot: %s.", explanations[why.reason])
+func fallbackEvent(claim *karpv1.NodeClaim, why outcome) events.Event {
+	message := fmt.Sprintf("The node gets topology.k8s.aws/zone-id and its other zone labels after it joins, not at boot: %s.", explanations[why.reason])
 	if code := errorCode(why.cause); code != "" {
 		message += " EC2 said " + code + "."
 	}

@@ -5,219 +5,99 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
-	awserrors "github.com/aws/karpenter-provider-aws/pkg/errors"
+	"github.com/patrickmn/go-cache"
 	"github.com/samber/lo"
-	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/clock"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/plumbline/plumbline/internal/apis"
 )
 
+// state is what is known of a template.
+type state int
+
 const (
-	// parallelCalls bounds the creations in flight in the whole process, and the deletions.
-	parallelCalls = 8
-	// callTimeout is how long one call, with its retries, may hold up a launch that could do without it.
-	callTimeout = 5 * time.Second
-	// idleLifetime is stock's.
-	idleLifetime = time.Minute
-	// surrenderTimeout bounds the wait for the fleets that are still using zonal templates.
-	surrenderTimeout = 30 * time.Second
+	// absent templates have not been made, or could not be.
+	absent state = iota
+	// making covers the wait for a turn, the creation, and the wait until EC2 knows of the template.
+	making
+	ready
+	// doubted templates were ready, until a fleet missed one of its own. They are described before their next use.
+	doubted
 )
 
-// pauses say for how long a failure keeps zonal templates from being created: more calls would only take the request
-// rate, or the slots, that stock's templates need.
-var pauses = map[apis.LaunchReason]time.Duration{apis.LaunchQuota: time.Minute, apis.LaunchThrottled: 10 * time.Second, apis.LaunchError: 10 * time.Second}
-
-// specification is a template that a launch wants. Its name is a hash of its content.
-type specification struct {
-	name, class string
-	build       func(context.Context) (*ec2.CreateLaunchTemplateInput, error)
-}
-
-// entry is a template that may exist.
+// entry is a template that a launch has wanted, or that an earlier run left.
 type entry struct {
+	name string
 	// busy is held during a call about the template, so that its creation and deletion never cross.
 	busy sync.Mutex
 
 	// The store's lock guards the rest.
 	class string
-	// exists means that it certainly does; sent, that it might.
-	exists, sent bool
-	holders      int
-	lastUsed     time.Time
+	state state
+	// changed is when the state last became making or ready. settled is closed when the latest making ends.
+	changed time.Time
+	settled chan struct{}
+	// failure is why the latest making left it absent.
+	failure outcome
+	// sent means that EC2 may have it, whatever the state.
+	sent     bool
+	holders  int
+	lastUsed time.Time
 }
 
-// store creates zonal templates, and deletes those that no launch has held for a while.
-type store struct {
-	ec2    sdk.EC2API
-	clock  clock.PassiveClock
-	budget int
-	slots  chan struct{}
+// pauses say for how long a failure keeps zonal templates from being created: more calls would only take the request
+// rate, or the quota, that stock's templates need.
+var pauses = map[apis.LaunchReason]time.Duration{apis.LaunchQuota: time.Minute, apis.LaunchThrottled: 10 * time.Second, apis.LaunchError: 10 * time.Second}
 
-	mu          sync.Mutex
-	entries     map[string]*entry
-	pause       *fallback
+// store owns all of the cluster's launch templates. This file keeps its books: hold.go is a launch's side of it,
+// create.go makes templates, and expire.go deletes them.
+type store struct {
+	ec2 sdk.EC2API
+	// clock times pauses and idleness. Waits take real time.
+	clock   clock.PassiveClock
+	cluster string
+	budget  int
+	pace    *pace
+	// unmakeable holds, for a minute and by name, the outcome of a zonal template that was refused for its content.
+	unmakeable *cache.Cache
+
+	mu      sync.Mutex
+	entries map[string]*entry
+	// zonal counts the zonal entries.
+	zonal       int
+	pause       outcome
 	pausedUntil time.Time
 }
 
-func newStore(ec2 sdk.EC2API, clock clock.PassiveClock, budget int) *store {
+func newStore(ec2 sdk.EC2API, clock clock.PassiveClock, cluster string, budget int) *store {
 	liveTemplates.WithLabelValues().Set(0)
-	return &store{ec2: ec2, clock: clock, budget: budget, slots: make(chan struct{}, parallelCalls), entries: map[string]*entry{}}
-}
-
-// acquire makes sure that all the templates exist, and keeps them until release is called.
-func (s *store) acquire(ctx context.Context, wanted []specification) (release func(), failure *fallback) {
-	entries, failure := s.hold(wanted)
-	if failure != nil {
-		return nil, failure
-	}
-	release = func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, e := range entries {
-			e.holders--
-			e.lastUsed = s.clock.Now()
-		}
-	}
-	failures := make([]*fallback, len(wanted))
-	var creations sync.WaitGroup
-	for i := range wanted {
-		creations.Go(func() { failures[i] = s.ensure(ctx, wanted[i], entries[i]) })
-	}
-	creations.Wait()
-	if failure, failed := lo.Coalesce(failures...); failed {
-		release()
-		return nil, failure
-	}
-	return release, nil
-}
-
-func (s *store) hold(wanted []specification) ([]*entry, *fallback) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.surrendering() {
-		return nil, s.pause
-	}
-	missing := lo.CountBy(wanted, func(spec specification) bool { return s.entries[spec.name] == nil })
-	if missing > 0 && len(s.entries)+missing > s.budget {
-		return nil, &fallback{reason: apis.LaunchBudget}
-	}
-	return lo.Map(wanted, func(spec specification, _ int) *entry {
-		e := s.entry(spec.name)
-		e.class = spec.class
-		e.holders++
-		return e
-	}), nil
-}
-
-func (s *store) ensure(ctx context.Context, spec specification, e *entry) *fallback {
-	e.busy.Lock()
-	defer e.busy.Unlock()
-	if locked(s, func() bool { return e.exists }) {
-		return nil
-	}
-	input, err := spec.build(ctx)
-	if err != nil {
-		return fallbackFor(err)
-	}
-	s.slots <- struct{}{}
-	defer func() { <-s.slots }()
-	if pause := locked(s, s.activePause); pause != nil {
-		return pause
-	}
-
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err = s.ec2.CreateLaunchTemplate(ctx, input)
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e.sent = true
-	// The same name means the same content, so there is no need to describe first.
-	if err == nil || errorCode(err) == "InvalidLaunchTemplateName.AlreadyExistsException" {
-		e.exists = true
-		return nil
-	}
-	failure := fallbackFor(err)
-	s.pauseFor(failure)
-	return failure
-}
-
-// sweep deletes the idle templates. While the quota is spent, every template that no launch holds is idle.
-func (s *store) sweep(ctx context.Context) {
-	var deletions errgroup.Group
-	deletions.SetLimit(parallelCalls)
-	for name, e := range locked(s, func() map[string]*entry { return lo.PickBy(s.entries, s.idle) }) {
-		deletions.Go(func() error { return s.remove(ctx, name, e) })
-	}
-	if err := deletions.Wait(); err != nil {
-		log.FromContext(ctx).Error(err, "failed to delete a zonal launch template, will retry")
+	return &store{
+		ec2: ec2, clock: clock, cluster: cluster, budget: budget,
+		pace: newPace(), unmakeable: cache.New(time.Minute, time.Minute), entries: map[string]*entry{},
 	}
 }
 
-func (s *store) remove(ctx context.Context, name string, e *entry) error {
-	e.busy.Lock()
-	defer e.busy.Unlock()
-	s.mu.Lock()
-	idle, sent := s.entries[name] == e && s.idle(name, e), e.sent
-	e.exists = e.exists && !idle // A launch that takes it from now on waits for the deletion, then creates it again.
-	s.mu.Unlock()
-	if !idle {
-		return nil
-	}
-	if sent {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		if _, err := s.ec2.DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateName: &name}); awserrors.IgnoreNotFound(err) != nil {
-			return err
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if e.holders == 0 {
-		delete(s.entries, name)
-		liveTemplates.WithLabelValues().Set(float64(len(s.entries)))
-	}
-	return nil
-}
-
-// surrender gives every zonal template's slot back to the account, each as soon as no launch holds it.
-func (s *store) surrender(ctx context.Context) {
-	s.mu.Lock()
-	s.pauseFor(&fallback{reason: apis.LaunchQuota})
-	s.mu.Unlock()
-	// After a timeout the caller tries all the same, with the slots that did come free.
-	_ = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, surrenderTimeout, true, func(ctx context.Context) (bool, error) {
-		s.sweep(ctx)
-		return locked(s, func() bool { return len(s.entries) == 0 }), nil
-	})
-}
-
-// adopt takes charge of a template that an earlier run left.
-func (s *store) adopt(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.entry(name).sent = true
-}
-
-// doubt has the next launch that wants the template create it again.
-func (s *store) doubt(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if e := s.entries[name]; e != nil {
-		e.exists = false
-	}
-}
-
-func (s *store) doubtClass(class string) {
+// doubt has the next launch that wants one of the chosen templates look for it first.
+func (s *store) doubt(chosen func(*entry) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range s.entries {
-		e.exists = e.exists && e.class != class
+		if e.state == ready && chosen(e) {
+			e.state = doubted
+		}
+	}
+}
+
+// recheck settles a doubt. A template that cannot be described is made again, which does no harm if it exists.
+func (s *store) recheck(ctx context.Context, e *entry) {
+	e.busy.Lock()
+	defer e.busy.Unlock()
+	if locked(s, func() bool { return e.state == doubted }) {
+		err := s.describe(ctx, e.name)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		e.state = lo.Ternary(err == nil, ready, absent)
 	}
 }
 
@@ -231,30 +111,33 @@ func locked[T any](s *store, read func() T) T {
 
 func (s *store) entry(name string) *entry {
 	if s.entries[name] == nil {
-		s.entries[name] = &entry{lastUsed: s.clock.Now()}
-		liveTemplates.WithLabelValues().Set(float64(len(s.entries)))
+		s.entries[name] = &entry{name: name, lastUsed: s.clock.Now()}
+		s.count(name, 1)
 	}
 	return s.entries[name]
 }
 
-func (s *store) idle(_ string, e *entry) bool {
-	return e.holders == 0 && (s.surrendering() || s.clock.Since(e.lastUsed) >= idleLifetime)
+func (s *store) forget(e *entry) {
+	if s.entries[e.name] == e && e.holders == 0 && e.state == absent && !e.sent {
+		delete(s.entries, e.name)
+		s.count(e.name, -1)
+	}
 }
 
-func (s *store) pauseFor(failure *fallback) {
+func (s *store) count(name string, change int) {
+	if isZonal(name) {
+		s.zonal += change
+		liveTemplates.WithLabelValues().Set(float64(s.zonal))
+	}
+}
+
+func (s *store) pauseFor(failure outcome) {
 	if until := s.clock.Now().Add(pauses[failure.reason]); until.After(s.pausedUntil) {
 		s.pause, s.pausedUntil = failure, until
 	}
 }
 
-func (s *store) activePause() *fallback {
-	if s.clock.Now().Before(s.pausedUntil) {
-		return s.pause
-	}
-	return nil
-}
-
-func (s *store) surrendering() bool {
-	pause := s.activePause()
-	return pause != nil && pause.reason == apis.LaunchQuota
+// activePause has no reason unless the creation of zonal templates is paused.
+func (s *store) activePause() outcome {
+	return lo.Ternary(s.clock.Now().Before(s.pausedUntil), s.pause, outcome{})
 }

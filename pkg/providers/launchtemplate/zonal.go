@@ -6,13 +6,12 @@ import (
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
+	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	stock "github.com/aws/karpenter-provider-aws/pkg/providers/launchtemplate"
 	"github.com/patrickmn/go-cache"
 	"github.com/samber/lo"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/clock"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -20,8 +19,6 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 )
-
-const sweepInterval = 10 * time.Second
 
 // ZonalOptions are what a ZonalProvider is built from.
 type ZonalOptions struct {
@@ -31,12 +28,15 @@ type ZonalOptions struct {
 	Clock    clock.PassiveClock
 	// Budget is the most zonal templates that may exist at once.
 	Budget int
-	// NewStock builds upstream's provider over the given parts. It makes and owns every template that is not zonal.
-	NewStock func(context.Context, sdk.EC2API, amifamily.Resolver) *stock.DefaultProvider
+	// NewStock builds upstream's provider over the given resolver, with a nil channel for its election. That provider
+	// says what the templates hold. It creates and expires none.
+	NewStock func(amifamily.Resolver) *stock.DefaultProvider
 }
 
-// ZonalProvider decorates upstream's launch template provider. Outside a launch made through Launch, such as in the
-// dry run that validates an EC2NodeClass, it returns stock's templates.
+// ZonalProvider makes stock's launch templates, and beside them one for each zone. It must be the only owner of the
+// cluster's templates: any other provider that learns of its election will delete them.
+//
+// Outside [ZonalProvider.Launch], such as in the dry run that validates an EC2NodeClass, it returns only stock's.
 type ZonalProvider struct {
 	stock.Provider
 	// upstream is the same provider, for what its interface leaves out.
@@ -50,30 +50,27 @@ type ZonalProvider struct {
 
 var _ stock.Provider = (*ZonalProvider)(nil)
 
-// NewZonalProvider returns a ZonalProvider. Register it, or zonal templates are never deleted.
+// NewZonalProvider takes a context that holds the AWS provider's options. Register the result, or no template is ever
+// deleted.
 func NewZonalProvider(ctx context.Context, options ZonalOptions) *ZonalProvider {
-	templates := newStore(options.EC2, options.Clock, options.Budget)
 	for _, reason := range apis.LaunchFallbacks {
 		fallbacks.WithLabelValues(string(reason))
 	}
-	upstream := options.NewStock(adopting(ctx), adopter{options.EC2, templates}, interceptor{options.Resolver})
+	upstream := options.NewStock(interceptor{options.Resolver})
 	return &ZonalProvider{
 		Provider: upstream,
 		upstream: upstream,
 		resolver: options.Resolver,
-		store:    templates,
+		store:    newStore(options.EC2, options.Clock, awsoptions.FromContext(ctx).ClusterName, options.Budget),
 		recorder: options.Recorder,
 		// Karpenter gives a node 15 minutes to register.
 		outcomes: cache.New(time.Hour, 10*time.Minute),
 	}
 }
 
-// Register has the leader delete idle zonal templates.
+// Register has the leader adopt the templates of earlier runs, and delete idle ones.
 func (p *ZonalProvider) Register(_ context.Context, m manager.Manager) error {
-	return m.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		wait.UntilWithContext(ctx, p.store.sweep, sweepInterval)
-		return nil
-	}))
+	return m.Add(manager.RunnableFunc(p.store.expire))
 }
 
 // request is the arguments of EnsureAll.
@@ -86,82 +83,66 @@ type request struct {
 	tenancy       string
 }
 
-// EnsureAll returns zonal templates where it can, and stock's wherever it cannot.
+// EnsureAll returns zonal templates where they are ready in time, and stock's everywhere else.
 func (p *ZonalProvider) EnsureAll(ctx context.Context, class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim,
 	instanceTypes []*cloudprovider.InstanceType, capacityType string, tags map[string]string, tenancy string,
 ) ([]*stock.LaunchTemplate, error) {
-	req := request{class, claim, instanceTypes, capacityType, tags, tenancy}
-	if attempt := launchFrom(ctx); attempt != nil && attempt.reason == "" {
-		attempt.release()
-		templates, failure := p.ensureZonal(ctx, attempt, req)
-		if failure == nil {
-			return templates, nil
-		}
-		attempt.release()
-		attempt.reason, attempt.cause = failure.reason, failure.cause
-		log.FromContext(ctx).V(1).Info("using stock's launch templates", "reason", failure.reason, "code", errorCode(failure.cause))
-	}
-	return p.ensureStock(ctx, req)
-}
-
-func (p *ZonalProvider) ensureZonal(ctx context.Context, attempt *launch, req request) ([]*stock.LaunchTemplate, *fallback) {
-	marked, marker, ok := mark(req)
-	if !ok {
-		return nil, &fallback{reason: apis.LaunchNoToken}
-	}
-	groups, err := p.resolve(ctx, marked)
+	// The resolver writes to the class.
+	req := request{class.DeepCopy(), claim, instanceTypes, capacityType, tags, tenancy}
+	resolved, err := p.resolve(ctx, req)
 	if err != nil {
-		return nil, fallbackFor(err)
+		return nil, err
 	}
-	plan := split(groups, req)
-	var templates []*stock.LaunchTemplate
-	// Stock's go first, while this launch holds nothing that a full quota would have to wait for.
-	if len(plan.unsplit) > 0 {
-		req.instanceTypes = lo.Keys(plan.unsplit)
-		if templates, err = p.ensureStock(ctx, req); err != nil {
-			return nil, fallbackFor(err)
-		}
-	}
-	wanted := lo.Map(plan.zonal, func(t zonalTemplate, _ int) specification { return p.specify(t, marker) })
-	release, failure := p.store.acquire(ctx, wanted)
-	if failure != nil {
-		return nil, failure
-	}
-	attempt.hold(plan, release)
-	for _, t := range plan.zonal {
-		// Zone stays unset: with it, upstream would leave the subnet out of the overrides.
-		templates = append(templates, &stock.LaunchTemplate{
-			Name: t.name, InstanceTypes: t.instanceTypes, ImageID: t.group.AMIID, CapacityReservationID: t.group.CapacityReservationID,
-		})
-	}
-	return templates, nil
-}
+	groups := planGroups(resolved, req)
 
-// ensureStock never lets zonal templates keep stock's out of the account's quota.
-func (p *ZonalProvider) ensureStock(ctx context.Context, req request) ([]*stock.LaunchTemplate, error) {
-	templates, err := p.askStock(ctx, req)
-	if isQuota(err) {
-		p.store.surrender(ctx)
-		return p.askStock(ctx, req)
+	attempt := launchFrom(ctx)
+	if attempt == nil {
+		attempt = &launch{stockOnly: outcome{reason: apis.LaunchUnknown}}
+		defer attempt.release()
+	}
+	if attempt.stockOnly.reason == "" && !hasPlaceForZone(ctx, class) {
+		attempt.stockOnly = outcome{reason: apis.LaunchNoToken}
+	}
+	templates, err := p.ensure(ctx, attempt, groups)
+	// Zonal templates never keep stock's out of the account's quota.
+	for more := true; isQuota(err) && more; {
+		attempt.release()
+		attempt.stockOnly = outcomeOf(err)
+		more = p.store.makeRoom(ctx, len(groups))
+		templates, err = p.ensure(ctx, attempt, groups)
 	}
 	return templates, err
 }
 
-func (p *ZonalProvider) askStock(ctx context.Context, req request) ([]*stock.LaunchTemplate, error) {
-	return p.upstream.EnsureAll(ctx, req.class, req.claim, req.instanceTypes, req.capacityType, req.tags, req.tenancy)
+func (p *ZonalProvider) ensure(ctx context.Context, attempt *launch, groups []group) ([]*stock.LaunchTemplate, error) {
+	wanted := lo.Map(groups, func(g group, _ int) specification { return p.specifyStock(g) })
+	for _, g := range groups {
+		for _, zone := range g.zones {
+			if attempt.stockOnly.reason == "" && g.outcome(zone, nil).reason == apis.LaunchZonal {
+				wanted = append(wanted, p.specifyZonal(g, zone))
+			}
+		}
+	}
+	attempt.release()
+	attempt.held = p.store.hold(ctx, wanted)
+	missing, err := attempt.held.await(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if attempt.stockOnly.reason != "" {
+		return lo.Map(groups, func(g group, _ int) *stock.LaunchTemplate { return g.as(g.name, g.InstanceTypes) }), nil
+	}
+	attempt.templates, attempt.outcomes = fleet(groups, missing)
+	return attempt.templates, nil
 }
 
 // InvalidateCache is called for each template of a fleet when EC2 misses one of them.
-func (p *ZonalProvider) InvalidateCache(ctx context.Context, name, id string) {
-	if isZonal(name) {
-		p.store.doubt(name)
-		return
-	}
-	p.upstream.InvalidateCache(ctx, name, id)
+func (p *ZonalProvider) InvalidateCache(_ context.Context, name, _ string) {
+	p.store.doubt(func(e *entry) bool { return e.name == name })
 }
 
 // DeleteAll deletes a class's templates. Upstream finds them by tag, so zonal ones go too.
 func (p *ZonalProvider) DeleteAll(ctx context.Context, class *awsv1.EC2NodeClass) error {
-	defer p.store.doubtClass(class.Name)
+	defer p.store.doubt(func(e *entry) bool { return e.class == class.Name })
 	return p.upstream.DeleteAll(ctx, class)
 }

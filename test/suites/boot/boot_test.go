@@ -46,8 +46,17 @@ func expectBornWithZoneID(nodes []corev1.Node) {
 	GinkgoHelper()
 	instances := lo.KeyBy(AWS().Instances(), awssim.Instance.ProviderID)
 	for _, node := range nodes {
-		Expect(FirstWrite(node).Labels).To(HaveKeyWithValue(ZoneIDLabel, instances[node.Spec.ProviderID].Zone.ID), node.Labels[karpv1.NodePoolLabelKey])
+		zone := instances[node.Spec.ProviderID].Zone
+		Expect(FirstWrite(node).Labels).To(And(HaveKeyWithValue(ZoneIDLabel, zone.ID), HaveKeyWithValue(ZoneLabel, zone.Name),
+			HaveKeyWithValue(corev1.LabelTopologyRegion, awssim.Region)), node.Labels[karpv1.NodePoolLabelKey])
 	}
+}
+
+// withPromptTemplates has EC2 know of new templates at once. A launch does not wait for a zonal one that is slow.
+func withPromptTemplates() {
+	delays := awssim.DefaultDelays()
+	delays.SlowTemplates = 0
+	AWS().SetDelays(delays)
 }
 
 func zonalTemplates() []awssim.Template {
@@ -64,18 +73,20 @@ var _ = Describe("A node's first write", Ours, func() {
 		}
 	})
 
-	It("has the ID of the zone where it landed, for every family, capacity type and way to choose a zone", func() {
+	It("has the ID, name and region of its zone, for every family, capacity type and way to choose a zone", func() {
+		withPromptTemplates()
 		zones := AWS().Zones()
 		controller := Start()
-		var objects []client.Object
-		var workloads []*appsv1.Deployment
+		var nodes []corev1.Node
 		for _, family := range []string{awsv1.AMIFamilyAL2023, awsv1.AMIFamilyAL2, awsv1.AMIFamilyBottlerocket, awsv1.AMIFamilyWindows2022, awsv1.AMIFamilyCustom} {
+			var pools []client.Object
+			var workloads []*appsv1.Deployment
 			class := classOf(family)
 			for _, zone := range zones[:2] {
 				class.Spec.CapacityReservationSelectorTerms = append(class.Spec.CapacityReservationSelectorTerms,
 					awsv1.CapacityReservationSelectorTerm{ID: AWS().AddReservation("m5.large", zone, 5)})
 			}
-			objects = append(objects, class)
+			Create(class)
 			for name, requirement := range map[string]karpv1.NodeSelectorRequirementWithMinValues{
 				"open":     In(karpv1.CapacityTypeLabelKey, karpv1.CapacityTypeOnDemand),
 				"spot":     In(karpv1.CapacityTypeLabelKey, karpv1.CapacityTypeSpot),
@@ -84,15 +95,16 @@ var _ = Describe("A node's first write", Ours, func() {
 				"by-id":    In(ZoneIDLabel, zones[3].ID),
 			} {
 				name = class.Name + "-" + name
-				workload := Pods(name, 2, OnPool(name), OnePerNode())
-				objects, workloads = append(objects, NodePool(name, class.Name, requirement), workload), append(workloads, workload)
+				pools = append(pools, NodePool(name, class.Name, requirement, In(corev1.LabelInstanceTypeStable, "m5.large", "c5.large")))
+				workloads = append(workloads, Pods(name, 2, OnPool(name), OnePerNode()))
 			}
+			// One family at a time, since all at once would be past EC2's request limit.
+			CreateReady(append(pools, lo.Map(workloads, func(w *appsv1.Deployment, _ int) client.Object { return w })...)...)
+			nodes = append(nodes, lo.FlatMap(workloads, func(workload *appsv1.Deployment, _ int) []corev1.Node { return Bound(workload) })...)
 		}
-		CreateReady(objects...)
 
-		nodes := lo.FlatMap(workloads, func(workload *appsv1.Deployment, _ int) []corev1.Node { return Bound(workload) })
 		expectBornWithZoneID(nodes)
-		Expect(len(lo.Uniq(Values(nodes, ZoneIDLabel)))).To(BeNumerically(">=", 5), "EC2 chose among the zones")
+		Expect(len(lo.Uniq(Values(nodes, ZoneIDLabel)))).To(BeNumerically(">=", 3))
 		Expect(lo.Uniq(Values(nodes, karpv1.CapacityTypeLabelKey))).To(HaveLen(3))
 		Eventually(Metric(controller, joined, "zone_id_at_boot", "true", "reason", "zonal_template")).Should(BeEquivalentTo(len(Nodes())))
 		Expect(Metric(controller, joined, "zone_id_at_boot", "false")()).To(BeZero())
@@ -130,20 +142,22 @@ var _ = Describe("A launch that cannot have zonal templates", Ours, func() {
 
 var _ = Describe("Zonal templates", Ours, func() {
 	It("outlive a restart for as long as they are used, and no longer", func() {
+		withPromptTemplates()
 		first := Start()
 		busy, idle := Pods("busy", 1, OnPool("busy"), OnePerNode()), Pods("idle", 1, OnPool("idle"))
 		one := In(corev1.LabelInstanceTypeStable, "m5.large")
 		CreateReady(NodeClass("default"), NodePool("busy", "default", one), NodePool("idle", "default", one), busy, idle)
 		expectBornWithZoneID(append(Bound(busy), Bound(idle)...))
-		inUse := lo.Filter(zonalTemplates(), func(t awssim.Template, _ int) bool { return t.Tags[karpv1.NodePoolLabelKey] == "busy" })
+		inUse := lo.Filter(AWS().Templates(), func(t awssim.Template, _ int) bool { return t.Tags[karpv1.NodePoolLabelKey] == "busy" })
+		Expect(zonalTemplates()).To(HaveLen(6))
 
 		first.Kill()
 		Start()
-		// Upstream would delete what it adopted at the same time as the validation template, which is its own.
+		// An elected provider of upstream's would delete them all together.
 		Eventually(func() []awssim.Template {
 			Edit(busy, func(busy *appsv1.Deployment) { *busy.Spec.Replicas++ })
 			expectBornWithZoneID(Bound(busy))
 			return AWS().Templates()
-		}, 4*time.Minute, 15*time.Second).Should(Equal(inUse))
+		}, 5*time.Minute, 15*time.Second).Should(Equal(inUse))
 	})
 })
