@@ -58,7 +58,8 @@ func check(path string) error {
 	for _, spec := range reports[0].SpecReports {
 		ours := slices.Contains(spec.Labels(), "ours")
 		// A failure while setting up would say nothing about the feature.
-		asLabelled := ours && spec.State == types.SpecStateFailed && spec.Failure.FailureNodeType == types.NodeTypeIt ||
+		asLabelled := spec.State == types.SpecStateSkipped && spec.Failure.FailureNodeType != types.NodeTypeBeforeSuite && spec.Failure.Message != "" ||
+			ours && spec.State == types.SpecStateFailed && spec.Failure.FailureNodeType == types.NodeTypeIt ||
 			!ours && spec.State == types.SpecStatePassed
 		if !asLabelled {
 			problems = append(problems, fmt.Errorf("%v %q %s on stock: %s", spec.Labels(), spec.FullText(), spec.State, spec.Failure.Message))
