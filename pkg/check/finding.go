@@ -24,15 +24,28 @@ type Code string
 
 // The codes that this package reports. docs/checks.md describes them.
 const (
+	Annotation               Code = "Annotation"
+	Bootstrap                Code = "Bootstrap"
+	Budget                   Code = "Budget"
+	DeadValue                Code = "DeadValue"
+	ImageFamily              Code = "ImageFamily"
 	Invalid                  Code = "Invalid"
+	LabelNarrows             Code = "LabelNarrows"
+	Limit                    Code = "Limit"
 	MalformedID              Code = "MalformedID"
 	Misplaced                Code = "Misplaced"
 	MisspelledKey            Code = "MisspelledKey"
 	NodeClassRef             Code = "NodeClassRef"
+	NoImage                  Code = "NoImage"
 	NoInstanceType           Code = "NoInstanceType"
+	SettingDiscarded         Code = "SettingDiscarded"
+	StandIn                  Code = "StandIn"
 	TaintsDiscarded          Code = "TaintsDiscarded"
 	TermMatchesNothing       Code = "TermMatchesNothing"
+	UnregisteredTaintEffect  Code = "UnregisteredTaintEffect"
 	UnregisteredTaintMissing Code = "UnregisteredTaintMissing"
+	UserDataFormat           Code = "UserDataFormat"
+	UserDataSyntax           Code = "UserDataSyntax"
 	ZoneConflict             Code = "ZoneConflict"
 	ZoneValue                Code = "ZoneValue"
 	ZoneWithoutSubnet        Code = "ZoneWithoutSubnet"
@@ -47,6 +60,9 @@ type Finding struct {
 	// Problem and Fix are sentences. Problem names the field and the value.
 	Problem string `json:"problem"`
 	Fix     string `json:"fix,omitempty"`
+	// Patch is a JSON patch (RFC 6902) of the object that carries out the fix, or its first alternative. It is empty
+	// where the fix needs a choice, another object, or user data.
+	Patch string `json:"patch,omitempty"`
 }
 
 // Message is the problem and then the fix, safe to print, in at most limit bytes. The problem is cut before the fix is.

@@ -2,10 +2,13 @@ package check_test
 
 import (
 	"context"
+	"encoding/json"
 	"strings"
+	"testing"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/awslabs/operatorpkg/status"
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
 	"github.com/samber/lo"
@@ -59,7 +62,7 @@ var shortKeys = map[string]string{
 	"@zone": corev1.LabelTopologyZone, "@id": awsv1.LabelTopologyZoneID, "@arch": corev1.LabelArchStable, "@os": corev1.LabelOSStable,
 	"@type": corev1.LabelInstanceTypeStable, "@capacity": karpv1.CapacityTypeLabelKey, "@family": awsv1.LabelInstanceFamily,
 	"@category": awsv1.LabelInstanceCategory, "@cpu": awsv1.LabelInstanceCPU, "@maker": awsv1.LabelInstanceCPUManufacturer,
-	"@gpu": awsv1.LabelInstanceGPUName,
+	"@size": awsv1.LabelInstanceSize, "@gpu": awsv1.LabelInstanceGPUName,
 }
 
 // pool reads requirements written as "key Operator value value".
@@ -86,4 +89,21 @@ func finding(severity check.Severity, code check.Code, phrases ...string) types.
 
 func oneError(code check.Code, phrases ...string) types.GomegaMatcher {
 	return ConsistOf(finding(check.Error, code, phrases...))
+}
+
+func oneNote(code check.Code, phrases ...string) types.GomegaMatcher {
+	return ConsistOf(finding(check.Note, code, phrases...))
+}
+
+// checkAndMend returns a pool's findings, having seen that each patch clears its finding and brings no new one.
+func checkAndMend(t *testing.T, p *karpv1.NodePool, facts check.Facts) []check.Finding {
+	t.Helper()
+	findings := check.NodePool(ctx, p, facts)
+	for _, f := range lo.Filter(findings, func(f check.Finding, _ int) bool { return f.Patch != "" }) {
+		var mended karpv1.NodePool
+		patched := lo.Must(lo.Must(jsonpatch.DecodePatch([]byte(f.Patch))).Apply(lo.Must(json.Marshal(p))))
+		lo.Must0(json.Unmarshal(patched, &mended))
+		NewWithT(t).Expect(len(check.NodePool(ctx, &mended, facts))).To(BeNumerically("<", len(findings)), "after %s", f.Patch)
+	}
+	return findings
 }

@@ -29,8 +29,8 @@ var (
 	}
 )
 
-// instanceTypes reports requirements that no instance type satisfies. Unless located, the types' zones and reservations
-// are not the account's, and are not held against the pool.
+// instanceTypes reports requirements that no instance type satisfies or, if some do, the values that make no difference.
+// Unless located, the types' zones and reservations are not the account's, and are not held against the pool.
 func instanceTypes(constraints []constraint, facts Facts, located bool) []Finding {
 	if conflict := smallestConflict(constraints, consistent); len(conflict) > 0 {
 		if accountKeys.Has(conflict[0].parsed.Key) && len(currentSubnets(facts.Class)) > 0 && !located {
@@ -46,14 +46,20 @@ func instanceTypes(constraints []constraint, facts Facts, located bool) []Findin
 		return it.Requirements.Get(corev1.LabelTopologyZone).Len() > 0
 	})
 	if len(types) == 0 {
-		return nil
+		return narrowingLabels(constraints)
 	}
 	judged := lo.Filter(constraints, func(c constraint, _ int) bool { return canJudge(c, facts, located) })
 	conflict := smallestConflict(judged, func(subset []constraint) bool { return leavesTypes(merge(subset), types, facts.IgnoreMinValues) })
-	if len(conflict) == 0 {
-		return nil
+	if len(conflict) > 0 {
+		return []Finding{noInstanceType(conflict, types, facts)}
 	}
-	return []Finding{noInstanceType(conflict, types, facts)}
+	merged := merge(judged)
+	allowed := lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return it.Requirements.Intersects(merged) == nil })
+	launchable := withImage(allowed, facts.Class)
+	if len(launchable) == 0 {
+		return []Finding{noImage(allowed, facts.Class)}
+	}
+	return append(narrowingLabels(constraints), deadValues(constraints, launchable, facts)...)
 }
 
 func canJudge(c constraint, facts Facts, located bool) bool {
@@ -99,16 +105,27 @@ func noInstanceType(conflict []constraint, types []*cloudprovider.InstanceType, 
 	}
 	if len(conflict) == 1 {
 		finding.Problem = fmt.Sprintf("%s satisfies %s.", subject, conflict[0])
-		finding.Fix = "Correct it or remove it."
-		if values := valuesOf(conflict[0].parsed.Key, types); len(values) > 0 && len(values) <= 6 {
-			finding.Fix = fmt.Sprintf("Correct it or remove it; the values on offer are %s.", quotedList(sets.List(values)))
-		}
+		finding.Fix, finding.Patch = correction(conflict[0], valuesOf(conflict[0].parsed.Key, types))
 	}
 	if newer := possiblyNewer(conflict, types); facts.Recorded && len(newer) > 0 {
 		finding.Severity = Note
 		finding.Fix = fmt.Sprintf("The catalogue has no %s. If EC2 has, pass --instance-types to check against your region.", list(newer))
 	}
 	return finding
+}
+
+// correction words the fix for a constraint that no type satisfies even alone.
+func correction(c constraint, offered sets.Set[string]) (fix, jsonPatch string) {
+	fix = "Correct it or remove it"
+	if c.Operator == corev1.NodeSelectorOpIn && len(c.Values) == 1 {
+		if meant := meantValue(c.parsed.Key, c.Values[0], offered); meant != "" && meant != c.Values[0] {
+			fix, jsonPatch = fmt.Sprintf("Write %s, if that is what was meant", meant), c.patchValues([]string{meant})
+		}
+	}
+	if len(offered) > 0 && len(offered) <= 6 {
+		fix += "; the values on offer are " + quotedList(sets.List(offered))
+	}
+	return fix + ".", jsonPatch
 }
 
 func valuesOf(key string, types []*cloudprovider.InstanceType) sets.Set[string] {

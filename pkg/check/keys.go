@@ -33,6 +33,7 @@ func misspelledKeys(requirements []karpv1.NodeSelectorRequirementWithMinValues) 
 				Severity: severity, Code: MisspelledKey, Field: field + ".key",
 				Problem: fmt.Sprintf("%s has the key %s, which Karpenter takes for a custom label: it restricts nothing, and nodes get a made-up value.", field, c.Key),
 				Fix:     fmt.Sprintf("Write %s, if that is what was meant.", meant),
+				Patch:   patch(set(field+".key", meant)),
 			})
 		}
 	}

@@ -9,20 +9,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
-
-// zoneIDsAnnotation narrows a class's subnets after they are selected, so its status may leave out some that match.
-const zoneIDsAnnotation = apis.ZoneIDsAnnotation
 
 // NodeClass checks an EC2NodeClass that has passed its CRD's validation. pools are the NodePools known to use it.
 // probe may be nil.
 func NodeClass(class *awsv1.EC2NodeClass, pools []*karpv1.NodePool, probe Probe) []Finding {
-	findings := selectorTerms(class, probe)
-	findings = append(findings, kubelet(class)...)
-	findings = append(findings, userData(class, pools)...)
-	return append(findings, lastApplied(class, nodeClassKind, nil)...)
+	return slices.Concat(selectorTerms(class, probe), aliasVersions(class), imageFamilies(class), kubelet(class), userData(class, pools),
+		classAnnotations(class), lastApplied(class, nodeClassKind, nil))
 }
 
 // kubelet runs upstream's validation of spec.kubelet, which the CRD leaves open.

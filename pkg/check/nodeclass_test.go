@@ -92,6 +92,8 @@ func TestBottlerocketDiscardsTaints(t *testing.T) {
 	}
 	declares := pool()
 	declares.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "secret"}}
+	g.Expect(check.NodeClass(class, []*karpv1.NodePool{declares}, nil)).To(oneError(check.UserDataSyntax), "Karpenter reads only a list there")
+	class.Spec.UserData = new("[settings.kubernetes.node-taints]\nsecret = [\"a:NoSchedule\"]")
 	g.Expect(check.NodeClass(class, []*karpv1.NodePool{declares}, nil)).To(BeEmpty())
 
 	class.Spec.UserData = new("# [settings.kubernetes.node-taints]\n[settings.kubernetes.node-labels]\na = \"b\"")

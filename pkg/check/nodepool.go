@@ -3,27 +3,28 @@ package check
 import (
 	"context"
 	"fmt"
-	"maps"
+	"regexp"
 	"slices"
-	"strings"
 
 	awsapis "github.com/aws/karpenter-provider-aws/pkg/apis"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
-	"go.uber.org/multierr"
-	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
 const (
+	nodePoolKind  = "NodePool"
 	nodeClassKind = "EC2NodeClass"
 	refField      = "spec.template.spec.nodeClassRef"
+	// mostConstraints is the CRD's 100 requirements and 100 labels.
+	mostConstraints = 200
 )
+
+var seriesMark = regexp.MustCompile(`[0-9]+|-[a-z]$`)
 
 // Facts are what the caller knows of a pool's surroundings. Any of them may be left out.
 type Facts struct {
@@ -31,9 +32,14 @@ type Facts struct {
 	Class *awsv1.EC2NodeClass
 	// ClassMissing says that the caller can see every class, and the pool's is not among them.
 	ClassMissing bool
+	// ClassNames are those of the classes that the caller can see. They let a misspelled reference be corrected.
+	ClassNames []string
 	// InstanceTypes are those that suit the class. Only their requirements are read, so that a passing shortage of
 	// capacity is never taken for a mistake.
 	InstanceTypes []*cloudprovider.InstanceType
+	// AllInstanceTypes include those that do not suit the class. They tell a value that no type has from one that the
+	// class rules out.
+	AllInstanceTypes []*cloudprovider.InstanceType
 	// Recorded says that InstanceTypes come from a recording, which newer types are missing from.
 	Recorded bool
 	// IgnoreMinValues says that Karpenter runs with the BestEffort policy for minValues.
@@ -42,7 +48,7 @@ type Facts struct {
 
 // NodePool checks a NodePool. It leaves alone those of another provider, such as EKS Auto Mode.
 func NodePool(ctx context.Context, pool *karpv1.NodePool, facts Facts) []Finding {
-	if !meantForAWS(pool.Spec.Template.Spec.NodeClassRef) {
+	if apis.OtherProvider(pool) != "" {
 		return nil
 	}
 	findings := classReference(pool.Spec.Template.Spec.NodeClassRef, facts)
@@ -54,13 +60,12 @@ func NodePool(ctx context.Context, pool *karpv1.NodePool, facts Facts) []Finding
 	subnets := currentSubnets(facts.Class)
 	zoneFindings := zoneProblems(constraints, facts.Class, subnets)
 	findings = append(findings, zoneFindings...)
-	findings = append(findings, instanceTypes(constraints, facts, len(subnets) > 0 && len(zoneFindings) == 0)...)
-	return append(findings, lastApplied(pool, "NodePool", &pool.Spec.Template)...)
-}
-
-func meantForAWS(ref *karpv1.NodeClassReference) bool {
-	return ref == nil || ref.Group == "" || strings.HasPrefix(ref.Group, "karpenter.k8s.") ||
-		strings.EqualFold(ref.Kind, nodeClassKind) || ref.Kind == "AWSNodeTemplate"
+	// The search for conflicts grows fast with the number of constraints, and the CRD refuses more than this.
+	if len(constraints) <= mostConstraints {
+		findings = append(findings, instanceTypes(constraints, facts, len(subnets) > 0 && len(zoneFindings) == 0)...)
+	}
+	return slices.Concat(findings, declaredUnregistered(pool.Spec.Template.Spec), limits(pool.Spec.Limits), budgets(pool), poolAnnotations(pool),
+		lastApplied(pool, nodePoolKind, &pool.Spec.Template))
 }
 
 func classReference(ref *karpv1.NodeClassReference, facts Facts) []Finding {
@@ -77,87 +82,37 @@ func classReference(ref *karpv1.NodeClassReference, facts Facts) []Finding {
 			})
 		}
 	}
-	if facts.ClassMissing && len(findings) == 0 {
-		findings = append(findings, Finding{
-			Severity: Error, Code: NodeClassRef, Field: refField + ".name",
-			Problem: fmt.Sprintf("%s.name is %s, and there is no such EC2NodeClass.", refField, text.Quote(ref.Name)),
-			Fix:     "Create it, or name one that exists.",
-		})
+	if len(findings) == 0 {
+		return missingClass(ref.Name, facts)
 	}
 	return findings
 }
 
-func requirementField(index int) string {
-	return fmt.Sprintf("spec.template.spec.requirements[%d]", index)
-}
-
-// constraint is a requirement or a template label, with where it was written.
-type constraint struct {
-	karpv1.NodeSelectorRequirementWithMinValues
-	field   string
-	isLabel bool
-	// parsed has the key that Karpenter uses, which differs for an alias.
-	parsed *scheduling.Requirement
-}
-
-func (c constraint) String() string {
-	if c.isLabel {
-		return fmt.Sprintf("label %s=%s", c.Key, c.Values[0])
+// missingClass is only a note where not every class can be seen, and then only if the name looks like a slip.
+func missingClass(name string, facts Facts) []Finding {
+	if facts.Class != nil || slices.Contains(facts.ClassNames, name) {
+		return nil
 	}
-	words := strings.TrimPrefix(c.field, "spec.template.spec.") + " " + c.Key + " " + string(c.Operator)
-	if len(c.Values) > 0 {
-		words += " [" + list(c.Values) + "]"
+	// Names such as gpu-1 and gpu-2, or zone-a and zone-b, belong to a series.
+	stem := func(name string) string { return seriesMark.ReplaceAllString(name, "") }
+	meant := text.Nearest(name, lo.Reject(facts.ClassNames, func(other string, _ int) bool { return stem(other) == stem(name) }))
+	finding := Finding{
+		Severity: Error, Code: NodeClassRef, Field: refField + ".name",
+		Problem: fmt.Sprintf("%s.name is %s, and there is no such EC2NodeClass.", refField, text.Quote(name)),
+		Fix:     "Create it, or name one that exists.",
 	}
-	if c.MinValues != nil {
-		words += fmt.Sprintf(" with minValues %d", *c.MinValues)
+	if meant != "" {
+		finding.Fix, finding.Patch = fmt.Sprintf("Write %s, if that is what was meant. Otherwise create the class.", text.Quote(meant)), patch(set(finding.Field, meant))
 	}
-	return words
-}
-
-func describeConstraints(constraints []constraint) string {
-	return strings.Join(lo.Map(constraints, func(c constraint, _ int) string { return c.String() }), "; ")
-}
-
-func merge(constraints []constraint) scheduling.Requirements {
-	return scheduling.NewRequirements(lo.Map(constraints, func(c constraint, _ int) *scheduling.Requirement { return c.parsed })...)
-}
-
-// validConstraints runs upstream's runtime validation, which keeps a pool from becoming Ready, one field at a time so
-// that a finding can name the field. It returns the constraints that passed.
-func validConstraints(ctx context.Context, pool *karpv1.NodePool) (constraints []constraint, findings []Finding) {
-	valid := func(field string, part karpv1.NodeClaimTemplate) bool {
-		errs := multierr.Errors((&karpv1.NodePool{Spec: karpv1.NodePoolSpec{Template: part}}).RuntimeValidate(ctx))
-		if len(errs) > 0 {
-			findings = append(findings, Finding{
-				Severity: Error, Code: Invalid, Field: field,
-				Problem: fmt.Sprintf("Karpenter rejects %s: %s.", field, text.Truncate(errs[0].Error(), 300)),
-				Fix:     "Correct it: until then the NodePool is not Ready.",
-			})
-		}
-		return len(errs) == 0
+	switch {
+	case facts.ClassMissing:
+	case meant != "":
+		finding.Severity = Note
+		finding.Problem = fmt.Sprintf("%s.name is %s. No EC2NodeClass here has that name, and %s is very near it.", refField, text.Quote(name), text.Quote(meant))
+	default:
+		return nil
 	}
-	add := func(field string, r karpv1.NodeSelectorRequirementWithMinValues, isLabel bool) {
-		parsed := scheduling.NewRequirementWithFlexibility(r.Key, r.Operator, r.MinValues, slices.Clone(r.Values)...)
-		constraints = append(constraints, constraint{r, field, isLabel, parsed})
-	}
-	template := pool.Spec.Template
-	for i, r := range template.Spec.Requirements {
-		field := requirementField(i)
-		if valid(field, karpv1.NodeClaimTemplate{Spec: karpv1.NodeClaimTemplateSpec{Requirements: template.Spec.Requirements[i : i+1]}}) {
-			add(field, r, false)
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(template.Labels)) {
-		field, value := labelsPath+"["+key+"]", template.Labels[key]
-		if valid(field, karpv1.NodeClaimTemplate{ObjectMeta: karpv1.ObjectMeta{Labels: map[string]string{key: value}}}) {
-			add(field, karpv1.NodeSelectorRequirementWithMinValues{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}, true)
-		}
-	}
-	// Startup taints are validated with the others, since a taint may not be in both lists.
-	if valid(taintsPath, karpv1.NodeClaimTemplate{Spec: karpv1.NodeClaimTemplateSpec{Taints: template.Spec.Taints}}) {
-		valid(startupTaintsPath, karpv1.NodeClaimTemplate{Spec: karpv1.NodeClaimTemplateSpec{Taints: template.Spec.Taints, StartupTaints: template.Spec.StartupTaints}})
-	}
-	return constraints, findings
+	return []Finding{finding}
 }
 
 // ClassName returns the name of the pool's EC2NodeClass, or "" if it refers to another kind.

@@ -17,7 +17,7 @@ func run(t *testing.T, facts check.Facts, cases map[string]types.GomegaMatcher) 
 	t.Helper()
 	for requirements, want := range cases {
 		t.Run(requirements, func(t *testing.T) {
-			NewWithT(t).Expect(check.NodePool(ctx, pool(strings.Split(requirements, ";")...), facts)).To(want)
+			NewWithT(t).Expect(checkAndMend(t, pool(strings.Split(requirements, ";")...), facts)).To(want)
 		})
 	}
 }
@@ -159,12 +159,12 @@ func TestLabelsAndTaintsInTheWrongPlace(t *testing.T) {
 		"app.kubernetes.io/managed-by": "Helm", "helm.sh/chart": "nodes-1", "argocd.argoproj.io/instance": "nodes",
 		"kustomize.toolkit.fluxcd.io/name": "nodes", "helm.toolkit.fluxcd.io/name": "nodes", "team": "a",
 	}
-	g.Expect(check.NodePool(ctx, p, check.Facts{})).To(ConsistOf(finding(check.Note, check.Misplaced, `has "team=a", which`)))
+	g.Expect(checkAndMend(t, p, check.Facts{})).To(ConsistOf(finding(check.Note, check.Misplaced, `has "team=a", which`)))
 	p.Spec.Template.Labels = map[string]string{"team": "a"}
 	g.Expect(check.NodePool(ctx, p, check.Facts{})).To(BeEmpty())
 
 	p.Annotations = map[string]string{corev1.LastAppliedConfigAnnotation: `{"spec": {"taints": [{"key": "builds"}], "template": {"metadata": {"labels": {"taints": "x"}}}}}`}
-	g.Expect(check.NodePool(ctx, p, check.Facts{})).To(oneError(check.Misplaced, "had spec.taints,", "Move it to spec.template.spec.taints."))
+	g.Expect(checkAndMend(t, p, check.Facts{})).To(oneError(check.Misplaced, "had spec.taints,", "Move it to spec.template.spec.taints."))
 	p.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "builds", Effect: corev1.TaintEffectNoSchedule}}
 	g.Expect(check.NodePool(ctx, p, check.Facts{})).To(BeEmpty(), "a patch has since put the taint in its place")
 

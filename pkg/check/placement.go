@@ -105,11 +105,34 @@ func lastApplied(object metav1.Object, kind string, template *karpv1.NodeClaimTe
 			findings = append(findings, Finding{
 				Severity: Error, Code: Misplaced, Field: lastAppliedField,
 				Problem: fmt.Sprintf("The manifest last applied had %s, which the API server dropped, so nothing in it reaches a node.", b.path),
-				Fix:     b.fix(kind),
+				Fix:     b.fix(kind), Patch: b.patchInto(template),
 			})
 		}
 	}
 	return findings
+}
+
+// patchInto adds the block's labels or taints to a pool's template. It returns "" for a class, or for another shape.
+func (b block) patchInto(template *karpv1.NodeClaimTemplate) string {
+	if template == nil {
+		return ""
+	}
+	content := lo.Must(json.Marshal(b.content))
+	var labels map[string]string
+	if b.home == labelsPath && json.Unmarshal(content, &labels) == nil {
+		return patchLabels(template, labels)
+	}
+	var taints []corev1.Taint
+	if b.home != labelsPath && json.Unmarshal(content, &taints) == nil {
+		declared := lo.Ternary(b.home == taintsPath, template.Spec.Taints, template.Spec.StartupTaints)
+		return patch(set(b.home, lo.UniqBy(slices.Concat(declared, taints), func(t corev1.Taint) string { return t.Key + ":" + string(t.Effect) })))
+	}
+	return ""
+}
+
+// patchLabels sets the template's whole metadata, which may not exist yet.
+func patchLabels(template *karpv1.NodeClaimTemplate, labels map[string]string) string {
+	return patch(set("spec.template.metadata", karpv1.ObjectMeta{Labels: lo.Assign(template.Labels, labels), Annotations: template.Annotations}))
 }
 
 // declaredIn reports whether the block's keys have since been put in the right place, by a patch that left the
@@ -134,7 +157,7 @@ func ownLabels(labels map[string]string, template *karpv1.NodeClaimTemplate) []F
 	keys := lo.Filter(slices.Sorted(maps.Keys(labels)), func(key string, _ int) bool {
 		_, onNodes := template.Labels[key]
 		required := slices.ContainsFunc(template.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool { return r.Key == key })
-		return !onNodes && !required && !toolLabel.MatchString(key)
+		return !onNodes && !required && !toolLabel.MatchString(key) && ourKey(key) == ""
 	})
 	if len(keys) == 0 {
 		return nil
@@ -143,6 +166,7 @@ func ownLabels(labels map[string]string, template *karpv1.NodeClaimTemplate) []F
 		Severity: Note, Code: Misplaced, Field: ownLabelsPath + "[" + keys[0] + "]",
 		Problem: fmt.Sprintf("metadata.labels has %s, which labels the NodePool itself and never its nodes.",
 			quotedList(lo.Map(keys, func(key string, _ int) string { return key + "=" + labels[key] }))),
-		Fix: "If it is meant for nodes, move it to " + labelsPath + ".",
+		Fix:   "If it is meant for nodes, move it to " + labelsPath + ".",
+		Patch: patchLabels(template, lo.PickByKeys(labels, keys)),
 	}}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -47,7 +48,8 @@ type selection struct {
 
 func selections(class *awsv1.EC2NodeClass) []selection {
 	spec, status := class.Spec, class.Status
-	narrowed := class.Annotations[zoneIDsAnnotation] != ""
+	// The annotation narrows the subnets after they are selected, so the status may leave out some that match.
+	narrowed := class.Annotations[apis.ZoneIDsAnnotation] != ""
 	return []selection{{
 		selector: Subnets, noun: "subnet", idPrefix: "subnet-",
 		condition: awsv1.ConditionTypeSubnetsReady, notFound: "SubnetsNotFound", complete: !narrowed, filtered: narrowed,
@@ -98,6 +100,7 @@ func selectorTerms(class *awsv1.EC2NodeClass, probe Probe) []Finding {
 				findings = append(findings, Finding{
 					Severity: Error, Code: MalformedID, Field: field + ".id",
 					Problem: fmt.Sprintf("%s.id is %s, which matches no %s.", field, text.Quote(t.id), s.noun), Fix: fix,
+					Patch: s.idPatch(field, t.id),
 				})
 			} else if current && s.matchesNothing(i, ready, probe) {
 				findings = append(findings, Finding{
@@ -146,7 +149,7 @@ func (s selection) idFix(id string) string {
 		suffix, ok := strings.CutPrefix(id, s.idPrefix)
 		return ok && idSuffix.MatchString(suffix)
 	}
-	inside := regexp.MustCompile(s.idPrefix+`[0-9a-z]+`).FindAllString(id, -1)
+	inside := s.idsIn(id)
 	switch {
 	case id == "" || wellFormed(id):
 		return ""
@@ -160,4 +163,21 @@ func (s selection) idFix(id string) string {
 		return "Write the ID and nothing else: " + inside[0] + "."
 	}
 	return "Write an ID that starts with " + s.idPrefix + "."
+}
+
+func (s selection) idsIn(value string) []string {
+	return regexp.MustCompile(s.idPrefix+`[0-9a-z]+`).FindAllString(value, -1)
+}
+
+// idPatch leaves the first ID in the term at field, and gives each further one a new term.
+func (s selection) idPatch(field, value string) string {
+	ids := s.idsIn(value)
+	if len(ids) == 0 {
+		return ""
+	}
+	operations := []operation{set(field+".id", ids[0])}
+	for _, id := range ids[1:] {
+		operations = append(operations, set("spec."+string(s.selector)+"[-]", map[string]string{"id": id}))
+	}
+	return patch(operations...)
 }

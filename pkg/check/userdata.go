@@ -1,68 +1,221 @@
 package check
 
 import (
+	"context"
+	"encoding/base64"
 	"fmt"
+	"mime"
+	"regexp"
 	"slices"
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
-	"github.com/pelletier/go-toml/v2"
+	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily/bootstrap"
+	archive "github.com/aws/karpenter-provider-aws/pkg/providers/amifamily/bootstrap/mime"
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-const userDataField = "spec.userData"
+// User data may hold secrets, and findings become events. So they name its lines and parts, and never quote it.
+const (
+	userDataField = "spec.userData"
+	// largestUserData is EC2's limit.
+	largestUserData = 16 << 10
+)
+
+// form is what a piece of user data looks like, in the words of a finding.
+type form string
+
+const (
+	unknownForm form = ""
+	shellScript form = "a shell script"
+	mimeArchive form = "a MIME archive"
+	nodeConfig  form = "a NodeConfig, which is AL2023's format"
+	tomlConfig  form = "TOML settings, which is Bottlerocket's format"
+	cloudConfig form = "cloud-config"
+	powerShell  form = "a <powershell> block"
+	encoded     form = "encoded in base64"
+)
+
+var (
+	commentLine    = regexp.MustCompile(`(?m)^[ \t]*#.*$`)
+	tomlStart      = regexp.MustCompile(`^\[*settings[.\]]`)
+	nodeConfigKind = regexp.MustCompile(`(?m)^[ \t]*kind: *["']?NodeConfig\b|^\{.*"kind": *"NodeConfig"`)
+	yamlStart      = regexp.MustCompile(`^(---|\{|\w+:)`)
+	base64Text     = regexp.MustCompile(`^[A-Za-z0-9+/]{16}[A-Za-z0-9+/\r\n]*=*$`)
+
+	// reads lists the forms that each family takes in spec.userData, and says what to write.
+	reads = map[string]struct {
+		forms []form
+		fix   string
+	}{
+		awsv1.AMIFamilyAL2:          {[]form{shellScript, mimeArchive}, "Write a shell script, or a MIME archive of scripts and cloud-config"},
+		awsv1.AMIFamilyAL2023:       {[]form{shellScript, mimeArchive, nodeConfig}, "Write a NodeConfig, a shell script, or a MIME archive of those and cloud-config"},
+		awsv1.AMIFamilyBottlerocket: {[]form{tomlConfig}, "Write TOML settings, with any script in a bootstrap container"},
+		awsv1.AMIFamilyWindows2019:  {nil, windowsUserData},
+		awsv1.AMIFamilyWindows2022:  {nil, windowsUserData},
+		awsv1.AMIFamilyWindows2025:  {nil, windowsUserData},
+	}
+)
+
+const windowsUserData = "Write PowerShell commands with no tags around them, since Karpenter adds those"
+
+func formOf(data string) form {
+	data = strings.TrimSpace(data)
+	code := strings.TrimSpace(commentLine.ReplaceAllString(data, ""))
+	switch {
+	case startsArchive(code):
+		return mimeArchive
+	case yamlStart.MatchString(code) && nodeConfigKind.MatchString(code):
+		return nodeConfig
+	case tomlStart.MatchString(code):
+		return tomlConfig
+	case strings.HasPrefix(data, "#cloud-config"):
+		return cloudConfig
+	case strings.HasPrefix(data, "#!"):
+		return shellScript
+	case strings.HasPrefix(code, "<powershell>"):
+		return powerShell
+	case base64Text.MatchString(data):
+		return encoded
+	}
+	return unknownForm
+}
+
+func startsArchive(data string) bool {
+	return strings.HasPrefix(data, "MIME-Version:") || strings.HasPrefix(data, "Content-Type:")
+}
+
+func userDataFinding(severity Severity, code Code, problem, fix string) []Finding {
+	return []Finding{{Severity: severity, Code: code, Field: userDataField, Problem: problem, Fix: fix}}
+}
 
 func userData(class *awsv1.EC2NodeClass, pools []*karpv1.NodePool) []Finding {
-	data := lo.FromPtr(class.Spec.UserData)
+	data, family := lo.FromPtr(class.Spec.UserData), familyOf(class)
 	switch {
-	case isFamily(class, awsv1.AMIFamilyCustom) && !strings.Contains(data, karpv1.UnregisteredTaintKey):
-		// A note, because the AMI or a script that it fetches may add the taint.
-		return []Finding{{
-			Severity: Note, Code: UnregisteredTaintMissing, Field: userDataField,
-			Problem: "spec.userData of this Custom class does not mention the taint karpenter.sh/unregistered. Without it, pods can land on a node before its pool's labels and taints do.",
-			Fix:     "Unless the AMI already does, start the kubelet with --register-with-taints=karpenter.sh/unregistered:NoExecute.",
-		}}
-	case isFamily(class, awsv1.AMIFamilyBottlerocket):
-		if lost := discardedTaints(data, pools); lost > 0 {
-			return []Finding{{
-				Severity: Error, Code: TaintsDiscarded, Field: userDataField,
-				Problem: fmt.Sprintf("spec.userData sets settings.kubernetes.node-taints, which Karpenter replaces with the NodePool's taints. Taints that nodes will not get: %d.", lost),
-				Fix:     "Move them to the NodePool's spec.template.spec.taints or startupTaints.",
-			}}
-		}
+	case family == "":
+		return nil
+	// Karpenter writes Bottlerocket's settings out again, without their comments.
+	case len(lo.Ternary(family == awsv1.AMIFamilyBottlerocket, commentLine.ReplaceAllString(data, ""), data)) > largestUserData:
+		return userDataFinding(Error, UserDataFormat, fmt.Sprintf("spec.userData has %d bytes, and EC2 takes at most %d, so no instance can launch.", len(data), largestUserData),
+			"Shorten it, for instance by fetching a script at boot. Leave room for what Karpenter adds.")
+	case family == awsv1.AMIFamilyCustom:
+		return slices.Concat(unregisteredTaint(data), misspelledStandIns(data), againstImage(class, data))
+	case data == "":
+		return nil
+	}
+	findings := standInsOutsideCustom(data, family)
+	if wrong := wrongForm(data, family); len(wrong) > 0 {
+		return append(findings, wrong...)
+	}
+	if family == awsv1.AMIFamilyBottlerocket {
+		return append(findings, bottlerocketSettings(class, pools)...)
+	}
+	if !isWindows(family) {
+		findings = append(findings, linuxParts(class, family, pools)...)
+	}
+	return append(findings, bootstrapCalls(data, family)...)
+}
+
+func wrongForm(data, family string) []Finding {
+	given, wanted := formOf(data), reads[family]
+	if given == unknownForm || slices.Contains(wanted.forms, given) || wanted.fix == "" {
+		return nil
+	}
+	problem := fmt.Sprintf("spec.userData is %s, but the AMI family is %s, which cannot use it.", given, family)
+	switch {
+	case given == encoded:
+		return userDataFinding(Error, UserDataFormat, "spec.userData is encoded in base64, and Karpenter encodes it once more, so nothing in it runs.", "Write it as plain text.")
+	case given == cloudConfig && family == awsv1.AMIFamilyAL2023:
+		problem = "spec.userData is cloud-config. For AL2023, Karpenter passes any bare YAML on as a NodeConfig, so nodeadm fails and instances never join."
+		fallthrough
+	case given == cloudConfig && family == awsv1.AMIFamilyAL2:
+		return userDataFinding(Error, UserDataFormat, problem, "Put it in a MIME archive, as a part with Content-Type: text/cloud-config.")
+	case given == powerShell && isWindows(family):
+		return userDataFinding(Note, UserDataFormat, "spec.userData has <powershell> tags, and Karpenter puts it inside a pair of its own.", "Remove the tags.")
+	}
+	return userDataFinding(Error, UserDataFormat, problem, wanted.fix+".")
+}
+
+// againstImage judges Custom user data, which reaches the image as it is. The findings are notes, since the data may
+// fetch or install what it seems to lack.
+func againstImage(class *awsv1.EC2NodeClass, data string) []Finding {
+	families := lo.UniqMap(selectedImages(class), func(i image, _ int) string { return i.family })
+	if len(families) != 1 || families[0] == "" {
+		return nil
+	}
+	family, given := families[0], formOf(data)
+	suits := slices.Concat(reads[family].forms, []form{unknownForm, encoded})
+	if isWindows(family) {
+		suits = append(suits, powerShell)
+	} else if family != awsv1.AMIFamilyBottlerocket {
+		suits = append(suits, cloudConfig)
+	}
+	switch line := firstCall(data, bootstrapScript); {
+	case !slices.Contains(suits, given):
+		return userDataFinding(Note, UserDataFormat, fmt.Sprintf("spec.userData is %s, but the class's image is of %s, which cannot use it.", given, family),
+			"Write it in that image's format, or select an image that reads this one.")
+	case family == awsv1.AMIFamilyAL2023 && line > 0:
+		return userDataFinding(Note, Bootstrap, fmt.Sprintf("Line %d of spec.userData calls bootstrap.sh, which fails on the class's AL2023 image.", line),
+			"Join the cluster with a NodeConfig instead.")
 	}
 	return nil
 }
 
-// isFamily avoids EC2NodeClass.AMIFamily, which exits the process on a malformed alias.
-func isFamily(class *awsv1.EC2NodeClass, family string) bool {
-	if class.Spec.AMIFamily != nil {
-		return *class.Spec.AMIFamily == family
+// linuxParts judges the parts of AL2 or AL2023 user data as a node receives them.
+func linuxParts(class *awsv1.EC2NodeClass, family string, pools []*karpv1.NodePool) []Finding {
+	data := *class.Spec.UserData
+	isArchive := formOf(data) == mimeArchive
+	parts, err := receivedParts(data, family)
+	switch {
+	case isArchive && !startsArchive(strings.TrimSpace(data)):
+		return userDataFinding(Error, UserDataFormat, "spec.userData has lines before its MIME header, so Karpenter does not take it for an archive.", "Start it with MIME-Version: 1.0.")
+	case err != nil || len(parts) == 0:
+		return userDataFinding(Error, UserDataFormat,
+			"spec.userData is not a whole MIME archive, so "+lo.Ternary(err != nil, "Karpenter can launch no node from this class.", "Karpenter finds no part in it, and nothing runs."),
+			`Start with the headers, unindented, and a blank line. Open each part with "--" and the boundary that the header names, and end with a line that also has "--" after it.`)
 	}
-	return slices.ContainsFunc(class.Spec.AMISelectorTerms, func(t awsv1.AMISelectorTerm) bool {
-		return strings.HasPrefix(t.Alias, strings.ToLower(family)+"@")
-	})
+	var findings []Finding
+	var configs []kubeletSettings
+	for i, part := range parts {
+		where := lo.Ternary(isArchive, fmt.Sprintf("Part %d of spec.userData", i+1), userDataField)
+		config, problems := judgePart(part, where, family, isArchive)
+		findings, configs = append(findings, problems...), append(configs, config)
+	}
+	return append(findings, nodeConfigSettings(class, configs, pools)...)
 }
 
-// discardedTaints counts the taint keys in Bottlerocket settings that some pool does not declare itself.
-func discardedTaints(data string, pools []*karpv1.NodePool) int {
-	var config struct {
-		Settings struct {
-			Kubernetes struct {
-				NodeTaints map[string]any `toml:"node-taints"`
-			}
-		}
+// receivedParts has Karpenter render the user data and drops the part that it adds, so that what counts as an archive,
+// a NodeConfig or a script is Karpenter's decision.
+func receivedParts(data, family string) (archive.Archive, error) {
+	options := bootstrap.Options{ClusterCIDR: new("unused"), CustomUserData: &data}
+	renderer := lo.Ternary[bootstrap.Bootstrapper](family == awsv1.AMIFamilyAL2, bootstrap.EKS{Options: options}, bootstrap.Nodeadm{Options: options})
+	script, err := renderer.Script(context.Background())
+	if err != nil {
+		return nil, err
 	}
-	if toml.Unmarshal([]byte(data), &config) != nil {
-		return 0 // upstream reports this on the class
+	parts, err := archive.NewArchive(string(lo.Must(base64.StdEncoding.DecodeString(script))))
+	return lo.DropRight(parts, 1), err
+}
+
+func judgePart(part archive.Entry, where, family string, isArchive bool) (kubeletSettings, []Finding) {
+	mediaType, _, _ := mime.ParseMediaType(string(part.ContentType))
+	sentAsNodeConfig, given := mediaType == string(archive.ContentTypeNodeConfig), formOf(part.Content)
+	var problem, fix string
+	switch {
+	case family == awsv1.AMIFamilyAL2 && (sentAsNodeConfig || given == nodeConfig):
+		problem, fix = "is a NodeConfig, which only AL2023 reads, but the AMI family is AL2.", "Move its settings to spec.kubelet, or move the class to AL2023."
+	case given == tomlConfig:
+		problem, fix = fmt.Sprintf("is %s, but the AMI family is %s.", given, family), "Move its settings to spec.kubelet, or remove it."
+	case given == nodeConfig && !sentAsNodeConfig && isArchive:
+		problem, fix = "is a NodeConfig under another Content-Type, so nodeadm never sees it.", fmt.Sprintf("Give it Content-Type: %s.", archive.ContentTypeNodeConfig)
+	case given == shellScript && sentAsNodeConfig && !isArchive:
+		problem = "is a shell script that also happens to be valid YAML, so Karpenter passes it on as a NodeConfig. nodeadm then fails, and instances never join."
+		fix = "Put it in a MIME archive, as a part with Content-Type: text/x-shellscript."
+	case given == nodeConfig, sentAsNodeConfig && given != encoded: // nodeadm decodes a part itself
+		return parseNodeConfig(part.Content, where)
+	default:
+		return kubeletSettings{}, nil
 	}
-	return lo.CountBy(lo.Keys(config.Settings.Kubernetes.NodeTaints), func(key string) bool {
-		declared := len(pools) > 0 && lo.EveryBy(pools, func(pool *karpv1.NodePool) bool {
-			spec := pool.Spec.Template.Spec
-			return slices.ContainsFunc(slices.Concat(spec.Taints, spec.StartupTaints), func(t corev1.Taint) bool { return t.Key == key })
-		})
-		return !declared && key != karpv1.UnregisteredTaintKey
-	})
+	return kubeletSettings{}, userDataFinding(Error, UserDataFormat, where+" "+problem, fix)
 }

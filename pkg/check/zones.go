@@ -8,6 +8,7 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/zones"
 )
@@ -70,7 +71,29 @@ func zoneProblems(constraints []constraint, class *awsv1.EC2NodeClass, subnets [
 	if len(findings) == 0 && len(subnets) > 0 {
 		return zoneConflict(withKeys(constraints, byName.label, byID.label), class)
 	}
+	if len(findings) == 0 && class != nil {
+		return outsideAnnotation(withKeys(constraints, byID.label), class)
+	}
 	return findings
+}
+
+// outsideAnnotation judges a pool's AZ IDs with no subnets known, from the only IDs that its class may have.
+func outsideAnnotation(constraints []constraint, class *awsv1.EC2NodeClass) []Finding {
+	kept := apis.SplitZoneIDs(class.Annotations[apis.ZoneIDsAnnotation])
+	if len(kept) == 0 || !lo.EveryBy(kept, zones.IsID) {
+		return nil
+	}
+	allowed := merge(constraints).Get(byID.label)
+	return lo.FilterMap(constraints, func(c constraint, _ int) (Finding, bool) {
+		outside := lo.Filter(lo.Without(c.Values, kept...), func(id string, _ int) bool { return allowed.Has(id) })
+		return Finding{
+			Severity: Error, Code: ZoneWithoutSubnet, Field: c.field,
+			Problem: fmt.Sprintf("%s allows %s, where EC2NodeClass %s has no subnet: its %s annotation keeps only %s.",
+				c.field, list(outside), class.Name, apis.ZoneIDsAnnotation, list(kept)),
+			Fix:   "Take the zone out of the NodePool, or add it to the annotation.",
+			Patch: c.patchValues(lo.Without(c.Values, outside...)),
+		}, c.Operator == corev1.NodeSelectorOpIn && len(outside) > 0
+	})
 }
 
 func withKeys(constraints []constraint, keys ...string) []constraint {
@@ -88,6 +111,10 @@ func wrongZoneValue(c constraint, value string, key, other zoneKey, subnets []aw
 		finding.Fix = fmt.Sprintf("Write %s, such as %s, or use the key %s.", key.noun, key.example, other.label)
 		if subnet, ok := other.find(subnets, value); ok {
 			finding.Fix = fmt.Sprintf("Write %s, or use the key %s.", key.of(subnet), other.label)
+			finding.Patch = c.patchValues(lo.Map(c.Values, func(value string, _ int) string {
+				subnet, _ := other.find(subnets, value)
+				return lo.CoalesceOrEmpty(key.of(subnet), value)
+			}))
 		}
 	}
 	return finding
@@ -95,14 +122,15 @@ func wrongZoneValue(c constraint, value string, key, other zoneKey, subnets []aw
 
 func zoneWithoutSubnet(c constraint, values []string, class *awsv1.EC2NodeClass) Finding {
 	where := "spec.subnetSelectorTerms"
-	if class.Annotations[zoneIDsAnnotation] != "" {
-		where += " and its " + zoneIDsAnnotation + " annotation"
+	if class.Annotations[apis.ZoneIDsAnnotation] != "" {
+		where += " and its " + apis.ZoneIDsAnnotation + " annotation"
 	}
 	return Finding{
 		Severity: Error, Code: ZoneWithoutSubnet, Field: c.field,
 		Problem: fmt.Sprintf("%s allows %s, where EC2NodeClass %s has no subnet: its subnets are in %s. No node can launch there, and a hard topology spread can stall on it.",
 			c.field, list(values), class.Name, describeZones(class.Status.Subnets)),
-		Fix: fmt.Sprintf("Take the zone out of the NodePool, or select a subnet there with the class's %s.", where),
+		Fix:   fmt.Sprintf("Take the zone out of the NodePool, or select a subnet there with the class's %s.", where),
+		Patch: c.patchValues(lo.Without(c.Values, values...)),
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -86,12 +87,16 @@ func (c *Controller) facts(ctx context.Context, pool *karpv1.NodePool) (check.Fa
 	}
 	class := &awsv1.EC2NodeClass{}
 	if err := c.kube.Get(ctx, client.ObjectKey{Name: check.ClassName(pool)}, class); err != nil {
-		facts.ClassMissing = apierrors.IsNotFound(err)
-		return facts, client.IgnoreNotFound(err)
+		if facts.ClassMissing = apierrors.IsNotFound(err); facts.ClassMissing {
+			var classes awsv1.EC2NodeClassList
+			err = c.kube.List(ctx, &classes)
+			facts.ClassNames = slices.Sorted(slices.Values(lo.Map(classes.Items, func(class awsv1.EC2NodeClass, _ int) string { return class.Name })))
+		}
+		return facts, err
 	}
 	facts.Class = class
 	if types, err := c.instanceTypes.List(ctx, class); err == nil {
-		facts.InstanceTypes = c.instanceTypes.FilterForNodeClass(ctx, types, class)
+		facts.AllInstanceTypes, facts.InstanceTypes = types, c.instanceTypes.FilterForNodeClass(ctx, types, class)
 	} else {
 		// The class is not ready, and says why. The checks that need no instance types still run.
 		log.FromContext(ctx).V(1).Info("checking without instance types", "reason", err.Error())

@@ -37,6 +37,13 @@ var problems = opmetrics.NewPrometheusGauge(crmetrics.Registry, prometheus.Gauge
 	Help:      "Problems found in a NodePool or EC2NodeClass. A series exists only while its problem does.",
 }, []opmetrics.Label{{Name: "kind"}, {Name: "name"}, {Name: "code"}, {Name: "severity"}}, opmetrics.Beta)
 
+// toldElsewhere holds, by kind, the annotation whose bad values get an event from the feature that reads it. That event
+// knows more, such as the valid AZ IDs, so here they are only counted.
+var toldElsewhere = map[string]string{
+	"NodePool":     "metadata.annotations[" + apis.TemplateSyncAnnotation + "]",
+	"EC2NodeClass": "metadata.annotations[" + apis.ZoneIDsAnnotation + "]",
+}
+
 func problemEvent(object client.Object, finding check.Finding) events.Event {
 	event := apis.ConfigurationProblem(object, finding.Message(messageLimit), eventLifetime)
 	if finding.Severity != check.Error {
@@ -69,6 +76,8 @@ func newReporter(kind string, clk clock.PassiveClock, recorder events.Recorder) 
 
 // report publishes findings once they have settled, and returns when to check the object again.
 func (r *reporter) report(object client.Object, findings []check.Finding) time.Duration {
+	ignored := apis.IgnoredChecks(object.GetAnnotations())
+	findings = lo.Reject(findings, func(f check.Finding, _ int) bool { return slices.Contains(ignored, string(f.Code)) })
 	if wait := settleTime - r.observe(object.GetName(), findings); wait > 0 {
 		return wait
 	}
@@ -82,6 +91,9 @@ func (r *reporter) report(object client.Object, findings []check.Finding) time.D
 			"kind": r.kind, "name": object.GetName(), "code": string(s.code), "severity": string(s.severity),
 		}}
 	}))
+	findings = lo.Reject(findings, func(f check.Finding, _ int) bool {
+		return f.Code == check.Annotation && f.Field == toldElsewhere[r.kind]
+	})
 	errorsFirst := slices.SortedStableFunc(slices.Values(findings), func(a, b check.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	for _, finding := range lo.Slice(errorsFirst, 0, eventsPerObject) {
 		r.recorder.Publish(problemEvent(object, finding))
