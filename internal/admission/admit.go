@@ -39,7 +39,9 @@ func Admit(ctx context.Context, object, stored map[string]any) Result {
 	result := Result{Object: runtime.DeepCopyJSON(object)}
 	result.Refusals, result.Unknown = ValidateMetadata(result.Object)
 	result.Unknown = append(result.Unknown, s.PruneAndDefault(result.Object)...)
-	if stored == nil {
+	if tooMany := s.Oversized(result.Object); len(tooMany) > 0 {
+		result.Refusals = append(result.Refusals, tooMany...)
+	} else if stored == nil {
 		result.Refusals = append(result.Refusals, s.validateCreate(ctx, result.Object)...)
 	} else {
 		stored = runtime.DeepCopyJSON(stored)

@@ -100,12 +100,12 @@ func ValidateMetadata(object map[string]any) (errs field.ErrorList, unknown []st
 	return apivalidation.ValidateObjectMeta(metadata, false, apivalidation.NameIsDNSSubdomain, path), unknown
 }
 
-// SpecFields returns the path of every field under spec, without list indexes.
+// SpecFields returns the path of every field under spec, in which [] stands for any item of a list.
 func (s *Schema) SpecFields() []string { return s.specFields }
 
 func fieldPaths(s structural.Structural, path string) []string {
 	if s.Items != nil {
-		s = *s.Items
+		s, path = *s.Items, path+"[]"
 	}
 	paths := []string{path}
 	for _, name := range slices.Sorted(maps.Keys(s.Properties)) {

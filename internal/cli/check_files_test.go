@@ -58,11 +58,13 @@ func TestCheckRaisesNoFalseAlarmInUpstreamsExamples(t *testing.T) {
 	examples := filepath.Join(strings.TrimSpace(string(module)), "examples", "v1")
 	found := reportOf(t, execute(t, nil, "", "check", "-o", "json", "-f", examples)).Findings
 	g.Expect(lo.FilterMap(found, func(f findings.Finding, _ int) (string, bool) {
-		return filepath.Base(f.File) + " " + string(f.Severity) + " " + f.Field, f.Code != filecheck.UnexpandedVariable
+		return filepath.Base(f.File) + " " + string(f.Severity) + " " + string(f.Code), f.Code != filecheck.UnexpandedVariable
 	})).To(ConsistOf(
-		"windows-custom-userdata.yaml error spec.template.spec.nodeClassRef.group",
-		"custom-family.yaml note spec.userData",
-		"custom-family-with-alias.yaml note spec.userData"))
+		"windows-custom-userdata.yaml error Invalid", // its nodeClassRef.group has a version
+		"custom-family.yaml note UnregisteredTaintMissing",
+		"custom-family-with-alias.yaml note UnregisteredTaintMissing",
+		"custom-family-with-alias.yaml note UserDataFormat", // its image is Bottlerocket, and its user data a script
+		"multiple-arch.yaml note DeadValue"))                // category a has only generation 1
 	g.Expect(execute(t, nil, "", "check", "-f", filepath.Join(examples, "custom-family.yaml")).Code).To(Equal(exitClean))
 }
 

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"strings"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -16,55 +18,80 @@ import (
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/storagecheck"
 	"github.com/plumbline/plumbline/internal/swap"
+	"github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
 const nodeDiverged check.Code = "NodeDiverged"
 
-// Result is what was found in a cluster.
-type Result struct {
-	// Objects counts pools, classes and nodes.
-	Objects  int
-	Findings []findings.Finding
-	Swap     *swap.Report
-}
-
-// Run checks a cluster. recorded says that the catalogue may lack newer instance types.
-func Run(ctx context.Context, reader client.Reader, catalog *offline.Provider, recorded bool) (Result, error) {
-	fleet, err := snapshot.New(reader).Fleet(ctx)
+// Run checks a cluster and fills in the report. recorded says that the catalogue may lack newer instance types.
+// It also judges a swap of the controller's image, which rests on the same objects.
+func Run(ctx context.Context, reader client.Reader, catalog *offline.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
+	view := snapshot.New(reader)
+	fleet, err := view.Fleet(ctx)
 	if err != nil {
-		return Result{}, err
+		return nil, err
 	}
 	var claims karpv1.NodeClaimList
-	if err := reader.List(ctx, &claims); err != nil {
-		return Result{}, snapshot.ListError("NodeClaims", err)
+	if err := view.List(ctx, &claims); err != nil {
+		return nil, snapshot.ListError("NodeClaims", err)
 	}
 	subjects := subjectsOf(fleet, claims.Items)
 	running := swap.FindController(ctx, reader)
 
-	report := Result{Objects: len(fleet.Classes) + len(fleet.Pools) + len(subjects), Swap: swap.Judge(ctx, reader, running, fleet, subjects)}
-	add := func(kind, name string, found []check.Finding) {
+	report.Objects = len(fleet.Classes) + len(fleet.Pools) + len(subjects)
+	add := func(kind, name string, owner client.Object, found []check.Finding) {
 		for _, finding := range found {
-			report.Findings = append(report.Findings, findings.Finding{Kind: kind, Name: name, Finding: finding})
+			report.Add(findings.Finding{Kind: kind, Name: name, Finding: finding}, apis.IgnoredChecks(owner.GetAnnotations()))
 		}
 	}
 	for _, class := range fleet.Classes {
-		add("EC2NodeClass", class.Name, check.NodeClass(class, fleet.PoolsOf(class), nil))
+		add("EC2NodeClass", class.Name, class, check.NodeClass(class, fleet.PoolsOf(class), nil))
 	}
 	for _, pool := range fleet.Pools {
-		facts := check.Facts{Class: fleet.ClassOf(pool), Recorded: recorded, IgnoreMinValues: running.BestEffortMinValues}
-		facts.ClassMissing = facts.Class == nil
-		if !facts.ClassMissing {
-			// If the class has no subnets or cannot be resolved, its own findings and conditions say so.
-			facts.InstanceTypes, _ = catalog.Suitable(ctx, facts.Class)
+		if provider := apis.OtherProvider(pool); provider != "" {
+			report.NotChecked = append(report.NotChecked, findings.OtherPool{Name: pool.Name, Provider: provider})
+			continue
 		}
-		add("NodePool", pool.Name, check.NodePool(ctx, pool, facts))
+		facts := factsOf(ctx, pool, fleet, catalog)
+		facts.Recorded, facts.IgnoreMinValues = recorded, running.BestEffortMinValues
+		add("NodePool", pool.Name, pool, check.NodePool(ctx, pool, facts))
 	}
 	for _, subject := range subjects {
-		add("Node", subject.Claim.Status.NodeName, divergence(subject))
+		add("Node", subject.Claim.Status.NodeName, subject.Pool, divergence(subject))
 	}
-	return report, nil
+	// StorageClasses are not Karpenter's, so the check goes on for someone who may not list them.
+	var storage storagev1.StorageClassList
+	if view.List(ctx, &storage) == nil {
+		known := zonesOf(fleet)
+		for _, class := range lo.ToSlicePtr(storage.Items) {
+			add("StorageClass", class.Name, class, storagecheck.StorageClass(class, known))
+		}
+	}
+	return swap.Judge(ctx, reader, running, fleet, subjects), nil
+}
+
+func factsOf(ctx context.Context, pool *karpv1.NodePool, fleet snapshot.Fleet, catalog *offline.Provider) check.Facts {
+	facts := check.Facts{Class: fleet.ClassOf(pool), ClassNames: lo.Map(fleet.Classes, func(class *awsv1.EC2NodeClass, _ int) string { return class.Name })}
+	if facts.ClassMissing = facts.Class == nil; !facts.ClassMissing {
+		// If the class has no subnets or cannot be resolved, its own findings and conditions say so.
+		facts.InstanceTypes, _ = catalog.Suitable(ctx, facts.Class)
+		facts.AllInstanceTypes = catalog.Anywhere(ctx, nil)
+	}
+	return facts
+}
+
+func zonesOf(fleet snapshot.Fleet) zones.Map {
+	known := zones.Map{}
+	for _, class := range fleet.Classes {
+		known.LearnClass(class)
+	}
+	for _, node := range fleet.Nodes {
+		known.LearnLabels(node.Labels)
+	}
+	return known
 }
 
 // subjectsOf pairs each claim of an EC2 pool with that pool and its node.
@@ -78,7 +105,7 @@ func subjectsOf(fleet snapshot.Fleet, claims []karpv1.NodeClaim) []nodetemplate.
 }
 
 func divergence(s nodetemplate.Subject) []check.Finding {
-	differences := nodetemplate.Differences(s.Claim, s.Node)
+	differences := nodetemplate.Divergence(s)
 	if len(differences) == 0 {
 		return nil
 	}

@@ -59,7 +59,9 @@ func run(t *testing.T, edits map[string]edit) {
 	for name, e := range edits {
 		t.Run(name, func(t *testing.T) {
 			input := lo.Must(manifest.Load([]string{"-"}, strings.NewReader(strings.NewReplacer(e.replace...).Replace(clean))))
-			got := lo.Map(filecheck.Run(offline.WithDefaults(t.Context()), input, catalog, true), func(f findings.Finding, _ int) string {
+			report := findings.NewReport(nil)
+			filecheck.Run(offline.WithDefaults(t.Context()), input, catalog, true, report)
+			got := lo.Map(report.Findings, func(f findings.Finding, _ int) string {
 				return fmt.Sprintf("%d %s %s", f.Line, f.Code, f.Message(2000))
 			})
 			NewWithT(t).Expect(got).To(HaveExactElements(lo.Map(e.want, func(pattern string, _ int) any { return MatchRegexp("^" + pattern) })...))
@@ -111,7 +113,7 @@ func TestKinds(t *testing.T) {
 		"wrong case":     with("kind: NodePool", "kind: Nodepool").gives(`2 Invalid kind is "Nodepool"`),
 		"no kind":        with("kind: NodePool\n", "").gives(`1 Invalid kind is ""`),
 		"someone else's": with("karpenter.sh/v1", "hypershift.openshift.io/v1beta1", "nodeClassRef", "platform"),
-		"a template":     with("name: main", "name: {{ .Values.name }}").gives(`4 Syntax .*helm template`),
+		"a template":     with("name: main", "name: {{ .Values.name }}").gives(`4 UnexpandedVariable`),
 	})
 }
 

@@ -27,6 +27,12 @@ func identify(root *manifest.Node) (*admission.Schema, *check.Finding) {
 			Fix:     fmt.Sprintf("Rewrite it as kind %s, apiVersion %s.", replacement, admission.SchemaOf(replacement).APIVersion),
 		}
 	}
+	if manifest.HasPlaceholder(kind) {
+		return nil, &check.Finding{
+			Severity: check.Note, Code: NotChecked, Field: "kind",
+			Problem: "This was not checked. Its kind is a placeholder.", Fix: "Fill it in first, and pass the result with -f -.",
+		}
+	}
 	s := admission.SchemaOf(kind)
 	if s == nil {
 		return nil, &check.Finding{

@@ -1,6 +1,7 @@
 package filecheck
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -12,9 +13,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/plumbline/plumbline/internal/admission"
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/pkg/check"
+)
+
+const (
+	// mostValues bounds one object, since the validator's time grows with the square of its errors.
+	mostValues = 10_000
+	// mostListed bounds the findings of one step for one object.
+	mostListed = 100
 )
 
 var listIndex = regexp.MustCompile(`\[[0-9]+\]`)
@@ -26,13 +36,13 @@ type object struct {
 	kind, name string
 	schema     *admission.Schema
 	findings   []check.Finding
-	// unexpanded nodes hold a variable, and invalid ones have an error already. Neither is checked any further.
+	// unexpanded nodes hold a placeholder, and invalid ones have an error already. Neither is checked any further.
 	unexpanded, invalid sets.Set[*manifest.Node]
 }
 
-func newObject(file string, root *manifest.Node) *object {
+func newObject(source manifest.Object) *object {
 	return &object{
-		file: file, root: root, kind: root.Field("kind").Text(), name: root.Field("metadata", "name").Text(),
+		file: source.File, root: source.Node, kind: source.Kind(), name: source.Name(),
 		unexpanded: sets.New[*manifest.Node](), invalid: sets.New[*manifest.Node](),
 	}
 }
@@ -43,7 +53,7 @@ func (o *object) value(replace func(*manifest.Node) (any, bool)) map[string]any 
 	return fields
 }
 
-// validate reports what the API server would refuse or drop, and whether the object is of a known kind and version.
+// validate reports what the API server would refuse or drop, and whether the object can be checked further.
 func (o *object) validate(ctx context.Context) bool {
 	s, finding := identify(o.root)
 	if s == nil {
@@ -51,12 +61,15 @@ func (o *object) validate(ctx context.Context) bool {
 		return false
 	}
 	o.schema = s
+	if o.reportSize() {
+		return false
+	}
 	o.noteVariables()
 	o.reportDuplicates()
 
 	value := o.value(nil)
 	if o.kind == nodePoolKind || o.kind == nodeClassKind {
-		o.findings = append(o.findings, check.Placement(value)...)
+		o.findings = append(o.findings, lo.Slice(check.Placement(value), 0, mostListed)...)
 	}
 	metadataErrs, unknown := admission.ValidateMetadata(o.value(o.withoutVariablesInMetadata))
 	o.reportUnknown(append(unknown, s.PruneAndDefault(value)...))
@@ -69,9 +82,39 @@ func (o *object) validate(ctx context.Context) bool {
 	return true
 }
 
+// reportSize reports an object that is too large to go on with, and whether it is one.
+func (o *object) reportSize() bool {
+	if errs := o.schema.Oversized(o.value(nil)); len(errs) > 0 {
+		o.reportErrors(errs)
+		return true
+	}
+	values := 0
+	for path := range o.root.All() {
+		if !strings.HasPrefix(path, "status") && !strings.HasPrefix(path, "metadata.managedFields") {
+			values++
+		}
+	}
+	if values > mostValues {
+		o.findings = append(o.findings, check.Finding{
+			Severity: check.Error, Code: NotChecked, Fix: "Look for a list that a template has repeated, or split the object.",
+			Problem: fmt.Sprintf("It has %d values, and an object of more than %d cannot be checked.", values, mostValues),
+		})
+	}
+	return values > mostValues
+}
+
+// addTo gives each of the object's findings its line, and adds it to the report.
+func (o *object) addTo(report *findings.Report) {
+	ignored, _ := apis.ParseChecks(o.root.Field("metadata", "annotations", apis.IgnoreChecksAnnotation).Text())
+	for _, finding := range o.findings {
+		n, _ := o.root.Find(finding.Field)
+		report.Add(findings.Finding{File: o.file, Line: n.Line, Kind: o.kind, Name: o.name, Finding: finding}, ignored)
+	}
+}
+
 func (o *object) reportDuplicates() {
 	for path, n := range o.root.All() {
-		if n.Overrides != 0 {
+		if n.Overrides != 0 && len(o.findings) < mostListed {
 			o.findings = append(o.findings, check.Finding{
 				Severity: check.Error, Code: check.Invalid, Field: path,
 				Problem: fmt.Sprintf("%s is given twice, and the one at line %d is lost.", path, n.Overrides),
@@ -83,14 +126,16 @@ func (o *object) reportDuplicates() {
 
 func (o *object) reportUnknown(paths []string) {
 	misplaced := lo.Filter(o.findings, func(f check.Finding, _ int) bool { return f.Code == check.Misplaced })
-	for _, path := range paths {
+	for _, path := range lo.Slice(paths, 0, mostListed) {
 		n, _ := o.root.Find(path)
 		explained := slices.ContainsFunc(misplaced, func(f check.Finding) bool { return f.Field == path || strings.HasPrefix(f.Field, path+".") })
-		if !explained && (!o.unexpanded.Has(n) || !strings.Contains(path, "$")) {
+		// A limit that is a map has an error of its own, and its keys are no fields.
+		explained = explained || strings.HasPrefix(path, "spec.limits.")
+		if !explained && (!o.unexpanded.Has(n) || !manifest.HasPlaceholder(path)) {
 			o.findings = append(o.findings, check.Finding{
 				Severity: check.Error, Code: UnknownField, Field: path,
 				Problem: fmt.Sprintf("%s is not a field of %s, so the API server refuses it or drops it.", text.Truncate(path, 200), o.kind),
-				Fix:     fixForUnknown(o.schema, path),
+				Fix:     o.fixForUnknown(path),
 			})
 		}
 	}
@@ -98,7 +143,7 @@ func (o *object) reportUnknown(paths []string) {
 
 func (o *object) reportErrors(errs field.ErrorList) {
 	slices.SortStableFunc(errs, func(a, b *field.Error) int { return strings.Compare(a.Error(), b.Error()) })
-	for _, err := range errs {
+	for i, err := range errs {
 		// The validator adds a summary without a path when no branch of an int-or-string fits.
 		if err.Field == "" || err.Field == "<nil>" {
 			continue
@@ -111,7 +156,11 @@ func (o *object) reportErrors(errs field.ErrorList) {
 		if isLeaf || found && err.Type == field.ErrorTypeTypeInvalid {
 			o.invalid.Insert(n)
 		}
-		o.findings = append(o.findings, schemaFinding(err, lo.Ternary(isLeaf, n.Scalar, nil)))
+		if i < mostListed {
+			finding := schemaFinding(err, lo.Ternary(isLeaf, n.Scalar, nil))
+			finding.Fix = cmp.Or(o.fixForInvalid(err.Field, n), finding.Fix)
+			o.findings = append(o.findings, finding)
+		}
 	}
 }
 
@@ -123,6 +172,8 @@ func schemaFinding(err *field.Error, value any) check.Finding {
 	switch {
 	case err.Type == field.ErrorTypeRequired:
 		finding.Problem, finding.Fix = err.Field+" is required.", "Add it."
+	case err.Type == field.ErrorTypeTooMany:
+		finding.Problem = fmt.Sprintf("%s has too many entries, %v: it %s.", err.Field, err.BadValue, detail)
 	case value == nil:
 		finding.Problem = fmt.Sprintf("%s is invalid: %s.", err.Field, detail)
 	case isString:
@@ -132,9 +183,6 @@ func schemaFinding(err *field.Error, value any) check.Finding {
 		if strings.Contains(detail, "must be of type string") {
 			finding.Fix = "Put the value in quotes."
 		}
-	}
-	if strings.HasSuffix(err.Field, "nodeClassRef.group") {
-		finding.Fix = "Write karpenter.k8s.aws, with no version."
 	}
 	return finding
 }

@@ -83,7 +83,9 @@ func (o *object) keyOf(item *manifest.Node, otherwise string) string {
 func (o *object) add(findings []check.Finding) {
 	fromSchema := len(o.findings)
 	for _, finding := range findings {
-		n, _ := o.root.Find(finding.Field)
+		if len(o.unexpanded)+len(o.invalid) > 0 {
+			finding.Patch = "" // it could hold a neutral value
+		}
 		repeated := slices.IndexFunc(o.findings[:fromSchema], func(f check.Finding) bool {
 			// The CRD's rules repeat some of Karpenter's own checks, at the level of the list or of an item's field.
 			overlaps := strings.HasPrefix(finding.Field, f.Field) || strings.HasPrefix(f.Field, finding.Field)
@@ -92,8 +94,23 @@ func (o *object) add(findings []check.Finding) {
 		switch {
 		case repeated >= 0 && finding.Code == check.MisspelledKey:
 			o.findings[repeated].Fix = finding.Fix
-		case repeated < 0 && !o.skipped(n) && (finding.Field != "spec.kubelet" || !o.holdsSkipped(n)):
+		case repeated < 0 && !o.restsOnSkipped(finding):
 			o.findings = append(o.findings, finding)
 		}
 	}
+}
+
+// restsOnSkipped reports whether a finding could be an effect of a field that was skipped.
+func (o *object) restsOnSkipped(finding check.Finding) bool {
+	n, _ := o.root.Find(finding.Field)
+	switch {
+	case finding.Code == check.Budget:
+		budgets, _ := o.root.Find("spec.disruption.budgets")
+		return o.holdsSkipped(budgets)
+	case finding.Code == check.UserDataSyntax && len(n.Variables) > 0:
+		return true
+	case finding.Field == "spec.kubelet":
+		return o.holdsSkipped(n)
+	}
+	return o.skipped(n)
 }

@@ -49,6 +49,23 @@ func TestVariablesSurviveFlowStyle(t *testing.T) {
 	g.Expect(object.Field("tags", "k/${C}").Variables).To(Equal([]string{"${C}", "$D"}))
 }
 
+func TestEachFormOfPlaceholderIsKeptAsText(t *testing.T) {
+	for _, form := range []string{
+		"{{ .Values.a | default \"b\" }}", "{{a}}", "${{ vars.A }}", "${jsonencode({a = 1})}", "$${A}", "$(A)", "$zone", "<%= a %>", "((a))",
+		"<<ZONE>>", "<your zone>", "%ZONE%", "@ZONE@", "__ZONE__",
+	} {
+		object := lo.Must(read("kind: A\nblock: " + form + "\nflow: [a-" + form + "]")).Objects[0]
+		NewWithT(t).Expect([]*manifest.Node{object.Field("block"), object.Field("flow").Items[0]}).To(HaveExactElements(
+			HaveField("Scalar", form), HaveField("Scalar", "a-"+form)))
+		NewWithT(t).Expect(object.Field("block").Variables).To(ConsistOf(form))
+	}
+}
+
+func TestEscapesInsideAPlaceholderAreReadAsKubectlReadsThem(t *testing.T) {
+	object := lo.Must(read(`{kind: A, script: "echo ${A:-\"b\"} $(printf 'a\tb')"}`)).Objects[0]
+	NewWithT(t).Expect(object.Field("script").Text()).To(Equal("echo ${A:-\"b\"} $(printf 'a\tb')"))
+}
+
 func TestABrokenDocumentGetsItsOwnLineAndHidesNoOther(t *testing.T) {
 	for broken, want := range map[string]string{
 		"a:\n  b: 1\n  c:\n    d: 1\n   e: 2\nf: 1": "line 7: did not find expected key",
@@ -61,7 +78,7 @@ func TestABrokenDocumentGetsItsOwnLineAndHidesNoOther(t *testing.T) {
 		"a: 1\nb: x: y":                             "line 4: mapping values are not allowed",
 		"a: 1\nb: \x1b":                             "line 4: control characters are not allowed",
 		"a: 1\nb: caf\xe9 x":                        "line 4: invalid trailing UTF-8 octet",
-		"a: 1\nb: {{ .Values.b }}":                  "line 4: a key must be a string",
+		"a: 1\nb: {[x]: y}":                         "line 4: a key must be a string",
 		"{\n\"a\": 1,\n\"b\": [1}\n}":               "line 5: did not find expected ',' or ']'",
 	} {
 		g := NewWithT(t)
@@ -78,6 +95,8 @@ func TestInputOverALimitIsRefused(t *testing.T) {
 	}
 	for _, c := range []struct{ content, want string }{
 		{strings.Repeat("#", 8<<20+1), "larger than 8 MiB"},
+		{"[" + strings.Repeat("1,", 3_500_000) + "1]", "more than 400000 values"},
+		{"a:\n" + strings.Repeat("- b\n", 1_750_000), "more than 400000 values"},
 		{bomb, "aliases expand"},
 		{"a: &a " + strings.Repeat("x", 1<<16) + "\nb: [" + strings.Repeat("*a,", 1000) + "]", "aliases expand"},
 		{"a: &a [*a]", "more than 100 levels"},

@@ -16,7 +16,7 @@ type Node struct {
 	Fields map[string]*Node
 	Items  []*Node
 	Scalar any
-	// Variables are the unexpanded variables in a scalar, or in the key that leads to this node.
+	// Variables are the placeholders in a scalar, or in the key that leads to this node.
 	Variables []string
 	// Overrides is the line of an earlier field with the same key, which this one hides.
 	Overrides int

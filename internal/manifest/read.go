@@ -1,5 +1,5 @@
-// Package manifest reads YAML and JSON as kubectl would, but keeps each value's line and tolerates the ${VARIABLES}
-// that a later step will expand.
+// Package manifest finds and reads Karpenter's manifests. It reads YAML and JSON as kubectl would, but keeps each
+// value's line and tolerates placeholders, such as ${NAME}, that a later step will fill in.
 package manifest
 
 import (
@@ -12,10 +12,13 @@ import (
 	"github.com/plumbline/plumbline/internal/text"
 )
 
-// The limits on one file. docs/cli.md states them.
+// The limits on input. docs/cli.md states them.
 const (
 	maxBytes = 8 << 20
 	maxDepth = 100
+	// maxValues bounds memory: parsing takes some 400 bytes for a value that may be two bytes of text.
+	maxValues      = 400_000
+	maxValuesInAll = 2_000_000
 	// maxAliased bounds the values that aliases may add. A string counts once more for each 64 bytes.
 	maxAliased = 100_000
 )
@@ -27,8 +30,9 @@ var ErrTooLarge = errors.New("refused")
 type SyntaxError struct {
 	Line  int
 	Cause string
-	// Templated says that the document holds {{ }}, so it is probably a template that has not been rendered.
+	// Templated says that it is a template whose conditions, loops or inserted lines keep it from being read.
 	Templated bool
+	owner     owner
 }
 
 func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
@@ -39,25 +43,40 @@ type File struct {
 	Objects []*Node
 	// Broken are the documents that did not parse. They do not hide the others.
 	Broken []*SyntaxError
+	values int
 }
 
 // Read reads every document in r. It fails only if r does, or is over a limit.
 func Read(r io.Reader) (File, error) {
-	data, err := io.ReadAll(io.LimitReader(text.Decode(r), maxBytes+1))
+	content, err := readText(r)
 	if err != nil {
 		return File{}, err
 	}
-	if len(data) > maxBytes {
+	return parse(content)
+}
+
+// readText stops one byte past the limit.
+func readText(r io.Reader) (string, error) {
+	data, err := io.ReadAll(io.LimitReader(text.Decode(r), maxBytes+1))
+	return string(data), err
+}
+
+func parse(content string) (File, error) {
+	file := File{values: countValues(content)}
+	if len(content) > maxBytes {
 		return File{}, fmt.Errorf("%w: larger than %d MiB; split it into several files", ErrTooLarge, maxBytes>>20)
 	}
-	var file File
+	if file.values > maxValues {
+		return File{}, fmt.Errorf("%w: it has more than %d values; split it into several files", ErrTooLarge, maxValues)
+	}
 	aliased := 0
-	for _, document := range split(string(data)) {
+	for _, document := range split(content) {
 		roots, isJSON, err := parseJSON(document)
 		if !isJSON {
 			roots, err = parseYAML(document, &aliased)
 		}
 		if broken, ok := errors.AsType[*SyntaxError](err); ok {
+			broken.owner = ownerOf(document.text)
 			file.Broken = append(file.Broken, broken)
 		} else if err != nil {
 			return File{}, err
@@ -66,7 +85,17 @@ func Read(r io.Reader) (File, error) {
 			file.add(root)
 		}
 	}
+	file.values += aliased
 	return file, nil
+}
+
+// countValues estimates a text's fields and items without parsing it, since the parser cannot be stopped half way.
+// Each of them needs one of these marks.
+func countValues(content string) (count int) {
+	for _, mark := range []string{",", ":", "?", "[", "{", "- ", "-\t", "-\n", "-\r", "-\u0085", "-\u2028", "-\u2029"} {
+		count += strings.Count(content, mark)
+	}
+	return count
 }
 
 func (f *File) add(n *Node) {
@@ -115,13 +144,10 @@ func tooDeep(line int) error {
 	return fmt.Errorf("%w: line %d is nested more than %d levels deep", ErrTooLarge, line, maxDepth)
 }
 
-// variable matches ${NAME}, with whatever a shell or Terraform allows in the braces, and envsubst's bare $NAME.
-var variable = regexp.MustCompile(`\$\{[A-Za-z_][^{}\n]*\}|\$[A-Z_][A-Z0-9_]*`)
-
 // set adds a field. The last of two with one key wins, as it does in kubectl.
 func (n *Node) set(key string, line int, value *Node) {
 	value.Line = line
-	value.Variables = append(variable.FindAllString(key, -1), value.Variables...)
+	value.Variables = append(placeholdersIn(key), value.Variables...)
 	if earlier := n.Fields[key]; earlier != nil {
 		value.Overrides = earlier.Line
 	}
@@ -130,6 +156,6 @@ func (n *Node) set(key string, line int, value *Node) {
 
 func scalar(value any, line int) *Node {
 	n := &Node{Line: line, Scalar: value}
-	n.Variables = variable.FindAllString(n.Text(), -1)
+	n.Variables = placeholdersIn(n.Text())
 	return n
 }

@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// In a flow collection, such as [${ZONE}], a variable's braces would be syntax. So while the parser runs, each variable
+// In a flow collection, such as [${ZONE}], a placeholder's braces would be syntax. So while the parser runs, each one
 // is replaced by its number between two private-use characters.
 var (
 	mask        = regexp.MustCompile("\uE000[0-9]+\uE001")
@@ -33,17 +33,51 @@ type yamlParser struct {
 	aliased *int
 }
 
+// parseYAML first reads the text as it stands, so that whatever kubectl accepts gives exactly kubectl's values.
 func parseYAML(d document, aliased *int) ([]*Node, error) {
+	if strings.Contains(d.text, " #") {
+		if at := commentedValue.FindStringIndex(d.text); at != nil {
+			return nil, d.template(at[0])
+		}
+	}
 	p := &yamlParser{document: d, masked: map[string]string{}, aliased: aliased}
-	p.text = variable.ReplaceAllStringFunc(d.text, func(name string) string {
+	before := *aliased
+	if parsed, err := decodeAll(p.text); err == nil {
+		if roots, err := p.convertAll(parsed); err == nil || errors.Is(err, ErrTooLarge) {
+			return roots, err
+		}
+	}
+	if at := statement.FindStringIndex(d.text); at != nil {
+		return nil, d.template(at[0])
+	}
+	*aliased = before
+	p.text = p.mask(d.text)
+	parsed, err := decodeAll(p.text)
+	if err == nil {
+		return p.convertAll(parsed)
+	}
+	// If it parses without the lines that a template inserts, then they are all that is wrong.
+	if at := placeholderLine.FindStringIndex(d.text); at != nil {
+		if _, without := decodeAll(p.mask(placeholderLine.ReplaceAllString(d.text, ""))); without == nil {
+			return nil, d.template(at[0])
+		}
+	}
+	return nil, p.locate(err)
+}
+
+func (d document) template(offset int) error {
+	return &SyntaxError{Line: d.before + 1 + strings.Count(d.text[:offset], "\n"), Cause: "this is a template", Templated: true}
+}
+
+func (p *yamlParser) mask(text string) string {
+	return placeholder.ReplaceAllStringFunc(text, func(name string) string {
 		token := "\uE000" + strconv.Itoa(len(p.masked)) + "\uE001"
 		p.masked[token] = name
 		return token
 	})
-	parsed, err := decodeAll(p.text)
-	if err != nil {
-		return nil, p.locate(err)
-	}
+}
+
+func (p *yamlParser) convertAll(parsed []*yaml.Node) ([]*Node, error) {
 	var roots []*Node
 	for _, n := range parsed {
 		root, err := p.convert(n, 0, false)
@@ -92,7 +126,7 @@ func (p *yamlParser) locate(err error) error {
 }
 
 func (p *yamlParser) syntaxError(line int, cause string) error {
-	return &SyntaxError{Line: p.before + line, Cause: cause + hint(strings.Split(p.text, "\n"), line), Templated: strings.Contains(p.text, "{{")}
+	return &SyntaxError{Line: p.before + line, Cause: cause + hint(strings.Split(p.text, "\n"), line)}
 }
 
 func (p *yamlParser) convert(n *yaml.Node, depth int, aliased bool) (*Node, error) {
