@@ -92,6 +92,7 @@ Exit codes: 0 nothing is wrong, 1 there are findings, 2 it could not run.`,
 	a.completeGlobalFlags(root)
 
 	root.AddCommand(a.whyCommand())
+	root.AddCommand(a.planCommand())
 	root.AddCommand(a.checkCommand())
 	root.AddCommand(a.zonesCommand())
 	root.AddCommand(a.versionCommand())

@@ -19,7 +19,15 @@ type Snapshot struct {
 
 // New returns a snapshot that lists each kind from the API server when it is first needed, and then serves it from
 // memory. Karpenter's code reads object by object, which would otherwise cost a request each.
-func New(source client.Reader) *Snapshot { return &Snapshot{view: newFrozen(source, nil)} }
+// A source that is such a snapshot already is returned as it is, so that its reads are shared.
+func New(source client.Reader) *Snapshot {
+	if s, isSnapshot := source.(*Snapshot); isSnapshot {
+		if _, isFrozen := s.view.(*frozen); isFrozen {
+			return s
+		}
+	}
+	return &Snapshot{view: newFrozen(source, nil)}
+}
 
 // Of returns a snapshot that holds just the given objects.
 func Of(objects ...client.Object) *Snapshot { return &Snapshot{view: newFrozen(nil, objects)} }

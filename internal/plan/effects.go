@@ -1,0 +1,66 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+)
+
+// Effect is the nodes that have one reason in common.
+type Effect struct {
+	Object
+	Action  Action
+	Message string
+	Already bool
+	// Fields are those that give this message.
+	Fields []string
+	Nodes  []Node
+}
+
+// Effects groups nodes by the reasons that decide their action, weightiest first. A node with several is in several.
+func Effects(nodes []Node) []Effect {
+	type key struct {
+		Object
+		action  Action
+		message string
+		already bool
+	}
+	var effects []Effect
+	index := map[key]int{}
+	for _, node := range nodes {
+		for _, r := range lo.Filter(node.Reasons, func(r Reason, _ int) bool { return r.Action == node.Action }) {
+			// A reason that is about the claim itself would give each node a line.
+			k := key{lo.Ternary(r.Kind == KindClaim && r.Already, Object{KindPool, node.NodePool}, r.Object), r.Action, r.Message, r.Already}
+			if _, known := index[k]; !known {
+				index[k], effects = len(effects), append(effects, Effect{Object: k.Object, Action: r.Action, Message: r.Message, Already: r.Already})
+			}
+			effect := &effects[index[k]]
+			if !slices.Contains(effect.Fields, r.Field) {
+				effect.Fields = append(effect.Fields, r.Field)
+			}
+			if lo.LastOrEmpty(effect.Nodes).NodeClaim != node.NodeClaim {
+				effect.Nodes = append(effect.Nodes, node)
+			}
+		}
+	}
+	slices.SortStableFunc(effects, func(a, b Effect) int { return slices.Index(byWeight, b.Action) - slices.Index(byWeight, a.Action) })
+	return effects
+}
+
+// Pools names the nodes' pools, as in "default and batch".
+func (e Effect) Pools() string {
+	return Some(lo.Uniq(lo.Map(e.Nodes, func(node Node, _ int) string { return lo.CoalesceOrEmpty(node.NodePool, "no pool") })), 4)
+}
+
+// Some lists up to most of the names, and counts the rest.
+func Some(names []string, most int) string {
+	switch {
+	case len(names) > most:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	case len(names) > 1:
+		return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
+	}
+	return lo.FirstOrEmpty(names)
+}

@@ -1,0 +1,81 @@
+package plan
+
+import (
+	"context"
+	"time"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/plumbline/plumbline/internal/running"
+	"github.com/plumbline/plumbline/internal/snapshot"
+)
+
+// Cluster is where a plan gets its facts.
+type Cluster struct {
+	Snapshot   *snapshot.Snapshot
+	Controller running.Controller
+	// InstanceTypes returns the types that a class with that status can launch. It is called only to look for stranded pods.
+	InstanceTypes func(context.Context, *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error)
+	Now           time.Time
+	// Progress is told what a long run is at. It may be nil.
+	Progress func(step string)
+}
+
+// Change is what is to be applied, and what is to be deleted.
+type Change struct {
+	Manifests []Manifest
+	Deletions []Object
+}
+
+// Make works out the plan. An error means that there is none: the cluster could not be read, or the change contradicts itself.
+func Make(ctx context.Context, cluster Cluster, change Change) (Plan, error) {
+	if cluster.Progress == nil {
+		cluster.Progress = func(string) {}
+	}
+	f, err := readFleet(ctx, cluster.Snapshot)
+	if err != nil {
+		return Plan{}, err
+	}
+	in, err := f.readInput(ctx, change)
+	if err != nil {
+		return Plan{}, err
+	}
+	cluster.Progress("Comparing nodes with their pools and classes")
+	possible := cluster.Controller.PossibleGates()
+	var nodes []Node
+	for n := range in.variants() {
+		judged, err := f.judgeUnder(ctx, possible, in.variant(n), f.claims)
+		if err != nil {
+			return Plan{}, err
+		}
+		nodes = reconcile(f.claims, lo.Ternary(n == 0, judged, nodes), judged, in.uncertainty)
+	}
+
+	// The rest is worked out for the likeliest outcome. If the controller is not known, to assume Plumbline's view of
+	// zones can only miss a stranded pod, and never invents one.
+	gates := lo.LastOrEmpty(possible)
+	s := f.newScenario(gates, gates, in.variant(0))
+	p := Plan{Summary: summarize(nodes), Nodes: nodes, Refused: in.refused, NotInInput: f.notInInput(in, change), Notes: s.notes(ctx, in),
+		Objects: lo.FilterMap(in.variant(0), func(e *edit, _ int) (ObjectChange, bool) { return e.describe() })}
+	if p.Cheaper, err = s.cheaperWays(ctx, in.variant(0), nodes); err != nil {
+		return Plan{}, err
+	}
+	p.Pace = s.pace(nodes, cluster.Now)
+	if p.Blocked, err = s.blocked(ctx, nodes, cluster.Now); err != nil {
+		return Plan{}, err
+	}
+	if p.StrandedPods, err = s.stranded(ctx, cluster, nodes); err != nil {
+		return Plan{}, err
+	}
+	return p.withoutNulls(), nil
+}
+
+// withoutNulls makes every list encode as one.
+func (p Plan) withoutNulls() Plan {
+	p.Objects, p.Refused, p.Nodes = lo.CoalesceSliceOrEmpty(p.Objects), lo.CoalesceSliceOrEmpty(p.Refused), lo.CoalesceSliceOrEmpty(p.Nodes)
+	p.StrandedPods, p.Pace, p.Blocked = lo.CoalesceSliceOrEmpty(p.StrandedPods), lo.CoalesceSliceOrEmpty(p.Pace), lo.CoalesceSliceOrEmpty(p.Blocked)
+	p.Cheaper, p.NotInInput, p.Notes = lo.CoalesceSliceOrEmpty(p.Cheaper), lo.CoalesceSliceOrEmpty(p.NotInInput), lo.CoalesceSliceOrEmpty(p.Notes)
+	return p
+}

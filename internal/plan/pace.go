@@ -1,0 +1,86 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/duration"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/utils/pdb"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/pace"
+	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// pace has an entry for each pool whose nodes may drift, by its budgets after the change.
+func (s *scenario) pace(nodes []Node, now time.Time) []Pace {
+	drifting := lo.Uniq(lo.FilterMap(nodes, func(node Node, _ int) (string, bool) {
+		return node.NodePool, slices.ContainsFunc(node.Reasons, Reason.drifts) && node.Action != Delete && s.after.pools[node.NodePool] != nil
+	}))
+	return lo.Map(drifting, func(name string, _ int) Pace {
+		pool := s.after.pools[name]
+		initialized := lo.CountBy(s.claims, func(claim *karpv1.NodeClaim) bool {
+			return poolName(claim) == name && holds(claim, karpv1.ConditionTypeInitialized)
+		})
+		allowance := pace.Allowed(pool, initialized, karpv1.DisruptionReasonDrifted, now)
+		message := allowance.Describe(now)
+		if limit, limited := pool.Spec.Limits[resources.Node]; limited && pool.Spec.Replicas != nil && limit.Value() <= *pool.Spec.Replicas {
+			message += ", but limits.nodes leaves no room for a replacement, so only under the gate TerminateFirstDrift"
+		}
+		return Pace{NodePool: name, Allowance: allowance, Message: message}
+	})
+}
+
+func (r Reason) drifts() bool {
+	return r.Action == Replace || (r.Action == Unknown && r.Field != "spec.replicas")
+}
+
+// blocked returns what holds up the nodes that go, the blocker of most nodes first.
+func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]Blocked, error) {
+	if !slices.ContainsFunc(nodes, func(node Node) bool { return node.Action.Loses() }) {
+		return nil, nil
+	}
+	if err := s.readWorkloads(ctx); err != nil {
+		return nil, err
+	}
+	budgets, err := pdb.NewLimits(ctx, s.snapshot)
+	if err != nil {
+		return nil, snapshot.ListError("PodDisruptionBudgets", err)
+	}
+	type key struct {
+		pace.Blocker
+		overriddenAfter string
+	}
+	held := map[key][]string{}
+	for i, claim := range s.claims {
+		node := s.nodeOf(claim)
+		if node == nil || !nodes[i].Action.Loses() {
+			continue
+		}
+		for _, blocker := range pace.Blockers(node, s.podsOf(claim), budgets, now) {
+			k := key{Blocker: blocker}
+			if period, overridden := blocker.OverriddenAfter(claim); overridden {
+				k.overriddenAfter = duration.HumanDuration(period)
+			}
+			// The annotation on a node stops only what Karpenter chooses to do.
+			if blocker.Kind != pace.KindNode || nodes[i].Action != Delete {
+				held[k] = append(held[k], node.Name)
+			}
+		}
+	}
+	blocked := lo.MapToSlice(held, func(k key, names []string) Blocked {
+		message := fmt.Sprintf("%s, by %s.", lo.Ternary(len(names) == 1, names[0], text.Count(len(names), "node")), k.Blocker)
+		if k.overriddenAfter != "" {
+			message += fmt.Sprintf(" terminationGracePeriod overrides that: the pods are deleted within %s of the start of the drain.", k.overriddenAfter)
+		}
+		return Blocked{Blocker: k.Blocker, Nodes: names, OverriddenAfter: k.overriddenAfter, Message: message}
+	})
+	slices.SortFunc(blocked, func(a, b Blocked) int { return cmp.Or(len(b.Nodes)-len(a.Nodes), cmp.Compare(a.Message, b.Message)) })
+	return blocked, nil
+}

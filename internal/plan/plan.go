@@ -1,0 +1,200 @@
+// Package plan says what a change to NodePools and EC2NodeClasses will do to nodes and pods, before it is applied.
+// It reads a snapshot, and asks upstream's own code wherever that can be run. designs/plan.md describes it.
+//
+// Every function here needs upstream's settings in ctx: see offline.WithDefaults.
+package plan
+
+import (
+	"slices"
+
+	"github.com/samber/lo"
+
+	"github.com/plumbline/plumbline/internal/pace"
+)
+
+// Action is what happens to a node.
+type Action string
+
+// The actions.
+const (
+	Keep Action = "Keep"
+	// Edit changes the node's labels, annotations or taints in place.
+	Edit Action = "Edit"
+	// Unknown means that the node may be replaced or deleted, and that the cluster does not show whether.
+	Unknown Action = "Unknown"
+	// Replace means that Karpenter takes the node to have drifted.
+	Replace Action = "Replace"
+	// Delete removes the node whatever its pool's budgets say.
+	Delete Action = "Delete"
+)
+
+// byWeight is the order in which one action outweighs another.
+var byWeight = []Action{Keep, Edit, Unknown, Replace, Delete}
+
+// Outweighs tells whether a node with reasons for both actions gets a.
+func (a Action) Outweighs(b Action) bool {
+	return slices.Index(byWeight, a) > slices.Index(byWeight, b)
+}
+
+// Loses tells whether the node goes, or may.
+func (a Action) Loses() bool { return a.Outweighs(Edit) }
+
+// The kinds that a plan is about.
+const (
+	KindPool  = "NodePool"
+	KindClass = "EC2NodeClass"
+	KindClaim = "NodeClaim"
+	KindNode  = "Node"
+)
+
+// Object names one of them. None has a namespace.
+type Object struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
+
+func (o Object) String() string { return o.Kind + " " + o.Name }
+
+// Plan is the whole answer. Its strings hold users' text unescaped, and never user data.
+type Plan struct {
+	Summary Summary `json:"summary"`
+	// Objects are those of the input that differ from the cluster's, and those to delete.
+	Objects      []ObjectChange `json:"objects"`
+	Refused      []Refusal      `json:"refused"`
+	Nodes        []Node         `json:"nodes"`
+	StrandedPods []StrandedPod  `json:"strandedPods"`
+	Pace         []Pace         `json:"pace"`
+	Blocked      []Blocked      `json:"blocked"`
+	Cheaper      []Cheaper      `json:"cheaper"`
+	// NotInInput are live objects that a tool which prunes would delete. The plan takes them to stay.
+	NotInInput []Object `json:"notInInput"`
+	Notes      []string `json:"notes"`
+}
+
+// Summary counts nodes by action.
+type Summary struct {
+	Replace int `json:"replace"`
+	Edit    int `json:"edit"`
+	Delete  int `json:"delete"`
+	Unknown int `json:"unknown"`
+	Keep    int `json:"keep"`
+	// Already counts those to replace, to delete or unknown that are so without the change.
+	Already int `json:"already"`
+}
+
+// Operation is what is done to an object.
+type Operation string
+
+// The operations.
+const (
+	Created Operation = "Create"
+	Updated Operation = "Update"
+	Deleted Operation = "Delete"
+)
+
+// ObjectChange is an object that is created, updated or deleted.
+type ObjectChange struct {
+	Object
+	Operation Operation     `json:"operation"`
+	Fields    []FieldChange `json:"fields,omitempty"`
+}
+
+// FieldChange is one field of an update.
+type FieldChange struct {
+	Field   string `json:"field"`
+	Message string `json:"message"`
+}
+
+// Refusal is why the API server would not take an object of the input.
+type Refusal struct {
+	Object
+	File    string `json:"file,omitempty"`
+	Line    int    `json:"line,omitempty"`
+	Field   string `json:"field,omitempty"`
+	Message string `json:"message"`
+}
+
+// Node is the verdict on one NodeClaim.
+type Node struct {
+	// Name is empty until the claim has a Node.
+	Name      string `json:"name"`
+	NodeClaim string `json:"nodeClaim"`
+	NodePool  string `json:"nodePool"`
+	Action    Action `json:"action"`
+	// Already is set if the node has drifted, or is being deleted or edited, without the change.
+	Already bool     `json:"already"`
+	Reasons []Reason `json:"reasons"`
+}
+
+// Reason is one thing that bears on a node, and the field that it comes from.
+type Reason struct {
+	Object
+	Field   string `json:"field"`
+	Message string `json:"message"`
+	// Action is what this reason alone calls for.
+	Action Action `json:"action"`
+	// Cause is Karpenter's name for the drift, if it is one.
+	Cause   string `json:"cause,omitempty"`
+	Already bool   `json:"already,omitempty"`
+}
+
+// StrandedPod is a pod for which a pool can make a node today, and none could after the change.
+type StrandedPod struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Node is empty for a pending pod.
+	Node    string `json:"node,omitempty"`
+	Message string `json:"message"`
+}
+
+// Pace is how fast one pool's nodes are replaced.
+type Pace struct {
+	NodePool string `json:"nodePool"`
+	pace.Allowance
+	Message string `json:"message"`
+}
+
+// Blocked is one blocker, and the nodes that it holds up.
+type Blocked struct {
+	pace.Blocker
+	Nodes []string `json:"nodes"`
+	// OverriddenAfter is the nodes' terminationGracePeriod, if that overrides the blocker.
+	OverriddenAfter string `json:"overriddenAfter,omitempty"`
+	Message         string `json:"message"`
+}
+
+// Cheaper is a way to the same end that replaces fewer nodes.
+type Cheaper struct {
+	Object
+	// Spared counts the nodes that it would not replace.
+	Spared  int    `json:"spared"`
+	Message string `json:"message"`
+}
+
+// Harmless tells whether no node is replaced, deleted or unknown, no pod stranded and no object refused.
+// With exceptAlready, nodes that go without the change do not count.
+func (p Plan) Harmless(exceptAlready bool) bool {
+	lost := p.Summary.Replace + p.Summary.Delete + p.Summary.Unknown - lo.Ternary(exceptAlready, p.Summary.Already, 0)
+	return lost+len(p.StrandedPods)+len(p.Refused) == 0
+}
+
+func summarize(nodes []Node) Summary {
+	counts := lo.CountValuesBy(nodes, func(n Node) Action { return n.Action })
+	return Summary{Replace: counts[Replace], Edit: counts[Edit], Delete: counts[Delete], Unknown: counts[Unknown], Keep: counts[Keep],
+		Already: lo.CountBy(nodes, func(n Node) bool { return n.Already && n.Action.Loses() })}
+}
+
+// withReasons gives the node the weightiest action among them.
+func (n Node) withReasons(reasons []Reason) Node {
+	n.Action = Keep
+	for _, reason := range reasons {
+		if reason.Action.Outweighs(n.Action) {
+			n.Action = reason.Action
+		}
+	}
+	// That a node could have been edited is no reason for its going.
+	n.Reasons = lo.Uniq(lo.Filter(reasons, func(r Reason, _ int) bool { return r.Action == n.Action || r.Action.Loses() }))
+	slices.SortStableFunc(n.Reasons, func(a, b Reason) int { return slices.Index(byWeight, b.Action) - slices.Index(byWeight, a.Action) })
+	n.Already = slices.ContainsFunc(n.Reasons, func(r Reason) bool { return r.Already && r.Action == n.Action })
+	return n
+}

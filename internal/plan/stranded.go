@@ -1,0 +1,93 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/specdiff"
+	"github.com/plumbline/plumbline/pkg/explain"
+)
+
+// noBearingOnPods are fields that the scheduler does not read. Any other, also one that upstream adds, is taken to count.
+var noBearingOnPods = []string{
+	"spec.tags", "spec.userData", "spec.role", "spec.instanceProfile", "spec.metadataOptions", "spec.detailedMonitoring", "spec.securityGroupSelectorTerms",
+	"spec.disruption", "spec.template.metadata.annotations", "spec.template.spec.expireAfter", "spec.template.spec.terminationGracePeriod", syncField,
+}
+
+func (e *edit) bearsOnPods() bool {
+	return e.created || (e.deletes() && (e.Kind == KindPool || e.Kind == KindClass)) ||
+		slices.ContainsFunc(e.changes, func(c specdiff.Change) bool { return !c.Under(noBearingOnPods...) })
+}
+
+// stranded asks the explainer about each pod that will need a node, after the change and, if it gets none, before.
+func (s *scenario) stranded(ctx context.Context, cluster Cluster, nodes []Node) ([]StrandedPod, error) {
+	if !lo.SomeBy(lo.Values(s.edits), (*edit).bearsOnPods) {
+		return nil, nil
+	}
+	if err := s.readWorkloads(ctx); err != nil {
+		return nil, err
+	}
+	groups := lo.PartitionBy(s.podsInNeed(nodes), shape)
+	if len(groups) == 0 {
+		return nil, nil
+	}
+	before, after, err := s.explainers(ctx, cluster, nodes)
+	if err != nil {
+		return nil, err
+	}
+	var stranded []StrandedPod
+	for i, pods := range groups {
+		cluster.Progress(fmt.Sprintf("Finding nodes for pods: %d of %d workloads", i, len(groups)))
+		message, err := whyStranded(ctx, before, after, pods[0])
+		if err != nil {
+			return nil, err
+		}
+		for _, pod := range lo.Ternary(message == "", nil, pods) {
+			stranded = append(stranded, StrandedPod{Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Message: message})
+		}
+	}
+	slices.SortFunc(stranded, func(a, b StrandedPod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return stranded, nil
+}
+
+// podsInNeed are the pending pods, and those that would have to move off nodes that go, or may.
+func (s *scenario) podsInNeed(nodes []Node) []*corev1.Pod {
+	pods := lo.Filter(s.podsByNode[""], func(pod *corev1.Pod, _ int) bool { return podutils.IsActive(pod) && podutils.IsReschedulable(pod) })
+	for i, claim := range s.claims {
+		if nodes[i].Action.Loses() {
+			pods = append(pods, lo.Filter(s.podsOf(claim), func(pod *corev1.Pod, _ int) bool { return podutils.IsReschedulable(pod) })...)
+		}
+	}
+	return pods
+}
+
+// shape is equal for pods that get the same answer. With no pods' anti-affinity in play, as here, a pod's labels and
+// namespace count only through its own constraints and volumes, so many workloads share one.
+func shape(pod *corev1.Pod) string {
+	affinity := lo.FromPtr(pod.Spec.Affinity)
+	if affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil || len(pod.Spec.TopologySpreadConstraints) > 0 ||
+		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) {
+		return explain.Shape(pod)
+	}
+	return explain.Shape(&corev1.Pod{Spec: pod.Spec})
+}
+
+// whyStranded returns "" if the pod is not.
+func whyStranded(ctx context.Context, before, after *explain.Explainer, pod *corev1.Pod) (string, error) {
+	pending := *pod
+	pending.Spec.NodeName, pending.Status = "", corev1.PodStatus{Phase: corev1.PodPending}
+	later, err := after.Explain(ctx, &pending, explain.Verdict{})
+	if err != nil || !later.Stuck() {
+		return "", err
+	}
+	today, err := before.Explain(ctx, &pending, explain.Verdict{})
+	return lo.Ternary(today.Stuck(), "", later.Message()), err
+}
