@@ -26,6 +26,8 @@ type stuckCase struct {
 	pool  string
 	says  []string
 	omits []string
+	// cites are entries of the conflict, each as its kind, name and field.
+	cites []string
 	// scheduled is set if the scheduler finds a node, and the pod is stuck all the same.
 	scheduled bool
 }
@@ -37,13 +39,8 @@ func (c stuckCase) run(t *testing.T) {
 	t.Log(e.Message())
 	g.Expect(e.Cause).To(Equal(c.cause))
 	g.Expect(e.NodePool).To(Equal(lo.CoalesceOrEmpty(c.pool, "default")))
-	g.Expect(len(e.Message())).To(BeNumerically("<=", explain.MaxMessageLength))
-	for _, words := range c.says {
-		g.Expect(e.Message()).To(ContainSubstring(words))
-	}
-	for _, words := range c.omits {
-		g.Expect(e.Message()).NotTo(ContainSubstring(words))
-	}
+	expectWords(g, e, c.says, c.omits)
+	g.Expect(lo.Map(e.Conflict, func(c explain.Constraint, _ int) string { return c.Kind + " " + c.Name + " " + c.Field })).To(ContainElements(c.cites))
 	// The judge takes a second or more on the whole catalogue with many pools.
 	if len(w.pools) > 4 || len(w.pod.Spec.TopologySpreadConstraints) > 0 {
 		w.catalog = smallCatalog
@@ -53,6 +50,16 @@ func (c stuckCase) run(t *testing.T) {
 		if len(fix.Patches) > 0 && len(e.Remaining) == 0 {
 			g.Expect(w.patched(fix).schedulable(t)).To(BeTrue(), fix.Text)
 		}
+	}
+}
+
+func expectWords(g *WithT, e explain.Explanation, says, omits []string) {
+	g.Expect(len(e.Message())).To(BeNumerically("<=", explain.MaxMessageLength))
+	for _, words := range says {
+		g.Expect(e.Message()).To(ContainSubstring(words))
+	}
+	for _, words := range omits {
+		g.Expect(e.Message()).NotTo(ContainSubstring(words))
 	}
 }
 

@@ -46,7 +46,9 @@ type constraint struct {
 	object Object
 	field  string
 	fact   fact
-	kind   kind
+	// origins are other places that bear on the fact, such as the LimitRange that set a request.
+	origins []origin
+	kind    kind
 	// impose adds the constraint to a trial.
 	impose func(*trial)
 	// admits, if set, rules out instance types that cannot pass while the constraint is on. It only saves time.
@@ -63,13 +65,30 @@ type constraint struct {
 	admitted []bool
 }
 
+type origin struct {
+	object Object
+	field  string
+	fact   fact
+}
+
+// sameAs recognises a constraint after an edit, which may have moved its field.
+func (c *constraint) sameAs(other *constraint) bool {
+	return c.kind == other.kind && c.resource == other.resource && c.obstacle == other.obstacle &&
+		lo.FromPtr(c.requirement).Key == lo.FromPtr(other.requirement).Key
+}
+
+// permanent reports whether the constraint is an obstacle that will not pass.
+func (c *constraint) permanent() bool {
+	return c.kind == kindObstacle && c.obstacle.meaning().waiting == WaitingWillNotHelp
+}
+
 func (c *constraint) cost() int {
 	switch {
 	case c.kind == kindTaint:
 		return costOfTaint
-	case c.kind == kindSelector, c.kind == kindRequest && c.resource != corev1.ResourceCPU && !inBytes(c.resource):
+	case c.kind == kindSelector, c.kind == kindRequest && isExtended(c.resource):
 		return costOfWrongKind
-	case c.kind == kindObstacle && c.obstacle.meaning().waiting == WaitingWillNotHelp:
+	case c.permanent():
 		return costOfChange - 1
 	case c.kind >= kindAvoider:
 		return costOfWaiting

@@ -34,9 +34,14 @@ func (e *Explainer) readDaemons(ctx context.Context) error {
 	if err := e.client.List(ctx, &sets); err != nil {
 		return fmt.Errorf("listing DaemonSets: %w", err)
 	}
-	for _, set := range lo.ToSlicePtr(sets.Items) {
+	e.daemonSets = lo.ToSlicePtr(sets.Items)
+	for _, set := range e.daemonSets {
 		template := daemonset.PodForDaemonSet(set.DeepCopy())
-		pod := lo.CoalesceOrEmpty(e.cluster.State.GetDaemonSetPod(set), template)
+		pod := e.cluster.State.GetDaemonSetPod(set)
+		if pod == nil {
+			pod = template
+			e.applyDefaults(ctx, pod)
+		}
 		pod.Name = set.Name
 		if len(requiredTerms(template)) > 0 {
 			pod.Spec.Affinity = template.Spec.Affinity

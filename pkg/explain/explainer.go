@@ -11,6 +11,7 @@ import (
 	_ "github.com/aws/karpenter-provider-aws/pkg/operator"
 	"github.com/go-logr/logr"
 	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,6 +21,7 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/respell"
 	"github.com/plumbline/plumbline/internal/snapshot"
@@ -39,6 +41,8 @@ type Cluster struct {
 	// Obstacle says why an offering is not available, though EC2 offers the type in a zone that has a subnet.
 	// If it is nil, the type is taken not to suit the class.
 	Obstacle func(context.Context, *awsv1.EC2NodeClass, *cloudprovider.InstanceType, *cloudprovider.Offering) Obstacle
+	// LimitRanges returns those of a namespace. It is nil in the controller, which may not read them.
+	LimitRanges func(ctx context.Context, namespace string) []corev1.LimitRange
 	// ZoneIDTopology is whether the controller has that gate on, and so treats a zone's name and its ID as one.
 	ZoneIDTopology bool
 	// Clock defaults to the real one.
@@ -53,6 +57,11 @@ type Verdict struct {
 	NodeClaim string
 	// LaunchError is EC2's error code, if launches for this pod are being refused.
 	LaunchError string
+	// EarlierLaunches counts the UnusedNodeClaims of earlier explanations that have since been deleted.
+	EarlierLaunches int
+	// Unmarked is set if kube-scheduler has not marked the pod Unschedulable, so that Karpenter does not look at it.
+	// Only its volumes are then examined.
+	Unmarked bool
 }
 
 // Explainer answers for any number of pods from one view of a cluster, which it fills as it goes and never refreshes.
@@ -66,11 +75,14 @@ type Explainer struct {
 	nodes        state.StateNodes
 	daemons      []*corev1.Pod
 	zones        zoneMap
+	daemonSets   []*appsv1.DaemonSet
 	// respelling is nil unless the controller has ZoneIDTopology.
 	respelling *respell.WhatIf
 
-	catalogs     map[string]*catalog
-	allocatables map[sizeKey]corev1.ResourceList
+	catalogs      map[string]*catalog
+	allocatables  map[sizeKey]corev1.ResourceList
+	podsByNode    map[string][]*corev1.Pod
+	suitedByShape map[string][]*state.StateNode
 }
 
 // New reads the cluster's pools, classes, nodes and DaemonSets.
@@ -80,12 +92,14 @@ func New(ctx context.Context, cluster Cluster) (*Explainer, error) {
 		cluster.Clock = clock.RealClock{}
 	}
 	e := &Explainer{
-		cluster:      cluster,
-		client:       snapshot.Live(cluster.Client),
-		nodes:        cluster.State.DeepCopyNodes().Active(),
-		zones:        zoneMap{zones.Map{}},
-		catalogs:     map[string]*catalog{},
-		allocatables: map[sizeKey]corev1.ResourceList{},
+		cluster:       cluster,
+		client:        snapshot.Live(cluster.Client),
+		nodes:         cluster.State.DeepCopyNodes().Active(),
+		zones:         zoneMap{zones.Map{}},
+		catalogs:      map[string]*catalog{},
+		podsByNode:    map[string][]*corev1.Pod{},
+		suitedByShape: map[string][]*state.StateNode{},
+		allocatables:  map[sizeKey]corev1.ResourceList{},
 	}
 	e.emptyCluster = state.NewCluster(cluster.Clock, e.client, nil)
 	if err := e.readDaemons(ctx); err != nil {
@@ -107,7 +121,8 @@ func quiet(ctx context.Context) context.Context {
 func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, verdict Verdict) (Explanation, error) {
 	ctx = quiet(ctx)
 	q := e.newInquiry(ctx, pod)
-	explanation := q.explain(ctx, verdict)
+	explanation := repeated(q.explain(ctx, verdict), verdict)
+	explanation.Workload = workloadOf(pod)
 	if err := cmp.Or(q.err, ctx.Err()); err != nil {
 		return Unknown(verdict), fmt.Errorf("explaining pod %s: %w", client.ObjectKeyFromObject(pod), err)
 	}
@@ -133,13 +148,37 @@ func (e *Explainer) newInquiry(ctx context.Context, pod *corev1.Pod) *inquiry {
 
 func (q *inquiry) fail(err error) { q.err = cmp.Or(q.err, err) }
 
+// explain looks at what has happened before it asks what would: a real node outranks a simulated one.
 func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
+	if explanation, blocked := q.blockedVolume(ctx); blocked {
+		return explanation
+	}
+	if verdict.Unmarked {
+		return Explanation{Cause: CauseNone, Summary: "The pod is not marked Unschedulable, and Karpenter waits for that."}
+	}
+	if podutils.IsOwnedByDaemonSet(q.pod) {
+		return q.daemonPod(ctx)
+	}
 	if explanation, ignored := q.ignored(ctx, verdict); ignored {
 		return explanation
 	}
-	node := q.existingNode(ctx, verdict.NodeClaim)
+	if explanation, found := q.givenUp(ctx); found {
+		return explanation
+	}
+	explanation := q.simulate(ctx, verdict)
+	// A limit that is reached may be all that holds a loop back.
+	if explanation.Cause == CauseNone || explanation.Cause == CauseLimit {
+		if loop, found := q.unexplainedLoop(ctx); found {
+			return loop
+		}
+	}
+	return explanation
+}
+
+func (q *inquiry) simulate(ctx context.Context, verdict Verdict) Explanation {
+	node := q.existingNode(ctx, q.pod, verdict.NodeClaim)
 	if node != nil && (verdict.Failure == "" || len(q.competitors(ctx)) == 0) {
-		return q.onNode(node)
+		return q.onNode(ctx, node)
 	}
 	problems := q.problems(q.pod, q.pools)
 	taker, fits := q.firstTaker(ctx, problems)
@@ -153,6 +192,9 @@ func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
 	if nearest == nil {
 		return noPools()
 	}
+	if young, found := lo.Find(problems, func(p *problem) bool { return (p == nearest || p.mismatch() == 0) && q.isSettling(p.pool) }); found {
+		return tooEarly(young.pool.Name, "NodePool %s or its class has only just been made, and is not Ready yet", young.pool.Name)
+	}
 	explanation := nearest.explain(ctx, verdict)
 	if taker == nil && explanation.Stuck() && explanation.Cause != CauseUnknown {
 		explanation.OtherNodePools = len(q.pools) - 1
@@ -165,14 +207,14 @@ func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
 }
 
 // firstTaker returns the pool that the scheduler would choose, and whether its node would launch. The scheduler does
-// not look at AMIs, so a pool without a suitable one takes the pod again and again, away from the pools behind it.
+// not look at AMIs or user data, so a pool that fails on those takes the pod again and again, away from the pools behind it.
 func (q *inquiry) firstTaker(ctx context.Context, problems []*problem) (taker *problem, fits bool) {
 	for _, p := range problems {
 		if p.mismatch() > 0 || !p.pool.ready() || !p.load(ctx) {
 			continue
 		}
 		if p.passes(ctx, p.constraints) {
-			return p, true
+			return p, p.pool.userDataFault() == nil
 		}
 		if rest := p.constraints.except(kindAMI); taker == nil && len(rest) < len(p.constraints) && p.passes(ctx, rest) {
 			taker = p

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
@@ -36,6 +35,11 @@ const (
 	CauseLaunchFailed         Cause = "LaunchFailed"
 	CauseNodeNotReady         Cause = "NodeNotReady"
 	CauseContention           Cause = "Contention"
+	CauseNodeMismatch         Cause = "NodeMismatch"
+	CauseLaunchLoop           Cause = "LaunchLoop"
+	CauseUserData             Cause = "UserData"
+	CauseDaemonSet            Cause = "DaemonSet"
+	CauseFailedCreate         Cause = "FailedCreate"
 	CauseUnsupported          Cause = "Unsupported"
 	CauseUnknown              Cause = "Unknown"
 )
@@ -61,6 +65,15 @@ func (w Waiting) Sentence() string {
 	}[w]
 }
 
+// Expectation is where a pod that is not stuck will run.
+type Expectation string
+
+// The expectations.
+const (
+	ExpectedNewNode      Expectation = "NewNode"
+	ExpectedStartingNode Expectation = "StartingNode"
+)
+
 // Explanation is the answer for one pod. Its strings hold users' text unescaped; Message escapes them.
 type Explanation struct {
 	Cause Cause `json:"cause"`
@@ -68,7 +81,8 @@ type Explanation struct {
 	NodePool string `json:"nodePool,omitempty"`
 	// Summary states the cause in a sentence or two.
 	Summary string `json:"summary"`
-	// Conflict is a minimal set of constraints that cannot all hold: without any one, the rest can.
+	// Conflict is a minimal set of constraints that cannot all hold: without any one, the rest can. Each is followed by
+	// the settings behind it, if they are written elsewhere.
 	Conflict []Constraint `json:"conflict,omitempty"`
 	// Fixes are alternatives, best first. Unless Remaining is set, each is enough.
 	Fixes []Fix `json:"fixes,omitempty"`
@@ -79,6 +93,14 @@ type Explanation struct {
 	FitsAlone bool `json:"fitsAlone,omitempty"`
 	// OtherNodePools counts the pools that cannot take the pod either.
 	OtherNodePools int `json:"otherNodePools,omitempty"`
+	// Workload is what a user edits to change the pod, such as its Deployment.
+	Workload *Object `json:"workload,omitempty"`
+	// TooEarly is set, with CauseNone, if the answer depends on an object that is only seconds old.
+	TooEarly bool `json:"tooEarly,omitempty"`
+	// Expected is set, with CauseNone, if the pod is to get a node that does not run yet.
+	Expected Expectation `json:"expected,omitempty"`
+	// UnusedNodeClaims were launched with room for the pod, and have not taken it.
+	UnusedNodeClaims []string `json:"unusedNodeClaims,omitempty"`
 }
 
 // Object identifies a Kubernetes object.
@@ -107,12 +129,18 @@ type Fix struct {
 	Text string `json:"text"`
 	// Patches make the change. There are none for a change outside the cluster, or one that needs a person's choice.
 	Patches []Patch `json:"patches,omitempty"`
+	// Replaces is the EC2NodeClass that a fix with no patches changes, if such a change replaces its nodes.
+	Replaces *Object `json:"-"`
+	// ReplacedNodes is how many nodes the fix would replace. Only the plugin counts them, and only where it can.
+	ReplacedNodes *int `json:"replacedNodes,omitempty"`
 }
 
 // Patch is a JSON merge patch. One for a Pod belongs in the template of the workload that owns it.
 type Patch struct {
 	Object
 	Merge json.RawMessage `json:"merge"`
+	// Workload is the same change as a patch for that workload. Only the plugin makes one.
+	Workload *Patch `json:"workload,omitempty"`
 }
 
 // EventReason is the reason of the event in which the controller gives a pod its Message.
@@ -155,7 +183,7 @@ func (e Explanation) Message() string {
 		fix = text.Line(e.Fixes[0].Text, 180)
 	}
 	if len(e.Fixes) > 1 {
-		alternative = text.Escape("Or " + strings.ToLower(e.Fixes[1].Text[:1]) + e.Fixes[1].Text[1:])
+		alternative = text.Escape("Or " + lowerFirst(e.Fixes[1].Text))
 	}
 	if len(e.Remaining) > 0 {
 		remaining = text.Line("One more conflict follows: "+e.Remaining[0].Statement+".", 120)

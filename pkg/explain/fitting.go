@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
@@ -22,17 +21,11 @@ import (
 
 // This file is about pods that the scheduler has a place for, and that may be stuck all the same.
 
-const (
-	// A node that keeps a startup taint, or does not become usable, for this long is no longer just starting.
-	startupTaintPatience = 2 * time.Minute
-	startupPatience      = 5 * time.Minute
-)
-
 // existingNode returns the node, running or starting, that the scheduler would put the pod on.
-func (q *inquiry) existingNode(ctx context.Context, expectedClaim string) *state.StateNode {
-	requests := resources.RequestsForPods(q.pod)
+func (q *inquiry) existingNode(ctx context.Context, pod *corev1.Pod, expectedClaim string) *state.StateNode {
+	requests := resources.RequestsForPods(pod)
 	candidates := lo.Filter(q.nodes, func(n *state.StateNode, _ int) bool {
-		return hardTaints(n.Taints()).ToleratesPod(q.pod) == nil && resources.Fits(requests, n.Available())
+		return hardTaints(n.Taints()).ToleratesPod(pod) == nil && resources.Fits(requests, n.Available())
 	})
 	if len(candidates) == 0 {
 		return nil
@@ -44,7 +37,7 @@ func (q *inquiry) existingNode(ctx context.Context, expectedClaim string) *state
 		}
 		// The scheduler books the pod on the nodes that it is given.
 		nodes = lo.Map(nodes, func(n *state.StateNode, _ int) *state.StateNode { return n.DeepCopy() })
-		asked := question{pod: q.pod, nodes: nodes, daemons: q.daemons, domains: q.allDomains(ctx, q.pod, q.pools), avoided: len(q.avoiders) > 0}
+		asked := question{pod: pod, nodes: nodes, daemons: q.daemons, domains: q.allDomains(ctx, pod, q.pools), avoided: len(q.avoiders) > 0}
 		for _, node := range q.ask(ctx, asked).ExistingNodes {
 			if len(node.Pods) > 0 {
 				return node.StateNode
@@ -54,46 +47,72 @@ func (q *inquiry) existingNode(ctx context.Context, expectedClaim string) *state
 	return nil
 }
 
-func (q *inquiry) onNode(node *state.StateNode) Explanation {
-	e := Explanation{Cause: CauseNone, NodePool: node.Labels()[karpv1.NodePoolLabelKey]}
+// onNode is for a pod that Karpenter expects to run on a node that exists, so that it launches nothing.
+func (q *inquiry) onNode(ctx context.Context, node *state.StateNode) Explanation {
+	pool := node.Labels()[karpv1.NodePoolLabelKey]
+	if node.Registered() && q.readyFor(node.Node) > 0 {
+		if d := q.compare(ctx, node); d != nil && (q.poolOf(node) != nil || !q.isVisible(node, d)) {
+			return q.differs(d, []*state.StateNode{node}, true, q.readyFor(node.Node) < d.patience())
+		}
+	}
 	if node.Initialized() {
-		e.Summary = fmt.Sprintf("Karpenter expects the pod to fit on node %s, so it launches nothing.", node.Name())
-		return e
+		return q.onUsableNode(node)
 	}
 	reason, advice := q.stalled(node)
 	if advice == "" {
-		e.Summary = fmt.Sprintf("The pod fits on %s, which is starting.", node.Name())
+		return Explanation{Cause: CauseNone, NodePool: pool, Expected: ExpectedStartingNode, Summary: fmt.Sprintf("The pod fits on %s, which is starting.", node.Name())}
+	}
+	return Explanation{Cause: CauseNodeNotReady, NodePool: pool, Conflict: []Constraint{reason}, Fixes: []Fix{{Text: advice}}, Waiting: WaitingUnlikely,
+		Summary: reason.Statement + ". Karpenter counts on it and launches no other.", UnusedNodeClaims: []string{node.NodeClaim.Name}}
+}
+
+// onUsableNode is for a node in which no difference was found. kube-scheduler may still have a reason of its own.
+func (q *inquiry) onUsableNode(node *state.StateNode) Explanation {
+	e := Explanation{Cause: CauseNone, NodePool: node.Labels()[karpv1.NodePoolLabelKey],
+		Summary: fmt.Sprintf("Karpenter expects the pod to fit on node %s, so it launches nothing.", node.Name())}
+	message, waited := q.refusal()
+	if waited = min(waited, q.since(node.Node.CreationTimestamp)); node.NodeClaim != nil {
+		waited = min(waited, q.since(condition(node.NodeClaim, karpv1.ConditionTypeInitialized).LastTransitionTime))
+	}
+	if e.TooEarly = waited < bindingPatience; e.TooEarly {
 		return e
 	}
-	e.Cause, e.Conflict, e.Fixes = CauseNodeNotReady, []Constraint{reason}, []Fix{{Text: advice}}
-	e.Summary, e.Waiting = reason.Statement+". Karpenter counts on it and launches no other.", WaitingUnlikely
+	statement := fmt.Sprintf("Karpenter expects the pod to fit on node %s and launches nothing, but kube-scheduler refuses it", node.Name())
+	e.Cause, e.Waiting, e.Summary = CauseNodeMismatch, WaitingUnlikely, statement+": "+message+"."
+	e.Conflict = []Constraint{newConstraint(Object{Kind: "Node", Name: node.Name()}, "", statement)}
 	return e
 }
 
 // stalled returns no advice for a node that may simply be starting.
 func (q *inquiry) stalled(node *state.StateNode) (reason Constraint, advice string) {
-	claim := node.NodeClaim
-	if node.Node != nil {
-		age := q.cluster.Clock.Since(node.Node.CreationTimestamp.Time)
-		ready := slices.ContainsFunc(node.Node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		})
-		if taint, removed := lifecycle.StartupTaintsRemoved(node.Node, claim); !removed && ready && age >= startupTaintPatience {
-			return newConstraint(Object{Kind: "Node", Name: node.Node.Name}, "spec.taints",
-					fmt.Sprintf("node %s is up, but has had the startup taint %s for %s", node.Node.Name, taint.ToString(), duration.HumanDuration(age))),
-				"Check that the DaemonSet that removes this taint runs there, or drop it from the pool's startupTaints."
+	claim, p := node.NodeClaim, q.poolOf(node)
+	if node.Node != nil && q.readyFor(node.Node) >= agentPatience {
+		if taint, removed := lifecycle.StartupTaintsRemoved(node.Node, claim); !removed {
+			advice = "Check that the DaemonSet that removes this taint runs there, or drop it from the pool's startupTaints"
+			if p != nil && p.userDataMentions(taint.Key) {
+				advice += " and the class's userData"
+			}
+			return newConstraint(Object{Kind: "Node", Name: node.Node.Name}, "spec.taints", fmt.Sprintf("node %s is up, but has had the startup taint %s for %s",
+				node.Node.Name, taint.ToString(), duration.HumanDuration(q.since(node.Node.CreationTimestamp)))), advice + "."
 		}
 	}
-	age := q.cluster.Clock.Since(claim.CreationTimestamp.Time)
-	if age < startupPatience {
+	age := q.since(claim.CreationTimestamp)
+	// Karpenter replaces a claim that does not register, so the one at hand may be young and the fault old.
+	neverJoin := node.Node == nil && p != nil && slices.ContainsFunc(p.Status.Conditions, func(c status.Condition) bool {
+		return c.Type == karpv1.ConditionTypeNodeRegistrationHealthy && c.IsFalse()
+	})
+	if age < lo.Ternary(neverJoin, settling, startupPatience) {
 		return Constraint{}, ""
 	}
 	step, advice := karpv1.ConditionTypeInitialized, "Check the node's conditions, and the pods of its network and device plugins."
 	if node.Node == nil {
 		step, advice = karpv1.ConditionTypeRegistered, "Check the instance's console output, its role's access to the cluster, and its route to the API server."
 	}
-	return newConstraint(Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions["+step+"]",
-		fmt.Sprintf("NodeClaim %s is %s old and has %s", claim.Name, duration.HumanDuration(age), describeCondition(condition(claim, step)))), advice
+	statement := fmt.Sprintf("NodeClaim %s is %s old and has %s", claim.Name, duration.HumanDuration(age), describeCondition(condition(claim, step)))
+	if neverJoin {
+		statement += ", and the pool's earlier nodes failed to join"
+	}
+	return newConstraint(Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions["+step+"]", statement), advice
 }
 
 func condition(claim *karpv1.NodeClaim, conditionType string) status.Condition {
@@ -116,8 +135,10 @@ func (q *inquiry) onNewNode(ctx context.Context, target *pool, verdict Verdict) 
 			Conflict: []Constraint{{Object: Object{Kind: "EC2", Name: verdict.LaunchError}, Statement: statement}},
 			Fixes:    []Fix{{Text: r.advice()}}}
 	}
-	if verdict.Failure == "" {
-		return Explanation{Cause: CauseNone, NodePool: target.Name, Summary: fmt.Sprintf("NodePool %s can launch a node for this pod.", target.Name)}
+	// A failure may be from before a new pool became Ready.
+	if young := q.since(target.CreationTimestamp) < settling; verdict.Failure == "" || young {
+		return Explanation{Cause: CauseNone, NodePool: target.Name, Expected: ExpectedNewNode, TooEarly: young,
+			Summary: fmt.Sprintf("NodePool %s can launch a node for this pod.", target.Name)}
 	}
 	e := Unknown(verdict)
 	if q.crowdedOut(ctx, target) {

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 )
 
 // Funnel is how one pool's instance types dwindle as the constraints on a pod are applied.
@@ -48,7 +49,7 @@ var steps = []struct {
 func (e *Explainer) Funnels(ctx context.Context, pod *corev1.Pod) ([]Funnel, error) {
 	ctx = quiet(ctx)
 	q := e.newInquiry(ctx, pod)
-	if _, ignored := q.ignored(ctx, Verdict{}); ignored {
+	if _, ignored := q.ignored(ctx, Verdict{}); ignored || podutils.IsOwnedByDaemonSet(pod) {
 		return nil, q.err
 	}
 	funnels, furthest := make([]Funnel, len(q.pools)), make([]int, len(q.pools))

@@ -30,11 +30,11 @@ func (q *inquiry) ignored(ctx context.Context, verdict Verdict) (Explanation, bo
 	}
 	for _, key := range sortedKeys(q.pod.Spec.NodeSelector) {
 		if err := validate(corev1.PodSpec{NodeSelector: map[string]string{key: q.pod.Spec.NodeSelector[key]}}); err != nil {
-			return q.refused(CauseUnsupported, "spec.nodeSelector["+key+"]", "its nodeSelector on "+key, err, "Change or remove that selector."), true
+			return q.refused(CauseUnsupported, "spec.nodeSelector["+key+"]", "its nodeSelector on "+key, err, q.changeSelector(key)), true
 		}
 	}
 	if err := validate(corev1.PodSpec{Affinity: q.pod.Spec.Affinity}); err != nil {
-		return q.refused(CauseUnsupported, termsField, "its node affinity", err, "Change or remove that term."), true
+		return q.refused(CauseUnsupported, termsField, "its node affinity", err, q.inWorkload("Change or remove that term.")), true
 	}
 	if explanation, refused := q.refusedVolume(ctx); refused {
 		return explanation, true
@@ -52,6 +52,13 @@ func (q *inquiry) ignored(ctx context.Context, verdict Verdict) (Explanation, bo
 	return Unknown(verdict), true
 }
 
+func (q *inquiry) changeSelector(key string) string {
+	if meant := q.meantKey(key); meant != "" {
+		return q.inWorkload(fmt.Sprintf("Change that key to %s.", meant))
+	}
+	return q.inWorkload("Change or remove that selector.")
+}
+
 func (q *inquiry) refusedVolume(ctx context.Context) (Explanation, bool) {
 	for i, volume := range q.pod.Spec.Volumes {
 		alone := &corev1.Pod{ObjectMeta: q.pod.ObjectMeta, Spec: corev1.PodSpec{Volumes: []corev1.Volume{volume}}}
@@ -64,10 +71,14 @@ func (q *inquiry) refusedVolume(ctx context.Context) (Explanation, bool) {
 			// Not being allowed to read a claim says nothing about the claim.
 			q.fail(err)
 		}
-		e := q.refused(CauseVolume, fmt.Sprintf("spec.volumes[%d]", i), "its volume "+volume.Name, err,
-			"The claim must exist, and be bound or have a StorageClass with volumeBindingMode: WaitForFirstConsumer.")
+		v := q.volume(ctx, volume)
 		// Another controller may be about to create or bind the claim.
-		e.Waiting = lo.Ternary(q.cluster.Clock.Since(q.pod.CreationTimestamp.Time) < time.Minute, WaitingMayHelp, WaitingUnlikely)
+		age := q.since(q.pod.CreationTimestamp, lo.FromPtr(v.claim).CreationTimestamp)
+		if age < lo.Ternary(v.claim == nil, firstLook, settling) {
+			return tooEarly("", "the claim of volume %s is not bound yet", volume.Name), true
+		}
+		e := q.refused(CauseVolume, fmt.Sprintf("spec.volumes[%d]", i), "its volume "+volume.Name, err, v.unboundAdvice())
+		e.Waiting = lo.Ternary(age < time.Minute, WaitingMayHelp, WaitingUnlikely)
 		return e, true
 	}
 	return Explanation{}, false

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/awslabs/operatorpkg/object"
@@ -87,8 +88,16 @@ func (p *pool) classObject() Object {
 
 // ready reports whether the scheduler considers the pool at all.
 func (p *pool) ready() bool {
-	return p.class != nil && !nodepoolutils.IsStatic(p.NodePool) && p.DeletionTimestamp.IsZero() &&
-		slices.ContainsFunc(p.Status.Conditions, func(c status.Condition) bool { return c.Type == status.ConditionReady && c.IsTrue() })
+	return p.healthy() && !nodepoolutils.IsStatic(p.NodePool) && p.DeletionTimestamp.IsZero()
+}
+
+// healthy reports whether the pool has a class and the condition Ready.
+func (p *pool) healthy() bool {
+	return p.class != nil && slices.ContainsFunc(p.Status.Conditions, func(c status.Condition) bool { return c.Type == status.ConditionReady && c.IsTrue() })
+}
+
+func (p *pool) userDataMentions(word string) bool {
+	return p.class != nil && strings.Contains(lo.FromPtr(p.class.Spec.UserData), word)
 }
 
 // remaining is what the limits leave.

@@ -4,12 +4,16 @@ import (
 	"fmt"
 	"slices"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 const labelsField = "spec.template.metadata.labels"
@@ -60,7 +64,7 @@ func (p *problem) labelConstraint(key, value string) *constraint {
 
 func (p *problem) missingLabelConstraint(key string) *constraint {
 	c := &constraint{kind: kindPoolLabel, impose: func(t *trial) { t.closed.Insert(key) }}
-	c.object, c.field, c.fact = p.pool.object(), labelsField, missingLabelFact{pool: p.pool.Name, key: key}
+	c.object, c.field, c.fact = p.pool.object(), labelsField, missingLabelFact{pool: p.pool.Name, key: key, owner: ownerOfLabel(key)}
 	label := func(value string) map[*pool]func(*karpv1.NodePool) {
 		return p.editPool(func(np *karpv1.NodePool) {
 			np.Spec.Template.Labels = lo.Assign(np.Spec.Template.Labels, map[string]string{key: value})
@@ -73,9 +77,16 @@ func (p *problem) missingLabelConstraint(key string) *constraint {
 		}
 		return c
 	}
+	// A label that only a volume needs is its driver's.
+	if !p.wants.Has(key) || ownerOfLabel(key).name != "" {
+		return c
+	}
 	c.remedies = func(s *solution) []remedy {
 		value := lo.FirstOr(s.values(key), "true")
-		return []remedy{{text: fmt.Sprintf("Add %s: %s to the pool's %s.", key, value, labelsField), pools: label(value)}}
+		if p.meantKey(key) != "" || p.meantValue(key, value) != "" {
+			return nil
+		}
+		return []remedy{{text: fmt.Sprintf("Add %s: %s to NodePool %s's %s.", key, value, p.pool.Name, labelsField), pools: label(value)}}
 	}
 	return c
 }
@@ -102,7 +113,11 @@ func (p *problem) requirementConstraint(i int, written karpv1.NodeSelectorRequir
 		}
 		// A requirement that no type meets is a mistake, and another value beside it would only hide that.
 		mistake := c.admitted != nil && !slices.Contains(c.admitted, true)
-		if value := p.valueToAdd(r, s); written.Operator == corev1.NodeSelectorOpIn && value != "" && !mistake {
+		if corrected, found := p.correctValues(r); found {
+			remedies = append(remedies, remedy{likely: true, pools: setValues(corrected.values),
+				text: fmt.Sprintf("Correct or remove %s in the pool's requirements[%d]: %s was probably meant.", text.Quote(corrected.written), i, corrected.meant)})
+		}
+		if value := p.valueToAdd(c, s); written.Operator == corev1.NodeSelectorOpIn && value != "" && !mistake && p.meantValue(r.Key, value) == "" {
 			remedies = append(remedies, remedy{text: fmt.Sprintf("Add %s to the pool's requirements[%d].", value, i),
 				pools: setValues(append(slices.Clone(written.Values), value))})
 		}
@@ -113,10 +128,20 @@ func (p *problem) requirementConstraint(i int, written karpv1.NodeSelectorRequir
 	return c.onLabel(r)
 }
 
-// valueToAdd returns the value that the cheapest type of a solution has for a label, or "".
-func (p *problem) valueToAdd(r *scheduling.Requirement, s *solution) string {
-	cheapest := &solution{s.labels, []*machine{lo.MinBy(s.machines, func(a, b *machine) bool { return a.price() < b.price() })}}
-	return lo.FindOrElse(cheapest.values(r.Key), "", func(value string) bool { return !r.Has(value) })
+// valueToAdd returns a value that would let a type of the solution past a requirement, or "". It takes the cheapest of
+// the types most like those that the pool allows: its other pods may have images for one architecture only.
+func (p *problem) valueToAdd(c *constraint, s *solution) string {
+	requirements := p.constraints.only(kindPoolLabel, kindPoolRequirement)
+	allowed := lo.Filter(p.catalog.machines, func(m *machine, _ int) bool {
+		return lo.EveryBy(requirements, func(c *constraint) bool { return c.admitted == nil || c.admitted[m.index] })
+	})
+	candidates := s.machines
+	for _, key := range []string{corev1.LabelArchStable, awsv1.LabelInstanceCategory, awsv1.LabelInstanceFamily} {
+		usual := sets.New(lo.FlatMap(allowed, func(m *machine, _ int) []string { return m.Requirements.Get(key).Values() })...)
+		candidates = lo.CoalesceSliceOrEmpty(lo.Filter(candidates, func(m *machine, _ int) bool { return usual.HasAny(m.Requirements.Get(key).Values()...) }), candidates)
+	}
+	cheapest := &solution{s.labels, []*machine{lo.MinBy(candidates, func(a, b *machine) bool { return a.price() < b.price() })}}
+	return lo.FindOrElse(cheapest.values(c.requirement.Key), "", func(value string) bool { return !c.requirement.Has(value) })
 }
 
 // price is the highest that is known, which is the on-demand price if there is one.
@@ -146,20 +171,40 @@ func (p *problem) minValuesConstraint(i int, written karpv1.NodeSelectorRequirem
 	}
 }
 
+// tolerationFor also returns the toleration as a user would write it.
+func tolerationFor(taint corev1.Taint) (corev1.Toleration, string) {
+	if taint.Value == "" {
+		return corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect},
+			fmt.Sprintf("{key: %s, operator: Exists, effect: %s}", taint.Key, taint.Effect)
+	}
+	return corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpEqual, Value: taint.Value, Effect: taint.Effect},
+		fmt.Sprintf("{key: %s, value: %q, effect: %s}", taint.Key, taint.Value, taint.Effect)
+}
+
+// mistakenToleration returns the index of a toleration that was meant for a taint and is of use on no pool, or -1.
+func (p *problem) mistakenToleration(taint corev1.Taint) int {
+	taints := lo.FlatMap(p.pools, func(other *pool, _ int) []corev1.Taint { return other.Spec.Template.Spec.Taints })
+	return slices.IndexFunc(p.pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return (t.Key == taint.Key || resembles(t.Key, taint.Key)) &&
+			!slices.ContainsFunc(taints, func(other corev1.Taint) bool {
+				return scheduling.Taints{other}.Tolerates([]corev1.Toleration{t}) == nil
+			})
+	})
+}
+
 func (p *problem) taintConstraint(taint corev1.Taint) *constraint {
 	i := slices.IndexFunc(p.pool.Spec.Template.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
-	toleration := corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpEqual, Value: taint.Value, Effect: taint.Effect}
-	written := fmt.Sprintf("{key: %s, value: %q, effect: %s}", taint.Key, taint.Value, taint.Effect)
-	if taint.Value == "" {
-		toleration.Operator = corev1.TolerationOpExists
-		written = fmt.Sprintf("{key: %s, operator: Exists, effect: %s}", taint.Key, taint.Effect)
-	}
+	toleration, written := tolerationFor(taint)
 	return &constraint{
 		kind:   kindTaint,
 		object: p.pool.object(), field: fmt.Sprintf("spec.template.spec.taints[%d]", i),
 		fact:   taintFact{p.pool.Name, taint},
 		impose: func(t *trial) { t.pool.Spec.Template.Spec.Taints = append(t.pool.Spec.Template.Spec.Taints, taint) },
 		remedies: func(*solution) []remedy {
+			if j := p.mistakenToleration(taint); j >= 0 {
+				return []remedy{{text: fmt.Sprintf("Correct the pod's tolerations[%d] to %s.", j, written), likely: true,
+					pod: func(pod *corev1.Pod) { pod.Spec.Tolerations[j] = toleration }}}
+			}
 			return []remedy{{text: "Add the toleration " + written + " to the pod.",
 				pod: func(pod *corev1.Pod) { pod.Spec.Tolerations = append(pod.Spec.Tolerations, toleration) }}}
 		},

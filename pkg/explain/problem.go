@@ -34,6 +34,8 @@ type problem struct {
 	hypothetical map[string]cloudprovider.Offerings
 	// typeGroup numbers the machines. Those with one number are the same to the scheduler, but for what admits checks.
 	typeGroup []int
+	// exhausted has, for each machine, the resources of which it has too little for any pod.
+	exhausted [][]corev1.ResourceName
 	// lifted is the least that must go for the rest to pass. It is set by correction.
 	lifted constraints
 }
@@ -72,15 +74,27 @@ func (p *problem) aim() int {
 		misplaced, onMetadata := p.pool.Labels[key]
 		if (p.pool.offers.Has(key) && p.pool.offers.Get(key).HasIntersection(r)) || (onMetadata && r.Has(misplaced)) {
 			aim += 2
+		} else if p.nearlyOffers(r) {
+			aim++
 		}
 	}
 	// A toleration with the right key shows the aim even if its value or effect is wrong.
 	if slices.ContainsFunc(p.pool.Spec.Template.Spec.Taints, func(taint corev1.Taint) bool {
-		return slices.ContainsFunc(p.pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == taint.Key })
+		return slices.ContainsFunc(p.pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == taint.Key || resembles(t.Key, taint.Key) })
 	}) {
 		aim++
 	}
 	return aim
+}
+
+// nearlyOffers reports whether the pool has a label but for a misspelling of its key or its value.
+func (p *problem) nearlyOffers(r *scheduling.Requirement) bool {
+	return slices.ContainsFunc(p.pool.offers.Values(), func(offered *scheduling.Requirement) bool {
+		if offered.Key != r.Key {
+			return slices.ContainsFunc(r.Values(), offered.Has) && offered.Operator() == corev1.NodeSelectorOpIn && resembles(r.Key, offered.Key)
+		}
+		return slices.ContainsFunc(r.Values(), func(value string) bool { return meantBy(value, offered.Values()) != "" })
+	})
 }
 
 // load gathers the constraints. It reports false if the pool has no instance types.
@@ -93,7 +107,7 @@ func (p *problem) load(ctx context.Context) bool {
 	}
 	p.daemonsOf(p.pool, p.catalog)
 	// The order matters: each group reads what those before it have found.
-	p.constraints = slices.Concat(p.volumeConstraints(ctx), p.selectorConstraints(), p.requestConstraints(), p.hostPortConstraints())
+	p.constraints = slices.Concat(p.volumeConstraints(ctx), p.selectorConstraints(), p.requestConstraints(ctx), p.hostPortConstraints())
 	p.constraints = append(p.constraints, p.topologyConstraints(ctx)...)
 	p.constraints = slices.Concat(p.constraints, p.poolConstraints(), p.obstacleConstraints())
 	p.constraints = append(p.constraints, p.classConstraints()...)

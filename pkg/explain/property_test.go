@@ -28,7 +28,7 @@ var (
 	// smallCatalog keeps the judge quick. It has both architectures, GPUs, local disks and a range of sizes.
 	smallCatalog = offline.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool {
 		family, size, _ := strings.Cut(string(info.InstanceType), ".")
-		return slices.Contains([]string{"t3", "m5", "c6g", "r7g", "m5d", "g4dn"}, family) && slices.Contains([]string{"large", "2xlarge", "8xlarge"}, size)
+		return slices.Contains([]string{"t3", "m5", "c6g", "r7g", "m5d", "g4dn", "c6a"}, family) && slices.Contains([]string{"large", "2xlarge", "8xlarge"}, size)
 	}), catalog.OfferingsByZoneID())
 )
 

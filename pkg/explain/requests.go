@@ -1,31 +1,55 @@
 package explain
 
 import (
+	"context"
 	"fmt"
 	"slices"
-	"strconv"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 )
 
-func (p *problem) requestConstraints() constraints {
-	requests := resources.Ceiling(p.pod).Requests
-	return lo.FilterMap(sortedKeys(requests), func(name corev1.ResourceName, _ int) (*constraint, bool) {
-		request := requests[name]
-		return &constraint{
-			kind:     kindRequest,
-			resource: name,
-			object:   p.podObject(), field: "spec.containers[*].resources.requests." + string(name),
-			fact:     requestFact{name, request},
-			impose:   func(t *trial) { t.pod.Spec.Containers[0].Resources.Requests[name] = request },
-			admits:   func(m *machine) bool { return m.resized || resources.Cmp(p.room(m, name), request) >= 0 },
-			remedies: func(s *solution) []remedy { return p.requestRemedies(name, request, s) },
-		}, !request.IsZero()
-	})
+// requestConstraints has one constraint for each resource that the pod requests. Before them come those for resources
+// that it does not request, but which some type runs out of before the pod is added, such as slots for pods.
+func (p *problem) requestConstraints(ctx context.Context) constraints {
+	requests := lo.OmitBy(resources.Ceiling(p.pod).Requests, func(_ corev1.ResourceName, q resource.Quantity) bool { return q.IsZero() })
+	p.exhausted = lo.Map(p.catalog.machines, func(m *machine, _ int) []corev1.ResourceName { return p.exhaustedOn(m) })
+	var cs constraints
+	for _, name := range lo.Without(slices.Compact(slices.Sorted(slices.Values(lo.Flatten(p.exhausted)))), lo.Keys(requests)...) {
+		c := p.roomConstraint(ctx, name)
+		c.object, c.fact, c.impose = p.pool.object(), roomFact{resource: name}, func(*trial) {}
+		cs = append(cs, c)
+	}
+	for _, name := range sortedKeys(requests) {
+		f := requestFact{resource: name, total: requests[name], shares: sharesOf(p.pod, name), defaulted: p.defaultOf(ctx, p.pod, name),
+			sole: len(containersOf(p.pod)) == 1}
+		c := p.roomConstraint(ctx, name)
+		fields := lo.Uniq(lo.Map(f.shares, func(s share, _ int) string { return s.field(name) }))
+		c.object, c.field, c.fact, c.origins = p.podObject(), lo.FirstOrEmpty(fields), f, f.defaulted.origins()
+		for _, field := range lo.Drop(fields, 1) {
+			c.origins = append(c.origins, origin{c.object, field, f})
+		}
+		c.impose = func(t *trial) { t.pod.Spec.Containers[0].Resources.Requests[name] = f.total }
+		c.remedies = func(s *solution) []remedy {
+			return slices.Concat(p.requestCorrections(f), p.roomRemedies(ctx, name, s), p.lowering(f, s))
+		}
+		cs = append(cs, c)
+	}
+	return cs
+}
+
+func (p *problem) roomConstraint(ctx context.Context, name corev1.ResourceName) *constraint {
+	need := p.need(name)
+	return &constraint{kind: kindRequest, resource: name,
+		remedies: func(s *solution) []remedy { return p.roomRemedies(ctx, name, s) },
+		admits:   func(m *machine) bool { return m.resized || resources.Cmp(p.room(m, name), need) >= 0 }}
+}
+
+// need is what the pod takes of a resource. It takes one of the node's pods.
+func (p *problem) need(name corev1.ResourceName) resource.Quantity {
+	return resources.RequestsForPods(p.pod)[name]
 }
 
 // room is what a new node leaves for pods other than DaemonSets'.
@@ -33,102 +57,137 @@ func (p *problem) room(m *machine, name corev1.ResourceName) resource.Quantity {
 	return minus(m.allocatable[name], p.pool.daemons.byMachine[m.index].requests[name])
 }
 
+// exhaustedOn returns the resources of which a type has too little for even the smallest pod.
+func (p *problem) exhaustedOn(m *machine) (names []corev1.ResourceName) {
+	if m.resized {
+		return nil
+	}
+	daemons := p.pool.daemons.byMachine[m.index].requests
+	for name, allocatable := range m.allocatable {
+		if order := allocatable.Cmp(daemons[name]); order < 0 || (order == 0 && name == corev1.ResourcePods) {
+			names = append(names, name)
+		}
+	}
+	for name, request := range daemons {
+		if !request.IsZero() && !lo.HasKey(m.allocatable, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 func (p *problem) roomiest(s *solution, name corev1.ResourceName) *machine {
 	return lo.MaxBy(s.machines, func(a, b *machine) bool { return resources.Cmp(p.room(a, name), p.room(b, name)) > 0 })
 }
 
-func (p *problem) requestRemedies(name corev1.ResourceName, request resource.Quantity, s *solution) []remedy {
+// forgottenUnit returns a number of CPUs that was probably meant as millicores.
+func (f requestFact) forgottenUnit() (int64, bool) {
+	const fewest, mostOnAnyUsualType = 100, 400
+	s, found := lo.Find(f.shares, func(s share) bool {
+		n := s.amount.Value()
+		return f.resource == corev1.ResourceCPU && s.amount.MilliValue() == n*1000 && n >= fewest && (n%50 == 0 || n > mostOnAnyUsualType)
+	})
+	return s.amount.Value(), found
+}
+
+// requestCorrections mend a forgotten unit, or a resource's misspelled name.
+func (p *problem) requestCorrections(f requestFact) []remedy {
+	rewrite := func(advice string, edit func(corev1.ResourceList)) []remedy {
+		return []remedy{{text: advice, likely: true, pod: func(pod *corev1.Pod) {
+			for _, r := range resourcesOf(pod) {
+				edit(r.Requests)
+				edit(r.Limits)
+			}
+		}}}
+	}
+	if cpus, ok := f.forgottenUnit(); ok {
+		return rewrite(fmt.Sprintf("Write cpu: %dm, which was probably meant: %d is that many whole CPUs.", cpus, cpus), func(amounts corev1.ResourceList) {
+			if _, forgotten := (requestFact{resource: f.resource, shares: []share{{amount: amounts[f.resource]}}}).forgottenUnit(); forgotten {
+				amounts[f.resource] = *resource.NewMilliQuantity(amounts.Cpu().Value(), resource.DecimalSI)
+			}
+		})
+	}
+	known := lo.Map(lo.Keys(p.catalog.machines[0].Capacity), func(name corev1.ResourceName, _ int) string { return string(name) })
+	if meant := meantBy(string(f.resource), known); meant != "" {
+		return rewrite(fmt.Sprintf("Write %s for %s.", meant, f.resource), func(amounts corev1.ResourceList) {
+			if request, ok := amounts[f.resource]; ok {
+				amounts[corev1.ResourceName(meant)] = request
+				delete(amounts, f.resource)
+			}
+		})
+	}
+	return nil
+}
+
+// lowering proposes the largest request that fits.
+func (p *problem) lowering(f requestFact, s *solution) []remedy {
+	name := f.resource
 	most := p.room(p.roomiest(s, name), name)
 	if inBytes(name) {
 		most = *resource.NewQuantity(most.Value()/mebibyte*mebibyte, resource.BinarySI)
 	}
-	lower := remedy{text: fmt.Sprintf("Lower the request to %s.", most.String()), pod: func(pod *corev1.Pod) { lowerRequest(pod, name, most) }}
-	if most.Sign() <= 0 {
+	lower := remedy{pod: func(pod *corev1.Pod) { lowerRequest(pod, name, most) }}
+	switch {
+	case most.Sign() <= 0 && (name == corev1.ResourceCPU || inBytes(name)):
+		return nil
+	case most.Sign() <= 0:
 		most = resource.Quantity{}
-		lower.text = fmt.Sprintf("Remove the request for %s.", name)
-		lower.lastResort = true
+		lower.text, lower.lastResort = fmt.Sprintf("Remove the request for %s, if the pod can do without.", name), true
+	case len(f.shares) > 1:
+		lower.text = fmt.Sprintf("Lower the requests of %s so that they add up to at most %s.", list(lo.Map(f.shares, func(s share, _ int) string { return s.subject() }), 3, "and"), most.String())
+	case f.defaulted != nil:
+		lower.text = fmt.Sprintf("Give %s a %s request of its own, of at most %s.", f.shares[0].subject(), name, most.String())
+	case f.sole || len(f.shares) == 0:
+		lower.text = fmt.Sprintf("Lower the request to %s.", most.String())
+	default:
+		lower.text = fmt.Sprintf("Lower the request of %s to %s.", f.shares[0].subject(), most.String())
 	}
-	if name != corev1.ResourceEphemeralStorage {
-		return []remedy{lower}
-	}
-	disk := remedy{text: fmt.Sprintf("Raise the volumeSize in EC2NodeClass %s's blockDeviceMappings.", p.pool.class.Name)}
-	// The kubelet keeps a tenth of the disk free. The label is in GB.
-	local := slices.ContainsFunc(s.machines, func(m *machine) bool {
-		return label(m, awsv1.LabelInstanceLocalNVME)*1e9*0.89 > request.AsApproximateFloat64()
-	})
-	if local && p.pool.class.Spec.InstanceStorePolicy == nil {
-		disk.text = fmt.Sprintf("In EC2NodeClass %s, set instanceStorePolicy: RAID0 to use the NVMe disks, or raise the volumeSize in blockDeviceMappings.", p.pool.class.Name)
-		disk.class = func(class *awsv1.EC2NodeClass) { class.Spec.InstanceStorePolicy = new(awsv1.InstanceStorePolicyRAID0) }
-	}
-	disk.alongside = true
-	return []remedy{disk, lower}
+	return []remedy{lower}
 }
 
-// label returns a numeric label of a type, or zero.
-func label(m *machine, key string) float64 {
-	value, _ := strconv.ParseFloat(lo.FirstOrEmpty(m.Requirements.Get(key).Values()), 64)
-	return value
-}
-
-// lowerRequest brings the pod's total down to most, taking from the largest containers first.
+// lowerRequest brings the pod's total down to most. Each container that counts gives up the same part of its request.
 func lowerRequest(pod *corev1.Pod, name corev1.ResourceName, most resource.Quantity) {
-	all := lo.Map(slices.Concat(lo.ToSlicePtr(pod.Spec.InitContainers), lo.ToSlicePtr(pod.Spec.Containers)),
-		func(c *corev1.Container, _ int) *corev1.ResourceRequirements { return &c.Resources })
-	all = append(all, lo.Compact([]*corev1.ResourceRequirements{pod.Spec.Resources})...)
-	for range 2 * len(all) {
-		excess := minus(resources.Ceiling(pod).Requests[name], most)
-		if excess.Sign() <= 0 {
+	most = minus(most, pod.Spec.Overhead[name])
+	all := resourcesOf(pod)
+	// Once the largest init container is lowered, the next may be too large.
+	for range all {
+		shares := lo.Reject(sharesOf(pod, name), func(s share, _ int) bool { return s.role == roleOverhead })
+		total := sum(shares)
+		if total.Cmp(most) <= 0 {
 			return
 		}
-		largest := lo.MaxBy(all, func(a, b *corev1.ResourceRequirements) bool {
-			return resources.Cmp(a.Requests[name], b.Requests[name]) > 0
-		})
-		lowered := minus(largest.Requests[name], excess)
-		if lowered.Sign() <= 0 {
-			delete(largest.Requests, name)
-			delete(largest.Limits, name)
-			continue
+		for _, s := range shares {
+			at := map[role]int{roleContainer: len(pod.Spec.InitContainers) + s.index, rolePod: len(all) - 1}
+			lowered := most
+			if len(shares) > 1 {
+				lowered = scaled(name, s.amount, most.AsApproximateFloat64()/total.AsApproximateFloat64())
+			}
+			setRequest(all[lo.ValueOr(at, s.role, s.index)], name, lowered)
 		}
-		// An extended resource's limit must equal its request.
-		if resources.Cmp(largest.Limits[name], largest.Requests[name]) == 0 {
-			largest.Limits[name] = lowered
-		}
-		largest.Requests[name] = lowered
 	}
 }
 
-// shortfall says how near the largest type of a solution comes to a request.
-func (p *problem) shortfall(name corev1.ResourceName, s *solution) string {
-	m := p.roomiest(s, name)
-	request, capacity, allocatable := resources.Ceiling(p.pod).Requests[name], m.Capacity[name], m.allocatable[name]
-	if capacity.IsZero() {
-		return fmt.Sprintf("No suitable type of NodePool %s has any %s.", p.pool.Name, name)
+// scaled rounds down to a unit that people write.
+func scaled(name corev1.ResourceName, q resource.Quantity, factor float64) resource.Quantity {
+	switch value := q.AsApproximateFloat64() * factor; {
+	case name == corev1.ResourceCPU:
+		return *resource.NewMilliQuantity(int64(value*1000), resource.DecimalSI)
+	case inBytes(name):
+		return *resource.NewQuantity(int64(value/mebibyte)*mebibyte, resource.BinarySI)
+	default:
+		return *resource.NewQuantity(int64(value), resource.DecimalSI)
 	}
-	nominal := capacity
-	if name == corev1.ResourceMemory {
-		nominal = *resource.NewQuantity(max(int64(label(m, awsv1.LabelInstanceMemory))*mebibyte, capacity.Value()), resource.BinarySI)
-	}
-	if request.Cmp(nominal) > 0 {
-		return fmt.Sprintf("The largest allocatable %s in NodePool %s is %s, on %s.", name, p.pool.Name, amount(name, allocatable), m.Name)
-	}
-	// The type looks large enough, so show where the rest goes.
-	var costs []string
-	subtract := func(q resource.Quantity, what string) {
-		if q.Sign() > 0 {
-			costs = append(costs, amount(name, q)+" "+what)
-		}
-	}
-	daemons := p.pool.daemons.byMachine[m.index]
-	subtract(minus(nominal, capacity), "VM overhead")
-	subtract(minus(capacity, allocatable), "reserved")
-	subtract(daemons.requests[name], "for DaemonSets ("+daemons.largest(name)+")")
-	return fmt.Sprintf("The largest type in NodePool %s, %s, has %s, less %s: %s short.",
-		p.pool.Name, m.Name, amount(name, nominal), list(costs, 3, "and"), amount(name, minus(request, p.room(m, name))))
 }
 
-func (g *daemonGroup) largest(name corev1.ResourceName) string {
-	request := func(pod *corev1.Pod) resource.Quantity { return resources.Ceiling(pod).Requests[name] }
-	pods := lo.Reject(g.pods, func(pod *corev1.Pod, _ int) bool { return resources.IsZero(request(pod)) })
-	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return resources.Cmp(request(b), request(a)) })
-	return list(lo.Map(pods, func(pod *corev1.Pod, _ int) string { return pod.Name + " " + amount(name, request(pod)) }), 2, "and")
+func setRequest(r *corev1.ResourceRequirements, name corev1.ResourceName, request resource.Quantity) {
+	if request.Sign() <= 0 {
+		delete(r.Requests, name)
+		delete(r.Limits, name)
+		return
+	}
+	// An extended resource's limit must equal its request.
+	if resources.Cmp(r.Limits[name], r.Requests[name]) == 0 {
+		r.Limits[name] = request
+	}
+	r.Requests[name] = request
 }

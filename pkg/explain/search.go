@@ -4,7 +4,11 @@ import (
 	"context"
 	"slices"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 )
 
 // correction returns constraints that must be lifted for the rest to pass, none of them needlessly. Constraints are
@@ -13,7 +17,12 @@ func (p *problem) correction(ctx context.Context) constraints {
 	if p.lifted != nil {
 		return p.lifted
 	}
-	p.lifted = constraints{}
+	p.lifted = p.correctionOf(ctx, p.constraints)
+	return p.lifted
+}
+
+func (p *problem) correctionOf(ctx context.Context, all constraints) constraints {
+	lifted := constraints{}
 	var kept constraints
 	var keep func(constraints)
 	keep = func(next constraints) {
@@ -21,14 +30,14 @@ func (p *problem) correction(ctx context.Context) constraints {
 		case p.passes(ctx, together):
 			kept = together
 		case len(next) <= 1:
-			p.lifted = append(p.lifted, next...)
+			lifted = append(lifted, next...)
 		default:
 			keep(next[:len(next)/2])
 			keep(next[len(next)/2:])
 		}
 	}
-	keep(p.constraints)
-	return p.lifted
+	keep(all)
+	return lifted
 }
 
 // conflict shrinks kept, which passes, to a minimal set that culprit makes fail. The result includes culprit.
@@ -81,6 +90,9 @@ type finding struct {
 
 // find returns nil if the search comes to nothing that holds up.
 func (p *problem) find(ctx context.Context) *finding {
+	if f := p.findForgottenUnit(ctx); f != nil {
+		return f
+	}
 	lifted := p.correction(ctx)
 	kept := p.constraints.without(lifted...)
 	f := &finding{unblocked: p.solve(ctx, kept), ways: map[*constraint]*solution{}}
@@ -102,8 +114,46 @@ func (p *problem) find(ctx context.Context) *finding {
 			}
 		}
 		if len(f.ways) > 0 {
-			return f
+			return f.blameSize()
 		}
 	}
 	return nil
+}
+
+// findForgottenUnit blames a request such as "cpu: 500" alone. A few giant types have that many CPUs, and the search
+// would otherwise blame whatever rules those out.
+func (p *problem) findForgottenUnit(ctx context.Context) *finding {
+	request, found := lo.Find(p.constraints, func(c *constraint) bool {
+		f, _ := c.fact.(requestFact)
+		_, forgotten := f.forgottenUnit()
+		return forgotten
+	})
+	if !found {
+		return nil
+	}
+	lasting := constraints(lo.Filter(p.constraints, func(c *constraint, _ int) bool {
+		neverEnough := c.kind == kindLimit && c.resource == request.resource && resources.Cmp(p.pool.Spec.Limits[c.resource], p.need(c.resource)) < 0
+		return c.kind <= kindRequest || c.permanent() || neverEnough
+	}))
+	if p.passes(ctx, lasting) || !p.passes(ctx, lasting.without(request)) {
+		return nil
+	}
+	f := &finding{conflict: constraints{request}, culprit: request, remaining: p.correctionOf(ctx, p.constraints.without(request))}
+	if f.unblocked = p.solve(ctx, p.constraints.without(f.remaining...).without(request)); f.unblocked == nil {
+		return nil
+	}
+	f.ways = map[*constraint]*solution{request: f.unblocked}
+	return f
+}
+
+// blameSize moves the blame to a request that only types which are never sold could meet, unless someone named those.
+func (f *finding) blameSize() *finding {
+	request, large := lo.Find(f.conflict.only(kindRequest), func(c *constraint) bool { return f.ways[c] != nil && !isExtended(c.resource) })
+	named := slices.ContainsFunc(f.conflict.requirements(), func(r *scheduling.Requirement) bool {
+		return r.Key == corev1.LabelInstanceTypeStable || r.Key == awsv1.LabelInstanceFamily
+	})
+	if f.culprit.permanent() && large && !named {
+		f.culprit, f.unblocked = request, f.ways[request]
+	}
+	return f
 }

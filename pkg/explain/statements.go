@@ -11,13 +11,17 @@ import (
 
 // cite words constraints for an Explanation.
 func (z zoneMap) cite(cs constraints) []Constraint {
-	return lo.Map(cs, func(c *constraint, _ int) Constraint {
+	return lo.FlatMap(cs, func(c *constraint, _ int) []Constraint {
 		cited := Constraint{Object: c.object, Field: c.field, Statement: c.fact.statement(z)}
 		if limit, ok := c.fact.(limitFact); ok {
 			cited.Gist = limit.gist()
 		}
-		return cited
+		return append([]Constraint{cited}, z.citeOrigins(c.origins)...)
 	})
+}
+
+func (z zoneMap) citeOrigins(origins []origin) []Constraint {
+	return lo.Map(origins, func(o origin, _ int) Constraint { return newConstraint(o.object, o.field, o.fact.statement(z)) })
 }
 
 // join lists statements without repeating their subjects.
@@ -42,10 +46,6 @@ func (f selectorFact) statement(z zoneMap) string {
 	return fmt.Sprintf("the pod's %s asks for %s", f.part, z.describe(f.requirement))
 }
 
-func (f requestFact) statement(zoneMap) string {
-	return fmt.Sprintf("the pod requests %s %s", amount(f.resource, f.total), f.resource)
-}
-
 func (f hostPortFact) statement(zoneMap) string {
 	return fmt.Sprintf("the pod needs host port %d, which DaemonSet %s/%s holds on the nodes of NodePool %s", f.port, f.holder.Namespace, f.holder.Name, f.pool)
 }
@@ -68,10 +68,20 @@ func (f spreadFact) statement(zoneMap) string {
 	if f.spread.MinDomains != nil {
 		statement += fmt.Sprintf(" and minDomains %d", *f.spread.MinDomains)
 	}
-	if f.unsetBy != "" {
-		statement += fmt.Sprintf(", a label that NodePool %s does not set", f.unsetBy)
+	if f.tooFewDomains() {
+		statement += fmt.Sprintf(", and can get nodes only in %s", list(f.domains, 4, "and"))
 	}
-	return statement
+	return statement + f.key.note()
+}
+
+func (f topologyKeyFact) note() string {
+	switch {
+	case f.alias:
+		return ", and Karpenter does not translate that old key when it is a topologyKey"
+	case f.unsetBy != "":
+		return fmt.Sprintf(", and NodePool %s does not set the label %s", f.unsetBy, f.key)
+	}
+	return ""
 }
 
 // part is the name of the field.
@@ -79,7 +89,16 @@ func (f podAffinityFact) part() string { return lo.Ternary(f.anti, "podAntiAffin
 
 func (f podAffinityFact) statement(zoneMap) string {
 	demand := fmt.Sprintf(lo.Ternary(f.anti, "rules out each %s that runs", "needs a %s that already runs"), noun(f.term.TopologyKey))
-	return fmt.Sprintf("the pod's %s %s a pod with %s", f.part(), demand, metav1.FormatLabelSelector(f.term.LabelSelector))
+	statement := fmt.Sprintf("the pod's %s %s a pod with %s", f.part(), demand, metav1.FormatLabelSelector(f.term.LabelSelector))
+	switch {
+	case len(f.elsewhere) > 0:
+		statement += fmt.Sprintf(", and searches only the namespace %s, while such pods run in %s", list(f.searched, 2, "and"), list(f.elsewhere, 2, "and"))
+	case len(f.pending) > 0:
+		statement += fmt.Sprintf(", and %s is itself pending", f.pending[0])
+	case len(f.nodes) > 0 && f.term.TopologyKey == corev1.LabelHostname:
+		statement += fmt.Sprintf(", which no new node does, and it does not fit on %s", list(f.nodes, 1, "or"))
+	}
+	return statement + f.key.note()
 }
 
 func (f poolLabelFact) statement(zoneMap) string {
@@ -89,6 +108,9 @@ func (f poolLabelFact) statement(zoneMap) string {
 func (f missingLabelFact) statement(zoneMap) string {
 	if f.onMetadata {
 		return fmt.Sprintf("NodePool %s has that label in its own metadata.labels, which never reach a node", f.pool)
+	}
+	if f.owner.name != "" {
+		return fmt.Sprintf("%s sets the label %s, so Karpenter expects it on no node of NodePool %s", f.owner.name, f.key, f.pool)
 	}
 	return fmt.Sprintf("NodePool %s does not give its nodes the label %s", f.pool, f.key)
 }

@@ -13,6 +13,9 @@ import (
 
 // explain words why this problem's pool cannot take the pod.
 func (p *problem) explain(ctx context.Context, verdict Verdict) Explanation {
+	if fault := p.pool.userDataFault(); fault != nil {
+		return fault.explanation(p.pool)
+	}
 	if !p.pool.ready() || !p.load(ctx) {
 		return p.notReady(ctx)
 	}
@@ -27,7 +30,7 @@ func (p *problem) explain(ctx context.Context, verdict Verdict) Explanation {
 	p.specify(ctx, f)
 	e := Explanation{NodePool: p.pool.Name, Conflict: p.zones.cite(f.conflict), Fixes: p.fixes(ctx, f)}
 	e.Cause, e.Waiting = p.classify(f)
-	e.Summary = sentences(p.statement(f), p.detail(e.Cause, f))
+	e.Summary = sentences(p.statement(f), p.detail(ctx, e.Cause, f))
 	if len(f.remaining) > 0 {
 		e.Remaining = p.zones.cite(f.remaining)
 	}
@@ -36,6 +39,9 @@ func (p *problem) explain(ctx context.Context, verdict Verdict) Explanation {
 
 // specify narrows the constraints that cover many instance types to those that matter here.
 func (p *problem) specify(ctx context.Context, f *finding) {
+	if c := f.culprit; c.kind == kindRequest {
+		c.origins = append(c.origins, p.origins(p.shortfall(ctx, c.resource, f.unblocked))...)
+	}
 	for _, c := range f.conflict.only(kindObstacle, kindAMI) {
 		s := f.ways[c]
 		if s == nil {
@@ -83,16 +89,24 @@ func (p *problem) classify(f *finding) (Cause, Waiting) {
 }
 
 func waitingOnPods(f *finding) Waiting {
-	switch {
-	case slices.ContainsFunc(f.conflict, func(c *constraint) bool {
-		affinity, ok := c.fact.(podAffinityFact)
-		return ok && !affinity.anti
-	}):
-		return WaitingMayHelp // the pod that it wants to be near may yet start
-	case f.conflict.has(kindSpread):
-		return WaitingUnlikely
+	waiting := WaitingHelpsIfFreed
+	for _, c := range f.conflict {
+		switch fact := c.fact.(type) {
+		case spreadFact:
+			if fact.key.unusable() || fact.tooFewDomains() {
+				return WaitingWillNotHelp
+			}
+			waiting = lo.Ternary(waiting == WaitingMayHelp, waiting, WaitingUnlikely)
+		case podAffinityFact:
+			if fact.key.unusable() || len(fact.elsewhere) > 0 {
+				return WaitingWillNotHelp
+			}
+			if !fact.anti && len(fact.nodes) == 0 {
+				waiting = WaitingMayHelp // the pod that it wants to be near may yet start
+			}
+		}
 	}
-	return WaitingHelpsIfFreed
+	return waiting
 }
 
 func causeByKind(f *finding) Cause {
@@ -132,14 +146,14 @@ func (p *problem) statement(f *finding) string {
 }
 
 // detail adds the figure that makes the conflict plain.
-func (p *problem) detail(cause Cause, f *finding) string {
+func (p *problem) detail(ctx context.Context, cause Cause, f *finding) string {
 	culprit := f.culprit
 	switch {
 	case culprit.kind == kindLimit && culprit.resource != resources.Node:
 		m, size := f.unblocked.smallest(culprit.resource)
 		return fmt.Sprintf("The smallest type that fits, %s, has %s.", m.Name, amount(culprit.resource, size))
 	case culprit.kind == kindRequest:
-		return p.shortfall(culprit.resource, f.unblocked)
+		return p.shortfall(ctx, culprit.resource, f.unblocked).sentences(p.zones)
 	case cause != CauseSelector && cause != CauseNodePoolRequirements, culprit.requirement == nil:
 		return ""
 	}

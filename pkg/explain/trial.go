@@ -8,6 +8,7 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -111,6 +112,13 @@ func (p *problem) neededCustomLabels() []string {
 func (p *problem) instanceType(m *machine, t *trial) *cloudprovider.InstanceType {
 	it := &cloudprovider.InstanceType{Name: m.Name, Requirements: m.Requirements, Capacity: m.Capacity,
 		Overhead: m.Overhead, VolumeAttachmentLimits: m.VolumeAttachmentLimits}
+	if exhausted := p.exhausted[m.index]; len(exhausted) > 0 {
+		// The type gets this far only if the constraints on those resources are lifted, so it is given plenty.
+		it.Capacity, it.Overhead = maps.Clone(m.Capacity), &cloudprovider.InstanceTypeOverhead{KubeReserved: m.Overhead.Total()}
+		for _, name := range exhausted {
+			it.Capacity[name], it.Overhead.KubeReserved[name] = m.Capacity[name], resource.MustParse("-1P")
+		}
+	}
 	var gained []zone
 	for _, o := range m.Offerings {
 		if obstacle, blocked := m.blocked[o]; blocked && !slices.Contains(t.obstacles, obstacle) {

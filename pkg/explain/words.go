@@ -76,6 +76,13 @@ func (z zoneMap) values(key string, values []string, conjunction string) string 
 	}), 4, conjunction)
 }
 
+// isExtended reports whether a resource is one that only some nodes have, such as a GPU.
+func isExtended(name corev1.ResourceName) bool {
+	return name != corev1.ResourceCPU && name != corev1.ResourcePods && !inBytes(name)
+}
+
+func lowerFirst(sentence string) string { return strings.ToLower(sentence[:1]) + sentence[1:] }
+
 func inBytes(name corev1.ResourceName) bool {
 	return name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage
 }

@@ -236,6 +236,11 @@ func (w *world) cluster(t testing.TB) (context.Context, client.Client, explain.C
 	stock := snapshot.Of(w.objects()...)
 	return ctx, stock, explain.Cluster{
 		Client: stock, State: lo.Must(stock.State(ctx)), InstanceTypes: w.GetInstanceTypes, Clock: clocktesting.NewFakeClock(now), ZoneIDTopology: w.zoneIDTopology,
+		LimitRanges: func(ctx context.Context, namespace string) []corev1.LimitRange {
+			var list corev1.LimitRangeList
+			lo.Must0(stock.List(ctx, &list, client.InNamespace(namespace)))
+			return list.Items
+		},
 		Obstacle: func(_ context.Context, _ *awsv1.EC2NodeClass, it *cloudprovider.InstanceType, o *cloudprovider.Offering) explain.Obstacle {
 			if w.obstacle != nil && w.obstacle(it.Name, o.Zone(), o.CapacityType()) != nil {
 				return *w.obstacle(it.Name, o.Zone(), o.CapacityType())
