@@ -3,12 +3,10 @@
 package explain
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -31,13 +29,12 @@ const (
 	// A round follows each of Karpenter's verdicts, but no sooner than shortestRest after the last, and no later than
 	// sweepInterval.
 	shortestRest  = 2 * time.Second
-	sweepInterval = 5 * time.Second
-	// A round starts no analysis after roundBudget, and gives up on one after deadline.
-	roundBudget = 5 * time.Second
-	deadline    = 10 * time.Second
-	// Answers are checked again after refreshInterval, or later if that would take more than one part in refreshShare.
-	refreshInterval = 30 * time.Second
-	refreshShare    = 50
+	sweepInterval = 4 * time.Second
+	// A round starts no analysis after roundBudget, and gives up on one after deadline. It checks old answers only
+	// until refreshBudget, so that a new shape does not wait behind them.
+	refreshBudget = time.Second
+	roundBudget   = 5 * time.Second
+	deadline      = 10 * time.Second
 	// syncPatience bounds the wait for Karpenter's state, which never syncs while a claim fails to launch.
 	syncPatience = time.Minute
 )
@@ -49,7 +46,7 @@ type Explainer interface {
 
 // Options are what a Controller needs.
 type Options struct {
-	// Pods is a cache with Karpenter's index of pods by node.
+	// Pods is the manager's cache, with Karpenter's index of pods by node.
 	Pods     client.Reader
 	State    *state.Cluster
 	Verdicts *taps.Verdicts
@@ -62,15 +59,17 @@ type Options struct {
 // Controller explains stuck pods.
 type Controller struct {
 	Options
-	outbox  *outbox
-	gauge   gauge
-	members map[types.UID]member
-	groups  map[groupKey]*group
+	outbox       *outbox
+	stuck, loops gauge
+	members      map[types.UID]member
+	groups       map[groupKey]*group
+	// versions has what noticeEdits last saw of each pool and class.
+	versions map[types.UID]string
 }
 
 // NewController returns a controller that does nothing until it is registered and its manager is elected.
 func NewController(options Options) *Controller {
-	return &Controller{Options: options, gauge: gauge{}}
+	return &Controller{Options: options, stuck: newGauge(podsStuck), loops: newGauge(loopNodes)}
 }
 
 // Name implements controller.Controller.
@@ -136,7 +135,7 @@ func (c *Controller) guard(ctx context.Context, work func() error) {
 }
 
 func (c *Controller) round(ctx context.Context) error {
-	if err := c.regroup(ctx); err != nil {
+	if err := errors.Join(c.regroup(ctx), c.noticeEdits(ctx)); err != nil {
 		return err
 	}
 	if due := c.due(); len(due) > 0 {
@@ -150,18 +149,9 @@ func (c *Controller) round(ctx context.Context) error {
 			counts[series{g.answer.Cause, g.answer.NodePool}] += len(g.pods)
 		}
 	}
-	c.gauge.set(counts, c.Clock.Now())
-	c.outbox.fill(stuck, c.pending)
+	c.stuck.set(counts, c.Clock.Now())
+	c.outbox.fill(stuck, c.reportLoops(ctx, stuck), c.pending)
 	return nil
-}
-
-// due returns the groups to analyse: those with no answer first, the larger first, and then the stalest.
-func (c *Controller) due() []*group {
-	groups := lo.Values(c.groups)
-	interval := max(refreshInterval, refreshShare*lo.SumBy(groups, func(g *group) time.Duration { return g.cost }))
-	groups = lo.Filter(groups, func(g *group, _ int) bool { return g.urgent() || c.Clock.Since(g.analysedAt) >= interval })
-	slices.SortFunc(groups, func(a, b *group) int { return cmp.Or(a.analysedAt.Compare(b.analysedAt), len(b.pods)-len(a.pods)) })
-	return groups
 }
 
 func (c *Controller) analyse(ctx context.Context, due []*group) error {
@@ -174,10 +164,11 @@ func (c *Controller) analyse(ctx context.Context, due []*group) error {
 	}
 	for i, g := range due {
 		began := c.Clock.Now()
-		if i > 0 && began.Sub(start) > roundBudget {
-			break
+		if i > 0 && began.Sub(start) > lo.Ternary(g.urgent() || g.answer.TooEarly, roundBudget, refreshBudget) {
+			continue
 		}
-		verdict := explain.Verdict{NodeClaim: g.nodeClaim, LaunchError: g.launchError, Failure: g.latest.Failure}
+		verdict := explain.Verdict{NodeClaim: g.nodeClaim, LaunchError: g.launchError, Failure: g.latest.Failure,
+			Unmarked: g.unmarked, EarlierLaunches: c.earlierLaunches(ctx, g.sample.UID)}
 		answer, sound := explain.Unknown(verdict), false
 		c.guard(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, deadline)
@@ -193,6 +184,7 @@ func (c *Controller) analyse(ctx context.Context, due []*group) error {
 		}
 		g.cost = c.Clock.Since(began)
 		g.accept(answer, began)
+		c.rememberUnused(g)
 		analysisSeconds.Observe(g.cost.Seconds())
 		if !sound {
 			break // the engine's caches may be half filled

@@ -3,6 +3,7 @@ package explain
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/events"
 
@@ -33,13 +35,13 @@ import (
 // rig is a controller whose engine is a function, and whose clock and rounds the test drives.
 type rig struct {
 	*Controller
-	ctx      context.Context
-	clock    *clocktesting.FakeClock
-	sink     *record.FakeRecorder
-	pods     []client.Object
-	answer   func(context.Context, *corev1.Pod) explain.Explanation
-	verdicts []explain.Verdict
-	passedOn int
+	ctx          context.Context
+	clock        *clocktesting.FakeClock
+	sink         *record.FakeRecorder
+	pods, others []client.Object
+	answer       func(context.Context, *corev1.Pod) explain.Explanation
+	verdicts     []explain.Verdict
+	passedOn     int
 }
 
 func newRig(t *testing.T) *rig {
@@ -87,7 +89,7 @@ func (r *rig) karpenterSays(reason, message string) {
 // after lets time pass, runs a round, and returns the events that it makes.
 func (r *rig) after(d time.Duration) (sent []string) {
 	r.clock.Step(d)
-	r.Pods = snapshot.Of(r.pods...)
+	r.Pods = snapshot.Of(slices.Concat(r.pods, r.others)...)
 	lo.Must0(r.round(r.ctx))
 	for r.outbox.sendNext() {
 		sent = append(sent, <-r.sink.Events)
@@ -147,7 +149,7 @@ func TestAPodWithNoVerdictIsLookedAtAfterAWhile(t *testing.T) {
 	g, r := NewWithT(t), newRig(t)
 	r.add("web", 1)
 	g.Expect(r.after(time.Second)).To(BeEmpty())
-	g.Expect(r.after(patience)).To(HaveLen(1))
+	g.Expect(r.after(firstLook)).To(HaveLen(1))
 }
 
 func TestAVerdictThatMayBeStaleMustBeRepeated(t *testing.T) {
@@ -207,4 +209,54 @@ func TestARoundStopsAtItsBudgetAndDearAnswersAreRefreshedLessOften(t *testing.T)
 	g.Expect(r.after(0)).To(HaveLen(1))
 	r.after(5 * time.Minute)
 	g.Expect(r.verdicts).To(HaveLen(3))
+}
+
+func TestAnAnswerIsCheckedAgainAfterAnEditAndBeforeANewPodIsToldIt(t *testing.T) {
+	g, r := NewWithT(t), newRig(t)
+	pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "pool", UID: "pool"}}
+	r.others = []client.Object{pool}
+	says := func(statement string) {
+		r.answer = func(context.Context, *corev1.Pod) explain.Explanation { return blaming(statement) }
+	}
+	r.add("web", 1)
+	g.Expect(r.after(patience)).To(HaveLen(1))
+
+	says("edited")
+	pool.Status.Nodes = new(int64(3))
+	g.Expect(r.after(time.Second)).To(BeEmpty())
+	pool.Generation++
+	g.Expect(r.after(time.Second)).To(ConsistOf(ContainSubstring("edited")))
+
+	says("later")
+	r.pods = nil
+	r.add("web", 2)
+	g.Expect(r.after(2 * freshFor)).To(And(HaveLen(2), HaveEach(ContainSubstring("later"))))
+}
+
+func TestWhatWasTooEarlyIsLookedAtInTheNextRound(t *testing.T) {
+	g, r := NewWithT(t), newRig(t)
+	blame := r.answer
+	r.answer = func(context.Context, *corev1.Pod) explain.Explanation {
+		return explain.Explanation{Cause: explain.CauseNone, TooEarly: true}
+	}
+	r.add("web", 1)
+	g.Expect(r.after(firstLook)).To(BeEmpty())
+	r.answer = blame
+	g.Expect(r.after(shortestRest)).To(HaveLen(1))
+}
+
+func TestALoopIsToldToItsPoolOnceAndItsDeletedNodesAreCounted(t *testing.T) {
+	g, r := NewWithT(t), newRig(t)
+	r.others = []client.Object{&karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "pool", UID: "pool"}}, &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: "b"}}}
+	r.answer = func(context.Context, *corev1.Pod) explain.Explanation {
+		return explain.Explanation{Cause: explain.CauseLaunchLoop, NodePool: "pool", Summary: "again.", UnusedNodeClaims: []string{"a", "b"}}
+	}
+	r.add("web", 1)
+	g.Expect(r.after(patience)).To(ConsistOf(HavePrefix("Warning LaunchLoop Nodes are launched in a loop for pod /web-0: again."), HavePrefix("Warning SchedulingExplained")))
+	g.Expect(value(loopNodes.WithLabelValues("pool"))).To(BeEquivalentTo(2))
+	g.Expect(r.after(refreshInterval)).To(BeEmpty())
+	g.Expect(r.verdicts).To(Equal([]explain.Verdict{{}, {EarlierLaunches: 1}}))
+	r.pods = nil
+	r.after(time.Second)
+	g.Expect(value(loopNodes.WithLabelValues("pool"))).To(BeZero())
 }

@@ -3,6 +3,7 @@ package explain
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -15,8 +16,12 @@ import (
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
-// patience is how long a pod may be pending, with no word against it, before it is looked at anyway.
-const patience = 20 * time.Second
+// A pod with no word against it is looked at anyway: with all of its shape after firstLook, and with those that wait
+// for the same node after patience.
+const (
+	firstLook = 3 * time.Second
+	patience  = 20 * time.Second
+)
 
 // groupKey is equal for pods that one analysis serves.
 type groupKey struct {
@@ -24,6 +29,8 @@ type groupKey struct {
 	// failed is whether Karpenter last found no node. Otherwise it may have a claim in mind, or EC2 may be refusing.
 	failed                 bool
 	nodeClaim, launchError string
+	// unmarked is set if kube-scheduler has not marked the pods Unschedulable.
+	unmarked bool
 }
 
 type group struct {
@@ -39,13 +46,15 @@ type group struct {
 	cost       time.Duration
 	// doubtful is set while the answer rests on a verdict that may have been overtaken.
 	doubtful bool
+	// stale is set if the answer must be checked before anyone else is told it.
+	stale bool
 }
 
 func (g *group) stuck() bool { return !g.analysedAt.IsZero() && !g.doubtful && g.answer.Stuck() }
 
-// urgent groups have no answer yet, or have had the new verdict that their answer waited for.
+// urgent groups have no answer that can be used, or have had the new verdict that their answer waited for.
 func (g *group) urgent() bool {
-	return g.analysedAt.IsZero() || (g.doubtful && g.latest.FailedAt.After(g.analysedAt))
+	return g.analysedAt.IsZero() || g.stale || (g.doubtful && g.latest.FailedAt.After(g.analysedAt))
 }
 
 // accept holds back an answer that blames other pods, or nothing, until Karpenter has failed the pod again since.
@@ -53,12 +62,16 @@ func (g *group) urgent() bool {
 func (g *group) accept(answer explain.Explanation, at time.Time) {
 	repeated := !g.analysedAt.IsZero() && answer.Key() == g.answer.Key() && (!g.doubtful || g.latest.FailedAt.After(g.analysedAt))
 	g.answer, g.analysedAt, g.doubtful = answer, at, answer.FitsAlone && !repeated
+	// That kube-scheduler passes over a good node may be true only for the moment after room was freed on it.
+	g.stale = answer.Cause == explain.CauseNodeMismatch && len(answer.UnusedNodeClaims) == 0 && !repeated
 }
 
 // A member is what is remembered of a pending pod between rounds.
 type member struct {
 	reference *corev1.ObjectReference
 	shape     string
+	// unused are the NodeClaims that were launched for it in vain.
+	unused []string
 }
 
 // regroup sorts the pending pods that deserve a look into groups, which keep their answers.
@@ -70,16 +83,13 @@ func (c *Controller) regroup(ctx context.Context) error {
 	}
 	members, groups := map[types.UID]member{}, map[groupKey]*group{}
 	for _, pod := range lo.ToSlicePtr(pods.Items) {
-		if !podutils.IsProvisionable(pod) || podutils.IsTerminating(pod) || podutils.IsTerminal(pod) {
+		if !waits(pod) {
 			continue
 		}
 		last := c.Verdicts.Of(pod.UID)
-		key := c.standing(pod, last, now)
-		if members[pod.UID] = (member{}); key == (groupKey{}) && now.Sub(pod.CreationTimestamp.Time) < patience {
+		key, due := c.keyOf(pod, last, now)
+		if members[pod.UID] = (member{}); !due {
 			continue
-		}
-		if !key.failed && key.launchError == "" {
-			key.nodeClaim = c.State.PodNodeClaimMapping(client.ObjectKeyFromObject(pod))
 		}
 		m := c.member(pod)
 		members[pod.UID], key.shape = m, m.shape
@@ -88,6 +98,9 @@ func (c *Controller) regroup(ctx context.Context) error {
 			g = lo.CoalesceOrEmpty(c.groups[key], &group{groupKey: key})
 			g.pods, g.sample, groups[key] = nil, pod, g
 		}
+		if c.members[pod.UID].reference == nil && g.answer.Stuck() && now.Sub(g.analysedAt) > freshFor {
+			g.stale = true
+		}
 		if g.pods = append(g.pods, m.reference); last.FailedAt.After(g.latest.FailedAt) {
 			g.latest = last
 		}
@@ -95,6 +108,29 @@ func (c *Controller) regroup(ctx context.Context) error {
 	c.members, c.groups = members, groups
 	c.Verdicts.Keep(c.pending, now)
 	return nil
+}
+
+// waits reports whether a pod may be waiting for a node. kube-scheduler does not mark one that waits for its volume.
+func waits(pod *corev1.Pod) bool {
+	hasClaim := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+	return podutils.IsActive(pod) && (podutils.IsProvisionable(pod) || (podutils.IsOwnedByDaemonSet(pod) && podutils.FailedToSchedule(pod)) ||
+		(hasClaim && len(pod.Spec.SchedulingGates) == 0))
+}
+
+// keyOf returns a pod's key but for its shape, and whether it is time to look at the pod.
+func (c *Controller) keyOf(pod *corev1.Pod, last taps.Verdict, now time.Time) (groupKey, bool) {
+	age := now.Sub(pod.CreationTimestamp.Time)
+	if !podutils.IsProvisionable(pod) {
+		return groupKey{unmarked: !podutils.FailedToSchedule(pod) || podutils.IsPreempting(pod)}, age >= patience
+	}
+	key := c.standing(pod, last, now)
+	if key != (groupKey{}) {
+		return key, true
+	}
+	if age >= patience {
+		key.nodeClaim = c.State.PodNodeClaimMapping(client.ObjectKeyFromObject(pod))
+	}
+	return key, age >= firstLook
 }
 
 // standing is what is held against a pod.
@@ -114,7 +150,7 @@ func (c *Controller) member(pod *corev1.Pod) member {
 	if m := c.members[pod.UID]; m.reference != nil && m.reference.ResourceVersion == pod.ResourceVersion {
 		return m
 	}
-	return member{shape: explain.Shape(pod), reference: &corev1.ObjectReference{
+	return member{shape: explain.Shape(pod), unused: c.members[pod.UID].unused, reference: &corev1.ObjectReference{
 		APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion}}
 }
 

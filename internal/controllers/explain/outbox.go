@@ -3,6 +3,7 @@ package explain
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,8 +28,9 @@ const (
 
 // A notice is an event that is due.
 type notice struct {
-	pod          *corev1.ObjectReference
-	key, message string
+	object               *corev1.ObjectReference
+	reason, key, message string
+	cause                explain.Cause
 }
 
 type receipt struct {
@@ -63,22 +65,23 @@ func (o *outbox) recall(events []corev1.Event) {
 }
 
 // fill replaces the queue. A group in which no pod has been told yet gets one pod to the front.
-func (o *outbox) fill(stuck []*group, pending func(types.UID) bool) {
+// A stale answer is told to nobody.
+func (o *outbox) fill(stuck []*group, loops []notice, pending func(types.UID) bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	maps.DeleteFunc(o.told, func(pod types.UID, _ receipt) bool { return !pending(pod) })
-	var firsts, rest []notice
-	for _, g := range stuck {
-		key, message := g.answer.Key(), g.answer.Message()
-		due := lo.Reject(g.pods, func(pod *corev1.ObjectReference, _ int) bool {
-			last := o.told[pod.UID]
-			return last.key == key && o.clock.Since(last.at) < repeatAfter
-		})
+	maps.DeleteFunc(o.told, func(object types.UID, _ receipt) bool {
+		return !pending(object) && !slices.ContainsFunc(loops, func(n notice) bool { return n.object.UID == object })
+	})
+	var rest []notice
+	firsts := lo.Reject(loops, func(n notice, _ int) bool { return o.knows(n.object, n.key) })
+	for _, g := range lo.Reject(stuck, func(g *group, _ int) bool { return g.stale }) {
+		n := notice{reason: explain.EventReason, key: g.answer.Key(), message: g.answer.Message(), cause: g.answer.Cause}
+		due := lo.Reject(g.pods, func(pod *corev1.ObjectReference, _ int) bool { return o.knows(pod, n.key) })
 		for i, pod := range lo.Slice(due, 0, mostWaiting) {
-			if i == 0 && len(due) == len(g.pods) {
-				firsts = append(firsts, notice{pod, key, message})
+			if n.object = pod; i == 0 && len(due) == len(g.pods) {
+				firsts = append(firsts, n)
 			} else if len(rest) < mostWaiting {
-				rest = append(rest, notice{pod, key, message})
+				rest = append(rest, n)
 			}
 		}
 	}
@@ -87,6 +90,11 @@ func (o *outbox) fill(stuck []*group, pending func(types.UID) bool) {
 	case o.filled <- struct{}{}:
 	default:
 	}
+}
+
+func (o *outbox) knows(object *corev1.ObjectReference, key string) bool {
+	last := o.told[object.UID]
+	return last.key == key && o.clock.Since(last.at) < repeatAfter
 }
 
 func (o *outbox) run(ctx context.Context) {
@@ -109,7 +117,8 @@ func (o *outbox) sendNext() bool {
 	}
 	next := o.waiting[0]
 	o.waiting = o.waiting[1:]
-	o.told[next.pod.UID] = receipt{next.key, o.clock.Now()}
-	o.recorder.AnnotatedEventf(next.pod, map[string]string{apis.ExplanationAnnotation: next.key}, corev1.EventTypeWarning, explain.EventReason, "%s", next.message)
+	o.told[next.object.UID] = receipt{next.key, o.clock.Now()}
+	o.recorder.AnnotatedEventf(next.object, map[string]string{apis.ExplanationAnnotation: next.key, apis.CauseAnnotation: string(next.cause)},
+		corev1.EventTypeWarning, next.reason, "%s", next.message)
 	return true
 }
