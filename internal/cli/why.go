@@ -33,8 +33,9 @@ func (a *app) whyCommand() *cobra.Command {
 		Short: "Say why a pod gets no node, and what to change",
 		Long: `Say why a pod gets no node, and what to change.
 
-It runs Karpenter's own scheduler on what it reads from the cluster. KIND is pod, deployment, statefulset, replicaset
-or job. With no argument it explains every pending pod of the namespace.`,
+It runs Karpenter's own scheduler on what it reads from the cluster. KIND is pod, deployment, statefulset, daemonset,
+replicaset or job. With no argument it explains every pending pod of the namespace, and every workload that cannot
+create its pods. If you may read only your namespace, it gives the controller's explanation from the pods' events.`,
 		Example: `  kubectl plumbline why alertmanager-0 -n monitoring
   kubectl plumbline why deploy/web
   kubectl plumbline why -A

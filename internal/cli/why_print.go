@@ -18,11 +18,10 @@ import (
 const poolsAmongGroups = 5
 
 func (a *app) printWhy(report why.Report) error {
-	if len(report.Groups) == 0 {
-		_, err := fmt.Fprintln(a.Out, "No pod is waiting for a node.")
-		return err
-	}
 	out := &strings.Builder{}
+	if len(report.Groups) == 0 {
+		fmt.Fprintln(out, "No pod is waiting for a node.")
+	}
 	for i, group := range report.Groups {
 		if i > 0 {
 			fmt.Fprintln(out)
@@ -43,10 +42,12 @@ func (a *app) printWhy(report why.Report) error {
 func (a *app) printAnswer(out *strings.Builder, group why.Group) {
 	line := func(label, value string) { fmt.Fprintf(out, "  %-7s%s\n", label, text.Escape(value)) }
 	e, word := group.Explanation, group.Controller
-	name := a.paint(bold, group.Namespace+"/"+someOf(group.Pods, 1))
+	name := a.paint(bold, subject(group))
 	switch {
 	case !group.Stuck:
-		fmt.Fprintf(out, "%s: %s\n", name, a.paint(green, e.Summary))
+		fmt.Fprintf(out, "%s: %s\n", name, a.paint(lo.Ternary(e.TooEarly, yellow, green), e.Summary))
+	case group.FromEvents && word != nil:
+		fmt.Fprintf(out, "%s: %s\n", name, a.paint(red, "stuck ("+string(e.Cause)+")"))
 	case e.Cause == explain.CauseUnknown && word != nil:
 		// The controller knows what EC2 said.
 		fmt.Fprintf(out, "%s: %s\n", name, a.paint(red, "stuck, for a reason that cannot be seen from here"))
@@ -66,13 +67,24 @@ func (a *app) printAnswer(out *strings.Builder, group why.Group) {
 	for i, c := range lo.Filter(e.Conflict, func(c explain.Constraint, _ int) bool { return c.Field != "" }) {
 		line(lo.Ternary(i == 0, "From", ""), fmt.Sprintf("%s %s, %s", c.Kind, c.Name, c.Field))
 	}
-	switch {
+	printControllerAnswer(out, group)
+}
+
+func printControllerAnswer(out *strings.Builder, group why.Group) {
+	switch word := group.Controller; {
 	case word == nil:
-	case word.Message == group.Message:
+	case group.ControllerAgrees():
 		fmt.Fprintf(out, "  The controller said the same %s.\n", why.Ago(word.Time))
 	default:
 		fmt.Fprintf(out, "  The controller said, %s: %s\n", why.Ago(word.Time), text.Escape(word.Message))
 	}
+}
+
+func subject(group why.Group) string {
+	if w := group.Explanation.Workload; len(group.Pods) == 0 {
+		return group.Namespace + "/" + strings.ToLower(w.Kind) + "/" + w.Name
+	}
+	return group.Namespace + "/" + someOf(group.Pods, 1)
 }
 
 // printFunnels puts the pool that the explanation is about first, and then those that got furthest.

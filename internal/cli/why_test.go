@@ -125,16 +125,16 @@ func TestWhyNamesWhatKeepsItFromRunning(t *testing.T) {
 			return c.List(ctx, list, opts...)
 		}}).Build()
 	}
-	noNodes := forbidding(func(list client.ObjectList) bool { _, ok := list.(*corev1.NodeList); return ok })
+	noPods := forbidding(func(list client.ObjectList) bool { _, ok := list.(*corev1.PodList); return ok })
 	for want, args := range map[string][]string{
 		`pods "gone" not found`:     {"gone"},
 		`cannot explain a "svc"`:    {"svc/web"},
 		"no name after the slash":   {"deploy/"},
 		"not both":                  {"web-1", "-A"},
 		"--instance-types: open":    {"web-1", "--instance-types", filepath.Join(t.TempDir(), "absent")},
-		"Node: things is forbidden": {"web-1"},
+		"pods: things is forbidden": {"deploy/web"},
 	} {
-		g.Expect(execute(t, noNodes, "", append([]string{"why", "-n", "shop"}, args...)...)).To(
+		g.Expect(execute(t, noPods, "", append([]string{"why", "-n", "shop"}, args...)...)).To(
 			And(HaveField("Code", exitFailed), HaveField("Stdout", ""), HaveField("Stderr", ContainSubstring(want))))
 	}
 	noEvents := forbidding(func(list client.ObjectList) bool { _, ok := list.(*corev1.EventList); return ok })

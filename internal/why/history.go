@@ -15,6 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/events"
 
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -38,11 +40,17 @@ func readHistory(ctx context.Context, reader client.Reader, namespace string, po
 	return lo.GroupBy(list.Items, func(e corev1.Event) types.UID { return e.InvolvedObject.UID }), nil
 }
 
-// failure is Karpenter's last word on a pod, unless that was to nominate it for a node.
-func (h podHistory) failure(pod *corev1.Pod) string {
+// lastWord is the latest that Karpenter's scheduler has said of a pod.
+func (h podHistory) lastWord(pod *corev1.Pod) (corev1.Event, bool) {
 	last, _, found := lo.FindLastIndexOf(h[pod.UID], func(e corev1.Event) bool {
 		return e.Source.Component == "karpenter" && slices.Contains([]string{events.FailedScheduling, events.InsufficientCapacityError, events.Nominated}, e.Reason)
 	})
+	return last, found
+}
+
+// failure is Karpenter's last word on a pod, unless that was to nominate it for a node.
+func (h podHistory) failure(pod *corev1.Pod) string {
+	last, found := h.lastWord(pod)
 	if !found || last.Reason == events.Nominated {
 		return ""
 	}
@@ -55,11 +63,38 @@ func (h podHistory) explanation(pods []*corev1.Pod) *ControllerAnswer {
 	for _, pod := range pods {
 		for _, e := range h[pod.UID] {
 			if e.Reason == explain.EventReason && (newest == nil || !e.LastTimestamp.Time.Before(newest.Time)) {
-				newest = &ControllerAnswer{e.Message, e.LastTimestamp.UTC()}
+				newest = &ControllerAnswer{Message: e.Message, Time: e.LastTimestamp.UTC(), key: e.Annotations[apis.ExplanationAnnotation],
+					cause: explain.Cause(e.Annotations[apis.CauseAnnotation])}
 			}
 		}
 	}
 	return newest
+}
+
+// claimErrors passes on what a provisioner last said of a claim that keeps the pod waiting.
+func (v *investigation) claimErrors(ctx context.Context, pod *corev1.Pod, e explain.Explanation) string {
+	if e.Cause != explain.CauseVolume {
+		return ""
+	}
+	claims := lo.Map(pod.Spec.Volumes, func(volume corev1.Volume, _ int) string {
+		return cmp.Or(lo.FromPtr(volume.PersistentVolumeClaim).ClaimName, pod.Name+"-"+volume.Name)
+	})
+	var list corev1.EventList
+	v.note("what provisioners have said", v.reader.List(ctx, &list, client.InNamespace(pod.Namespace), client.MatchingFields{"involvedObject.kind": "PersistentVolumeClaim"}))
+	said := lo.Filter(list.Items, func(e corev1.Event, _ int) bool {
+		return slices.Contains(claims, e.InvolvedObject.Name) && strings.HasPrefix(e.Reason, "Provisioning")
+	})
+	if last := latest(said); last.Reason == "ProvisioningFailed" {
+		return fmt.Sprintf("Claim %s failed to provision %s: %s", last.InvolvedObject.Name, Ago(last.LastTimestamp.Time), text.Truncate(last.Message, 400))
+	}
+	return ""
+}
+
+// latest prefers a warning among events of the same second.
+func latest(all []corev1.Event) corev1.Event {
+	return lo.MaxBy(all, func(a, b corev1.Event) bool {
+		return cmp.Or(a.LastTimestamp.Compare(b.LastTimestamp.Time), cmp.Compare(a.Type, b.Type)) > 0
+	})
 }
 
 // Ago words the time since t.

@@ -9,6 +9,7 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -20,62 +21,85 @@ import (
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
-// Pods explains the pods that a question is about.
-func Pods(ctx context.Context, reader client.Reader, question Question) (Report, error) {
-	cluster := snapshot.New(reader)
-	pods, err := targetPods(ctx, reader, cluster, question.Namespace, question.Target)
-	if err != nil {
-		return Report{}, err
-	}
-	provider, err := question.Catalog()
-	if err != nil {
-		return Report{}, err
-	}
-	v := &investigation{reader: reader, cluster: cluster, provider: provider, ownCatalog: question.OwnCatalog}
-	return v.report(ctx, question.Namespace, pods)
-}
-
 // An investigation is one run of `why`.
 type investigation struct {
-	reader     client.Reader
-	cluster    *snapshot.Snapshot
-	provider   *offline.Provider
-	ownCatalog bool
+	Question
+	reader   client.Reader
+	cluster  *snapshot.Snapshot
+	provider *offline.Provider
+	history  podHistory
 
+	// facts and explainer are set once a pod needs them.
+	facts     explain.Cluster
 	explainer *explain.Explainer
 	// types is by EC2NodeClass, and unrecorded has the zones whose offerings are assumed.
 	types      map[string][]*cloudprovider.InstanceType
 	unrecorded []string
+	// unread has what could not be read, and why.
+	unread []string
 }
 
-func (v *investigation) report(ctx context.Context, namespace string, pods []*corev1.Pod) (Report, error) {
-	report := Report{Groups: []Group{}, Unknowns: []string{}}
-	var history podHistory
-	if slices.ContainsFunc(pods, podutils.IsProvisionable) {
-		var err error
-		if history, err = readHistory(ctx, v.reader, namespace, pods); err != nil {
-			report.Unknowns = append(report.Unknowns, "what the controller has said: "+err.Error())
-		}
-		if err := v.open(ctx); err != nil {
-			return report, err
-		}
+// Pods explains the pods that a question is about, and the workloads that cannot create theirs.
+func Pods(ctx context.Context, reader client.Reader, question Question) (Report, error) {
+	v := &investigation{Question: question, reader: reader, cluster: snapshot.New(reader)}
+	s, err := v.readScope(ctx)
+	if err != nil {
+		return Report{}, err
 	}
-	for _, alike := range lo.PartitionBy(pods, func(pod *corev1.Pod) string {
-		return fmt.Sprint(explain.Shape(pod), notKarpenters(pod), history.failure(pod) != "")
-	}) {
-		group, err := v.group(ctx, alike, history)
+	if v.provider, err = question.Catalog(); err != nil {
+		return Report{}, err
+	}
+	if !lo.EveryBy(s.pods, podutils.IsScheduled) {
+		v.history, err = readHistory(ctx, reader, v.Namespace, s.pods)
+		v.note("what the controller has said", err)
+	}
+	groups, err := v.groups(ctx, s.pods)
+	assumed := v.assumptions()
+	if apierrors.IsForbidden(err) {
+		v.note("nodes, NodePools and the rest of the cluster, so the answer rests on the pods' events", err)
+		groups, assumed, err = v.fromEvents(s.pods), nil, nil
+	}
+	if err != nil {
+		return Report{}, err
+	}
+	groups = append(groups, v.failedCreates(ctx, s.selector)...)
+	return Report{Groups: append([]Group{}, groups...), Unknowns: append(append([]string{}, assumed...), lo.Uniq(v.unread)...)}, nil
+}
+
+// note records a read that failed, and that the answer can do without.
+func (v *investigation) note(what string, err error) {
+	if err != nil {
+		v.unread = append(v.unread, what+": "+err.Error())
+	}
+}
+
+func (v *investigation) groups(ctx context.Context, pods []*corev1.Pod) ([]Group, error) {
+	var groups []Group
+	for _, alike := range v.partition(pods) {
+		group, err := v.group(ctx, alike)
 		if err != nil {
-			return report, err
+			return nil, err
 		}
-		report.Groups = append(report.Groups, group)
+		groups = append(groups, group)
 	}
-	if v.explainer != nil {
-		report.Unknowns = append(v.unknowns(), report.Unknowns...)
+	return groups, nil
+}
+
+// partition puts the oldest pod of each group first, since a younger one may be too new to judge.
+func (v *investigation) partition(pods []*corev1.Pod) [][]*corev1.Pod {
+	groups := lo.PartitionBy(pods, func(pod *corev1.Pod) string {
+		return fmt.Sprint(explain.Shape(pod), otherWait(pod), v.history.failure(pod) != "")
+	})
+	for _, alike := range groups {
+		slices.SortStableFunc(alike, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	}
-	return report, nil
+	return groups
 }
 
 func (v *investigation) open(ctx context.Context) error {
+	if v.explainer != nil {
+		return nil
+	}
 	state, err := v.cluster.State(ctx)
 	if err != nil {
 		return snapshot.ListError("the objects that Karpenter's scheduler reads", err)
@@ -83,9 +107,22 @@ func (v *investigation) open(ctx context.Context) error {
 	v.types = map[string][]*cloudprovider.InstanceType{}
 	// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
 	running := swap.FindController(ctx, v.reader)
-	v.explainer, err = explain.New(ctx, explain.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes,
-		ZoneIDTopology: running.Deployment == "" || running.ZoneIDTopology})
+	v.facts = explain.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes, LimitRanges: v.limitRanges(),
+		ZoneIDTopology: running.Deployment == "" || running.ZoneIDTopology}
+	v.explainer, err = explain.New(ctx, v.facts)
 	return err
+}
+
+func (v *investigation) limitRanges() func(context.Context, string) []corev1.LimitRange {
+	var byNamespace map[string][]corev1.LimitRange
+	return func(ctx context.Context, namespace string) []corev1.LimitRange {
+		if byNamespace == nil {
+			var list corev1.LimitRangeList
+			v.note("the defaults that LimitRanges give", v.reader.List(ctx, &list))
+			byNamespace = lo.GroupBy(list.Items, func(r corev1.LimitRange) string { return r.Namespace })
+		}
+		return byNamespace[namespace]
+	}
 }
 
 func (v *investigation) instanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
@@ -110,46 +147,52 @@ func (v *investigation) instanceTypes(ctx context.Context, pool *karpv1.NodePool
 	return types, nil
 }
 
-func (v *investigation) group(ctx context.Context, pods []*corev1.Pod, history podHistory) (_ Group, err error) {
+func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, error) {
 	pod := pods[0]
-	group := Group{Namespace: pod.Namespace, Pods: lo.Map(pods, func(pod *corev1.Pod, _ int) string { return pod.Name })}
-	group.Explanation = explain.Explanation{Cause: explain.CauseNone, Summary: notKarpenters(pod)}
-	if group.Explanation.Summary == "" {
-		if group.Explanation, err = v.explainer.Explain(ctx, pod, explain.Verdict{Failure: history.failure(pod)}); err != nil {
-			return group, err
-		}
-		if group.NodePools, err = v.explainer.Funnels(ctx, pod); err != nil {
-			return group, err
-		}
-		group.Controller = history.explanation(pods)
+	if podutils.IsScheduled(pod) || len(pod.Spec.SchedulingGates) > 0 {
+		return newGroup(pods, otherWait(pod).explain(pod)), nil
 	}
-	group.Stuck, group.Message = group.Explanation.Stuck(), group.Explanation.Message()
-	return group, nil
-}
-
-// notKarpenters says why Karpenter is not being asked for a node, or returns "".
-func notKarpenters(pod *corev1.Pod) string {
+	if err := v.open(ctx); err != nil {
+		return Group{}, err
+	}
+	wait := otherWait(pod)
+	verdict := explain.Verdict{Failure: v.history.failure(pod), Unmarked: wait.summary != ""}
+	e, err := v.explainer.Explain(ctx, pod, verdict)
+	if err != nil {
+		return Group{}, err
+	}
 	switch {
-	case podutils.IsScheduled(pod):
-		return fmt.Sprintf("The pod has a node: %s.", pod.Spec.NodeName)
-	case len(pod.Spec.SchedulingGates) > 0:
-		return fmt.Sprintf("The pod waits for its scheduling gate %s to be removed. Until then no scheduler looks at it.", pod.Spec.SchedulingGates[0].Name)
-	case podutils.IsOwnedByDaemonSet(pod):
-		return "The pod belongs to a DaemonSet and waits for room on its own node. Karpenter launches no node for it."
-	case podutils.IsPreempting(pod):
-		return fmt.Sprintf("The pod waits for other pods to leave node %s.", pod.Status.NominatedNodeName)
-	case !podutils.IsProvisionable(pod):
-		return fmt.Sprintf("Its scheduler, %s, has not marked the pod Unschedulable, and Karpenter waits for that.", pod.Spec.SchedulerName)
+	case e.Stuck():
+		e.Fixes = v.review(ctx, pod, e)
+		e.Summary = strings.Join(lo.Compact([]string{e.Summary, v.claimErrors(ctx, pod, e)}), " ")
+	case e.TooEarly:
+	case verdict.Unmarked:
+		e = wait.explain(pod)
+	default:
+		e = v.overdue(pod, e)
 	}
-	return ""
+	group := newGroup(pods, e)
+	if group.Controller = v.history.explanation(pods); !verdict.Unmarked {
+		group.NodePools, err = v.explainer.Funnels(ctx, pod)
+	}
+	return group, err
 }
 
-func (v *investigation) unknowns() []string {
+func newGroup(pods []*corev1.Pod, e explain.Explanation) Group {
+	return Group{Namespace: pods[0].Namespace, Pods: lo.Map(pods, func(pod *corev1.Pod, _ int) string { return pod.Name }),
+		Stuck: e.Stuck(), Message: e.Message(), Explanation: e}
+}
+
+// assumptions are what the simulation could not know.
+func (v *investigation) assumptions() []string {
+	if v.explainer == nil {
+		return nil
+	}
 	unknowns := []string{
 		"EC2's capacity, quotas, prices and free addresses, and zonal shifts",
 		"the controller's settings and NodeOverlays; the defaults were assumed",
 	}
-	if !v.ownCatalog {
+	if !v.OwnCatalog {
 		unknowns = append(unknowns, "instance types that are not in the embedded catalogue of us-east-1; see --instance-types")
 	}
 	if zones := slices.Compact(slices.Sorted(slices.Values(v.unrecorded))); len(zones) > 0 {

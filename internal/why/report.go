@@ -34,7 +34,7 @@ func (r Report) Stuck() bool {
 	return slices.ContainsFunc(r.Groups, func(g Group) bool { return g.Stuck })
 }
 
-// A Group is pods that have the same answer.
+// A Group is pods that have the same answer. It has none if Explanation.Workload cannot create them.
 type Group struct {
 	Namespace string   `json:"namespace"`
 	Pods      []string `json:"pods"`
@@ -43,11 +43,22 @@ type Group struct {
 	Message     string              `json:"message"`
 	Explanation explain.Explanation `json:"explanation"`
 	Controller  *ControllerAnswer   `json:"controller,omitempty"`
-	NodePools   []explain.Funnel    `json:"nodePools,omitempty"`
+	// FromEvents is set if the cluster could not be read, so that the answer is only what events say.
+	FromEvents bool             `json:"fromEvents,omitempty"`
+	NodePools  []explain.Funnel `json:"nodePools,omitempty"`
+}
+
+// ControllerAgrees reports whether the controller's answer is this one, but for figures that drift.
+func (g Group) ControllerAgrees() bool {
+	return g.Controller != nil && !g.FromEvents &&
+		(g.Controller.Message == g.Message || (len(g.Explanation.Conflict) > 0 && g.Controller.key == g.Explanation.Key()))
 }
 
 // ControllerAnswer is the controller's latest explanation.
 type ControllerAnswer struct {
 	Message string    `json:"message"`
 	Time    time.Time `json:"time"`
+	// cause is empty if the controller is of a release that does not record it.
+	cause explain.Cause
+	key   string
 }

@@ -3,7 +3,6 @@ package explain_test
 import (
 	"context"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -143,12 +142,9 @@ var _ = Describe("A stuck pod", func() {
 		createMonitoringCase()
 		Eventually(eventsFrom("karpenter", "FailedScheduling")).ShouldNot(BeEmpty())
 
-		cmd := exec.Command(filepath.Join(Env().Paths.Root, "bin", "kubectl-plumbline"), "why", "alertmanager-0", "-n", Namespace)
-		cmd.Env = []string{"HOME=" + Env().Dir, "KUBECONFIG=" + Env().ControlPlane.Kubeconfig}
-		output, _ := cmd.CombinedOutput()
-		AddReportEntry("why", string(output), ReportEntryVisibilityFailureOrVerbose)
-		Expect(cmd.ProcessState.ExitCode()).To(Equal(1), string(output))
-		Expect(strings.Split(string(output), "\n")).To(And(
+		output := why("alertmanager-0")()
+		Expect(output).To(HaveSuffix("exit 1"))
+		Expect(strings.Split(output, "\n")).To(And(
 			saying("Fix", "remove the leading space"), saying("monitoring", "subnets", "-> 0"), saying("ingress", "taints")))
 		Consistently(Messages(reason), 6*time.Second).Should(BeEmpty())
 	})
