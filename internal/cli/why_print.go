@@ -42,7 +42,7 @@ func (a *app) printWhy(report why.Report) error {
 func (a *app) printAnswer(out *strings.Builder, group why.Group) {
 	line := func(label, value string) { fmt.Fprintf(out, "  %-7s%s\n", label, text.Escape(value)) }
 	e, word := group.Explanation, group.Controller
-	name := a.paint(bold, subject(group))
+	name := a.paint(bold, groupName(group))
 	switch {
 	case !group.Stuck:
 		fmt.Fprintf(out, "%s: %s\n", name, a.paint(lo.Ternary(e.TooEarly, yellow, green), e.Summary))
@@ -56,7 +56,7 @@ func (a *app) printAnswer(out *strings.Builder, group why.Group) {
 		line("Cause", strings.ToUpper(e.Summary[:1])+e.Summary[1:])
 	}
 	for i, fix := range e.Fixes {
-		line(lo.Ternary(i == 0, "Fix", "Or"), fix.Text)
+		line(lo.Ternary(i == 0, "Fix", "Or"), strings.TrimSpace(fix.Text+" "+fix.Cost))
 	}
 	for _, c := range e.Remaining {
 		line("Also", c.Statement+".")
@@ -80,7 +80,7 @@ func printControllerAnswer(out *strings.Builder, group why.Group) {
 	}
 }
 
-func subject(group why.Group) string {
+func groupName(group why.Group) string {
 	if w := group.Explanation.Workload; len(group.Pods) == 0 {
 		return group.Namespace + "/" + strings.ToLower(w.Kind) + "/" + w.Name
 	}

@@ -43,6 +43,7 @@ func TestWhyDoesNotExitCleanWhileAPodWaitsForGood(t *testing.T) {
 	for says, change := range map[string]func(*corev1.Pod){
 		"schedulerName":        func(pod *corev1.Pod) { pod.Spec.SchedulerName, pod.Status.Conditions = "volcano", nil },
 		"owns that gate":       func(pod *corev1.Pod) { pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "queue"}} },
+		"a node that is gone":  func(pod *corev1.Pod) { pod.Status.NominatedNodeName = "old" },
 		"Karpenter is running": func(*corev1.Pod) {},
 		"does not manage": func(pod *corev1.Pod) {
 			pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{

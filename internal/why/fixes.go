@@ -22,9 +22,9 @@ import (
 )
 
 // review does for each fix what the controller cannot. It tries a change to a class, which needs instance types of its
-// own, and it turns a patch for the pod into one for its workload.
+// own. It turns a patch for the pod into one for its workload, and it counts the nodes that would be replaced.
 func (v *investigation) review(ctx context.Context, pod *corev1.Pod, e explain.Explanation) []explain.Fix {
-	return lo.Filter(e.Fixes, func(fix explain.Fix, _ int) bool {
+	working := lo.Filter(e.Fixes, func(fix explain.Fix, _ int) bool {
 		for i, patch := range fix.Patches {
 			switch {
 			case patch.Kind == "Pod" && e.Workload != nil:
@@ -38,6 +38,7 @@ func (v *investigation) review(ctx context.Context, pod *corev1.Pod, e explain.E
 		}
 		return true
 	})
+	return lo.FilterMap(working, func(fix explain.Fix, _ int) (explain.Fix, bool) { return v.price(ctx, fix) })
 }
 
 // patched returns a copy of an object with a merge patch applied.

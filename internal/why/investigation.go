@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
@@ -16,8 +17,9 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/plan"
+	"github.com/plumbline/plumbline/internal/running"
 	"github.com/plumbline/plumbline/internal/snapshot"
-	"github.com/plumbline/plumbline/internal/swap"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -29,9 +31,10 @@ type investigation struct {
 	provider *offline.Provider
 	history  podHistory
 
-	// facts and explainer are set once a pod needs them.
+	// These are set once a pod needs them.
 	facts     explain.Cluster
 	explainer *explain.Explainer
+	estimator func() (*plan.Estimator, error)
 	// types is by EC2NodeClass, and unrecorded has the zones whose offerings are assumed.
 	types      map[string][]*cloudprovider.InstanceType
 	unrecorded []string
@@ -106,9 +109,10 @@ func (v *investigation) open(ctx context.Context) error {
 	}
 	v.types = map[string][]*cloudprovider.InstanceType{}
 	// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
-	running := swap.FindController(ctx, v.reader)
+	controller := running.Find(ctx, v.reader)
+	v.estimator = sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, v.cluster, controller) })
 	v.facts = explain.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes, LimitRanges: v.limitRanges(),
-		ZoneIDTopology: running.Deployment == "" || running.ZoneIDTopology}
+		ZoneIDTopology: controller.Deployment == "" || controller.ZoneIDTopology}
 	v.explainer, err = explain.New(ctx, v.facts)
 	return err
 }
@@ -167,7 +171,7 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 		e.Summary = strings.Join(lo.Compact([]string{e.Summary, v.claimErrors(ctx, pod, e)}), " ")
 	case e.TooEarly:
 	case verdict.Unmarked:
-		e = wait.explain(pod)
+		e = v.withoutNominee(ctx, pod, wait).explain(pod)
 	default:
 		e = v.overdue(pod, e)
 	}

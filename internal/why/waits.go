@@ -2,13 +2,16 @@ package why
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/events"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
@@ -48,6 +51,16 @@ func otherWait(pod *corev1.Pod) wait {
 			"Check that the scheduler runs, and that the pod's schedulerName is right.", schedulerPatience}
 	}
 	return wait{}
+}
+
+// withoutNominee replaces the wait of a pod that its scheduler has nominated for a node which no longer exists.
+func (v *investigation) withoutNominee(ctx context.Context, pod *corev1.Pod, w wait) wait {
+	name := pod.Status.NominatedNodeName
+	if name == "" || !apierrors.IsNotFound(v.cluster.Get(ctx, client.ObjectKey{Name: name}, &corev1.Node{})) {
+		return w
+	}
+	return wait{fmt.Sprintf("The pod's status.nominatedNodeName is %s, a node that is gone. Karpenter ignores a pod while that field is set.", name),
+		"Clear that field, or delete the pod so that its workload makes another.", schedulerPatience}
 }
 
 func (w wait) explain(pod *corev1.Pod) explain.Explanation {

@@ -109,3 +109,9 @@ func (q *inquiry) findAgent(ctx context.Context, node *state.StateNode, role str
 	}
 	return best
 }
+
+func enablesPodENI(set *appsv1.DaemonSet) bool {
+	return slices.ContainsFunc(set.Spec.Template.Spec.Containers, func(c corev1.Container) bool {
+		return slices.Contains(c.Env, corev1.EnvVar{Name: "ENABLE_POD_ENI", Value: "true"})
+	})
+}

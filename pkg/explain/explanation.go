@@ -131,8 +131,10 @@ type Fix struct {
 	Patches []Patch `json:"patches,omitempty"`
 	// Replaces is the EC2NodeClass that a fix with no patches changes, if such a change replaces its nodes.
 	Replaces *Object `json:"-"`
-	// ReplacedNodes is how many nodes the fix would replace. Only the plugin counts them, and only where it can.
-	ReplacedNodes *int `json:"replacedNodes,omitempty"`
+	// Cost is a sentence on the nodes that a fix to a pool or a class would replace, and ReplacedNodes their number if
+	// it is certain. Only the plugin sets them.
+	Cost          string `json:"cost,omitempty"`
+	ReplacedNodes *int   `json:"replacedNodes,omitempty"`
 }
 
 // Patch is a JSON merge patch. One for a Pod belongs in the template of the workload that owns it.

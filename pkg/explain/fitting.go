@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -77,7 +78,7 @@ func (q *inquiry) onUsableNode(node *state.StateNode) Explanation {
 	if e.TooEarly = waited < bindingPatience; e.TooEarly {
 		return e
 	}
-	statement := fmt.Sprintf("Karpenter expects the pod to fit on node %s and launches nothing, but kube-scheduler refuses it", node.Name())
+	statement := fmt.Sprintf("Karpenter expects the pod to fit on node %s and launches nothing, but %s refuses it", node.Name(), cmp.Or(q.pod.Spec.SchedulerName, "its scheduler"))
 	e.Cause, e.Waiting, e.Summary = CauseNodeMismatch, WaitingUnlikely, statement+": "+message+"."
 	e.Conflict = []Constraint{newConstraint(Object{Kind: "Node", Name: node.Name()}, "", statement)}
 	return e

@@ -163,6 +163,13 @@ func TestNodesThatKarpenterCountsOn(t *testing.T) {
 			claim.Status.Allocatable["nvidia.com/gpu"] = resource.MustParse("1")
 			delete(node.Labels, karpv1.NodeInitializedLabelKey)
 		}},
+		"a type that EKS gives no trunk interface": {cause: explain.CauseNodeMismatch, says: []string{"does not support m5.large"}, omits: []string{"Set ENABLE"}, given: func(w *world) {
+			w.request("vpc.amazonaws.com/pod-eni", "1")
+			w.addDaemonSet("aws-node").Containers[0].Env = []corev1.EnvVar{{Name: "ENABLE_POD_ENI", Value: "true"}}
+			node, claim := w.launch(time.Minute)
+			claim.Status.Allocatable["vpc.amazonaws.com/pod-eni"] = resource.MustParse("9")
+			delete(node.Labels, karpv1.NodeInitializedLabelKey)
+		}},
 		"a reason that only kube-scheduler has": {cause: explain.CauseNodeMismatch, says: []string{"a plugin said no"}, given: func(w *world) { w.launch(time.Minute) }},
 		"a node that has just become usable":    {cause: explain.CauseNone, tooEarly: true, given: func(w *world) { w.launch(time.Second) }},
 		"a DaemonSet's pod and a full node": {cause: explain.CauseDaemonSet, says: []string{"0.05 cpu free", "In DaemonSet logs, set a higher priorityClassName", "replace the node"}, given: func(w *world) {
@@ -200,6 +207,10 @@ func TestVolumesAndNewObjects(t *testing.T) {
 		}},
 		"an old claim":            {cause: explain.CauseVolume, says: []string{"Check that ebs.csi.aws.com runs"}, given: func(w *world) { w.addUnboundClaim(storagev1.VolumeBindingImmediate) }},
 		"a pool of three seconds": {cause: explain.CauseNone, tooEarly: true, given: unready(3 * time.Second)},
-		"a pool of a minute":      {cause: explain.CauseNodePoolNotReady, given: unready(time.Minute)},
+		"a class that is being deleted": {cause: explain.CauseNodePoolNotReady, says: []string{"EC2NodeClass main is being deleted", "another name"}, given: func(w *world) {
+			w.class.DeletionTimestamp = new(ago(time.Minute))
+			w.pools[0].StatusConditions().SetFalse(karpv1.ConditionTypeNodeClassReady, "NodeClassTerminating", "")
+		}},
+		"a pool of a minute": {cause: explain.CauseNodePoolNotReady, given: unready(time.Minute)},
 	})
 }

@@ -65,6 +65,10 @@ func (p *problem) skipped(ctx context.Context) (reason Constraint, advice string
 	case p.pool.class == nil:
 		return p.ofPool(refField, " is not Ready: its EC2NodeClass, %s, does not exist", ref.Name),
 			"Create it, or correct nodeClassRef.name.", WaitingWillNotHelp
+	case !p.pool.class.DeletionTimestamp.IsZero():
+		return newConstraint(p.pool.classObject(), "metadata.deletionTimestamp", fmt.Sprintf(
+				"EC2NodeClass %s is being deleted, and until its last node has gone NodePool %s can launch no other", ref.Name, p.pool.Name)),
+			"Create a copy of the class under another name, and point the pool's nodeClassRef at it. That replaces the pool's nodes.", WaitingWillNotHelp
 	case p.pool.ready():
 		return p.ofPool(refField, " has no instance types: %v", p.catalog.err), "", ""
 	}
@@ -96,7 +100,7 @@ func (p *problem) static(ctx context.Context) (reason Constraint, advice string,
 // so the class keeps the status that it had, which for a new one is none.
 func (p *problem) withoutImage(ctx context.Context) (Explanation, bool) {
 	class := p.pool.class
-	if class == nil || p.pool.healthy() || len(p.pool.Status.Conditions) == 0 || slices.ContainsFunc(class.Status.Conditions, func(c status.Condition) bool { return c.IsFalse() }) {
+	if class == nil || !class.DeletionTimestamp.IsZero() || p.pool.healthy() || len(p.pool.Status.Conditions) == 0 || slices.ContainsFunc(class.Status.Conditions, func(c status.Condition) bool { return c.IsFalse() }) {
 		return Explanation{}, false
 	}
 	statement := fmt.Sprintf("EC2NodeClass %s has no image for any type that NodePool %s allows", class.Name, p.pool.Name)

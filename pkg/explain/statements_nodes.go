@@ -3,6 +3,7 @@ package explain
 import (
 	"fmt"
 	"regexp"
+	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
@@ -88,11 +89,15 @@ func (d unmetLabel) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 	return out
 }
 
-func (d absentResource) diagnosis(q *inquiry, _ *state.StateNode) diagnosis {
+func (d absentResource) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 	out := diagnosis{predicate: fmt.Sprintf("advertises no %s", d.name), field: "status.allocatable", waiting: WaitingUnlikely}
 	switch {
 	case d.agent != nil:
 		d.agent.complete(q, &out)
+	case d.name == awsv1.ResourceAWSPodENI && slices.ContainsFunc(q.daemonSets, enablesPodENI):
+		out.source = "The VPC CNI has ENABLE_POD_ENI, so EKS has not given the node a trunk interface."
+		out.fixes = []Fix{{Text: fmt.Sprintf("If the node's events say that EKS does not support %s, exclude its family from the pool.", node.Labels()[corev1.LabelInstanceTypeStable])},
+			{Text: "Check that the cluster's role has the policy AmazonEKSVPCResourceController."}}
 	case d.name == awsv1.ResourceAWSPodENI:
 		out.fixes = []Fix{{Text: "Set ENABLE_POD_ENI=true in the VPC CNI, and give the cluster's role the policy AmazonEKSVPCResourceController."}}
 	case d.name == awsv1.ResourcePrivateIPv4Address:

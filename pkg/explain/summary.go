@@ -42,6 +42,9 @@ func (p *problem) specify(ctx context.Context, f *finding) {
 	if c := f.culprit; c.kind == kindRequest {
 		c.origins = append(c.origins, p.origins(p.shortfall(ctx, c.resource, f.unblocked))...)
 	}
+	for _, c := range f.remaining.only(kindObstacle) {
+		c.fact = p.blockedOfferings(c.obstacle, f.unblocked)
+	}
 	for _, c := range f.conflict.only(kindObstacle, kindAMI) {
 		s := f.ways[c]
 		if s == nil {
