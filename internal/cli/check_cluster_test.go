@@ -10,6 +10,8 @@ import (
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
@@ -17,8 +19,10 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
+	"github.com/plumbline/plumbline/internal/plan"
 	"github.com/plumbline/plumbline/internal/swap"
 	"github.com/plumbline/plumbline/internal/version"
+	"github.com/plumbline/plumbline/pkg/check"
 )
 
 // soundCluster has one pool, one node and the official controller, and nothing wrong.
@@ -73,6 +77,35 @@ func TestCheckReportsPoolsAndDivergedNodes(t *testing.T) {
 		ContainSubstring("error: NodePool main: spec.template.spec.requirements[1] allows us-east-1d,"),
 		ContainSubstring(`It differs from NodePool main: label team=a has the value "b"; taint dedicated=a:NoSchedule is missing.`)))))
 	g.Expect(execute(t, c.reader(), "", "check", "--swap").Code).To(Equal(exitClean), "they do not bear on a swap")
+}
+
+// The fixes that are planned node by node are tested end to end, against the claims that really drift.
+func TestAFixWithNoSingleEditCostsNothingOrAtMostAllNodes(t *testing.T) {
+	for _, c := range []struct {
+		change func(soundCluster)
+		code   check.Code
+		cost   plan.Cost
+	}{
+		{func(c soundCluster) { c.pool.Spec.Limits = karpv1.Limits{"gpu": resource.MustParse("1")} }, check.Limit, plan.Cost{}},
+		{func(c soundCluster) { c.class.Annotations = map[string]string{apis.ZoneIDsAnnotation: "us-east-1f"} }, check.Annotation, plan.Cost{Unknown: 1}},
+	} {
+		cluster := newSoundCluster(apis.InPlace)
+		c.change(cluster)
+		NewWithT(t).Expect(reportOf(t, execute(t, cluster.reader(), "", "check", "-o", "json")).Findings).To(ConsistOf(
+			And(HaveField("Code", c.code), HaveField("Cost", &c.cost))))
+	}
+}
+
+func TestCheckGivesTheZoneNamesForAStorageClassByAZID(t *testing.T) {
+	class := &storagev1.StorageClass{Provisioner: "ebs.csi.aws.com", VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer)}
+	class.Name, class.AllowedTopologies = "fast", []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+		{Key: awsv1.LabelTopologyZoneID, Values: []string{"use1-az4", "use1-az1"}},
+	}}}
+	reader := newSoundCluster(apis.Report).reader()
+	NewWithT(t).Expect(reader.Create(t.Context(), class)).To(Succeed())
+	NewWithT(t).Expect(execute(t, reader, "", "check")).To(And(HaveField("Code", exitFindings), HaveField("Stdout", And(
+		HavePrefix("error: StorageClass fast: "),
+		ContainSubstring("Use the key topology.kubernetes.io/zone, with us-east-1a, us-east-1b.\n    This replaces no nodes.\n")))))
 }
 
 func TestCheckSaysWhenASwapIsNotSafe(t *testing.T) {

@@ -28,6 +28,9 @@ func (a *app) printCheck(report checkReport) error {
 		}
 		fmt.Fprint(&out, a.paint(lo.Ternary(f.Severity == check.Error, red, yellow), string(f.Severity)+":"), " ", subject(f))
 		fmt.Fprintf(&out, "%s [%s]\n    %s\n", text.Line(f.Problem, 1000), f.Code, text.Line(f.Fix, 1000))
+		if f.Cost != nil {
+			fmt.Fprintln(&out, "   ", f.Cost.Sentence())
+		}
 	}
 	if len(report.Findings) > 0 {
 		fmt.Fprintln(&out)
@@ -38,6 +41,9 @@ func (a *app) printCheck(report checkReport) error {
 		fmt.Fprintln(&out, "Swapping the image:", a.paint(lo.Ternary(judged.Verdict == swap.Safe, green, yellow), string(judged.Verdict)))
 		for _, reason := range judged.Reasons {
 			fmt.Fprintln(&out, "  -", text.Line(reason, 1000))
+		}
+		for _, note := range judged.Notes {
+			fmt.Fprintln(&out, "  note:", text.Line(note, 1000))
 		}
 	}
 	_, err := fmt.Fprint(a.Out, out.String())

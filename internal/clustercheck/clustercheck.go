@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
@@ -17,6 +18,8 @@ import (
 	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/plan"
+	"github.com/plumbline/plumbline/internal/running"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/storagecheck"
 	"github.com/plumbline/plumbline/internal/swap"
@@ -39,16 +42,21 @@ func Run(ctx context.Context, reader client.Reader, catalog *offline.Provider, r
 		return nil, snapshot.ListError("NodeClaims", err)
 	}
 	subjects := subjectsOf(fleet, claims.Items)
-	running := swap.FindController(ctx, reader)
+	controller := running.Find(ctx, reader)
+	costs := fixCosts{sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, view, controller) }), subjects}
 
 	report.Objects = len(fleet.Classes) + len(fleet.Pools) + len(subjects)
-	add := func(kind, name string, owner client.Object, found []check.Finding) {
+	add := func(kind string, object client.Object, found []check.Finding) {
 		for _, finding := range found {
-			report.Add(findings.Finding{Kind: kind, Name: name, Finding: finding}, apis.IgnoredChecks(owner.GetAnnotations()))
+			var cost plan.Cost
+			if kind == plan.KindPool || kind == plan.KindClass {
+				cost = costs.of(ctx, kind, object, finding)
+			}
+			report.Add(findings.Finding{Kind: kind, Name: object.GetName(), Finding: finding, Cost: &cost}, apis.IgnoredChecks(object.GetAnnotations()))
 		}
 	}
 	for _, class := range fleet.Classes {
-		add("EC2NodeClass", class.Name, class, check.NodeClass(class, fleet.PoolsOf(class), nil))
+		add(plan.KindClass, class, check.NodeClass(class, fleet.PoolsOf(class), nil))
 	}
 	for _, pool := range fleet.Pools {
 		if provider := apis.OtherProvider(pool); provider != "" {
@@ -56,21 +64,23 @@ func Run(ctx context.Context, reader client.Reader, catalog *offline.Provider, r
 			continue
 		}
 		facts := factsOf(ctx, pool, fleet, catalog)
-		facts.Recorded, facts.IgnoreMinValues = recorded, running.BestEffortMinValues
-		add("NodePool", pool.Name, pool, check.NodePool(ctx, pool, facts))
+		facts.Recorded, facts.IgnoreMinValues = recorded, controller.BestEffortMinValues
+		add(plan.KindPool, pool, check.NodePool(ctx, pool, facts))
 	}
 	for _, subject := range subjects {
-		add("Node", subject.Claim.Status.NodeName, subject.Pool, divergence(subject))
+		if finding, diverged := divergence(subject); diverged {
+			report.Add(finding, apis.IgnoredChecks(subject.Pool.Annotations))
+		}
 	}
 	// StorageClasses are not Karpenter's, so the check goes on for someone who may not list them.
 	var storage storagev1.StorageClassList
 	if view.List(ctx, &storage) == nil {
 		known := zonesOf(fleet)
 		for _, class := range lo.ToSlicePtr(storage.Items) {
-			add("StorageClass", class.Name, class, storagecheck.StorageClass(class, known))
+			add("StorageClass", class, storagecheck.StorageClass(class, known))
 		}
 	}
-	return swap.Judge(ctx, reader, running, fleet, subjects), nil
+	return swap.Judge(ctx, view, controller, fleet, subjects), nil
 }
 
 func factsOf(ctx context.Context, pool *karpv1.NodePool, fleet snapshot.Fleet, catalog *offline.Provider) check.Facts {
@@ -104,21 +114,19 @@ func subjectsOf(fleet snapshot.Fleet, claims []karpv1.NodeClaim) []nodetemplate.
 	})
 }
 
-func divergence(s nodetemplate.Subject) []check.Finding {
+// divergence reports a node that lacks what its pool declares, and whether it does.
+func divergence(s nodetemplate.Subject) (findings.Finding, bool) {
 	differences := nodetemplate.Divergence(s)
-	if len(differences) == 0 {
-		return nil
-	}
-	fix := "Put them back with kubectl label or kubectl taint, or replace the node."
+	fix, cost := "Put them back with kubectl label or kubectl taint.", plan.Cost{}
 	if mode, _ := apis.SyncModeOf(s.Pool); mode == apis.Report {
 		fix += fmt.Sprintf(" Plumbline puts them back itself if the NodePool is annotated %s=%s.", apis.TemplateSyncAnnotation, apis.Repair)
 	}
 	if lo.SomeBy(differences, nodetemplate.Difference.Evicts) {
-		fix = "Drain or replace the node: adding a NoExecute taint evicts pods regardless of their disruption budgets."
+		fix, cost = "Drain or replace the node: adding a NoExecute taint evicts pods regardless of their disruption budgets.", plan.Cost{Replace: 1}
 	}
-	return []check.Finding{{
+	return findings.Finding{Kind: "Node", Name: s.Claim.Status.NodeName, Cost: &cost, Finding: check.Finding{
 		Severity: check.Error, Code: nodeDiverged, Fix: fix,
 		Problem: fmt.Sprintf("It differs from NodePool %s: %s.", s.Pool.Name,
 			strings.Join(lo.Map(differences, func(d nodetemplate.Difference, _ int) string { return d.String() }), "; ")),
-	}}
+	}}, len(differences) > 0
 }

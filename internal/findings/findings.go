@@ -6,6 +6,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/plan"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
@@ -16,6 +17,8 @@ type Finding struct {
 	Kind string `json:"kind,omitempty"`
 	Name string `json:"name,omitempty"`
 	check.Finding
+	// Cost is what the fix does to nodes. It is known only in a cluster.
+	Cost *plan.Cost `json:"cost,omitempty"`
 }
 
 // OtherPool is a NodePool of another provider, whose instance types and labels are not known here.

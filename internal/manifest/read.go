@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -71,6 +73,8 @@ func parse(content string) (File, error) {
 	}
 	aliased := 0
 	for _, document := range split(content) {
+		// Finding an error's exact line parses the document many times, so a file gets that for its first errors only.
+		document.searchable = lo.Ternary(len(file.Broken) < 3, 256<<10, 4<<10)
 		roots, isJSON, err := parseJSON(document)
 		if !isJSON {
 			roots, err = parseYAML(document, &aliased)
@@ -118,6 +122,8 @@ type document struct {
 	text string
 	// before is the number of lines that precede it.
 	before int
+	// searchable is the most text in which to search for the line of an error.
+	searchable int
 }
 
 var (
@@ -132,12 +138,12 @@ func split(content string) []document {
 	for _, at := range separator.FindAllStringIndex(content, -1) {
 		// Directives belong to the document after them.
 		if part := content[start:at[0]]; !directives.MatchString(part) {
-			documents = append(documents, document{part, before})
+			documents = append(documents, document{text: part, before: before})
 		}
 		before += strings.Count(content[start:at[1]], "\n")
 		start = at[1]
 	}
-	return append(documents, document{content[start:], before})
+	return append(documents, document{text: content[start:], before: before})
 }
 
 func tooDeep(line int) error {

@@ -105,7 +105,6 @@ func decodeAll(text string) ([]*yaml.Node, error) {
 // locate finds the line of a parser error. The parser names the start of the enclosing block, or no line at all, so
 // the line reported is the first at which the text so far fails in the same way.
 func (p *yamlParser) locate(err error) error {
-	const longestToSearch = 256 << 10
 	prefix := errorPrefix.FindStringSubmatch(err.Error())
 	if prefix == nil {
 		prefix = []string{"", "", ""}
@@ -115,7 +114,7 @@ func (p *yamlParser) locate(err error) error {
 	if strings.HasPrefix(cause, "exceeded max depth") {
 		return tooDeep(p.before + max(line, 1))
 	}
-	if len(p.text) <= longestToSearch {
+	if len(p.text) <= p.searchable {
 		lines := strings.SplitAfter(p.text, "\n")
 		line = 1 + sort.Search(len(lines)-1, func(last int) bool {
 			_, sooner := decodeAll(strings.Join(lines[:last+1], ""))

@@ -37,7 +37,7 @@ var (
 		{awsv1.AMIFamilyWindows2025, regexp.MustCompile(`(^|/)Windows_Server-2025-`), "Windows_Server-2025-", nil},
 	}
 	// bothAmazonLinuxes matches a wildcard that was written before AL2023's images shared AL2's prefix.
-	bothAmazonLinuxes = regexp.MustCompile(`^amazon-eks-(node-?)?\*+$`)
+	bothAmazonLinuxes = regexp.MustCompile(`^\**amazon-eks-(node-?)?\*+$`)
 	armName           = regexp.MustCompile(`arm64|aarch64`)
 )
 
@@ -51,7 +51,7 @@ type image struct {
 }
 
 func newImage(field, name string) image {
-	published, _ := lo.Find(publishedImages, func(p publishedImage) bool { return p.pattern.MatchString(name) })
+	published, _ := lo.Find(publishedImages, func(p publishedImage) bool { return p.pattern.MatchString(strings.TrimLeft(name, "*")) })
 	i := image{field: field, name: name, family: published.family}
 	switch {
 	case i.family == "":

@@ -156,7 +156,7 @@ func TestImagesAgainstTheFamily(t *testing.T) {
 		{"AL2023", awsv1.AMISelectorTerm{Name: "amazon-eks-node-1.31-al2023-hardened"}, BeEmpty()},
 		{"AL2023", awsv1.AMISelectorTerm{SSMParameter: eks + "amazon-linux-2023/arm64/standard/recommended/image_id"}, BeEmpty()},
 		{"Bottlerocket", awsv1.AMISelectorTerm{Alias: "bottlerocket@1.32.0"}, BeEmpty()},
-		{"AL2023", awsv1.AMISelectorTerm{Name: "amazon-eks-gpu-node-1.31-*"}, wrong("AL2")},
+		{"AL2023", awsv1.AMISelectorTerm{Name: "*amazon-eks-gpu-node-1.31-*"}, wrong("AL2")},
 		{"AL2023", awsv1.AMISelectorTerm{SSMParameter: eks + "amazon-linux-2-arm64/recommended/image_id"}, wrong("AL2")},
 		{"AL2", awsv1.AMISelectorTerm{Name: "amazon-eks-node-al2023-*"}, wrong("AL2023")},
 		{"AL2023", awsv1.AMISelectorTerm{Name: "bottlerocket-aws-k8s-1.31-*"}, wrong("Bottlerocket")},

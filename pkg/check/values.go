@@ -78,6 +78,9 @@ func (j *valueJudge) neverAllowed(c constraint, constraints []constraint) []Find
 			kept = append(kept, value)
 		} else if !known.Has(value) {
 			dead, causes[value] = append(dead, value), j.unknown(key, value)
+			if len(dead) > mostExplained {
+				continue
+			}
 			if meant := meantValue(key, value, known); meant != "" {
 				kept, corrections = append(kept, meant), append(corrections, meant+" for "+value)
 			}

@@ -1,6 +1,7 @@
 package check_test
 
 import (
+	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,8 +14,11 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/findings"
+	"github.com/plumbline/plumbline/internal/plan"
 	. "github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
 	. "github.com/plumbline/plumbline/test/environment/suite"
@@ -108,6 +112,26 @@ var _ = Describe("The controller", func() {
 		Expect(Metric(controller, gauge, "name", "short")()).To(BeZero())
 	})
 
+	It("reports user data, budgets and annotations, and obeys an object that silences a check", Ours, func() {
+		controller := Start()
+		class := NodeClass("main")
+		class.Spec.UserData = new("#!/bin/bash\n/etc/eks/bootstrap.sh secret")
+		pool := NodePool("main", "main")
+		pool.Annotations = map[string]string{"plumbline/template-sync": "inplace"}
+		pool.Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: "2", Schedule: new("0 1 * * *"), Duration: &metav1.Duration{Duration: 4 * time.Hour}}}
+		Create(class, pool)
+
+		Eventually(Messages(reason, "main"), promptly).Should(ConsistOf(
+			And(HavePrefix("Line 2 of spec.userData calls bootstrap.sh"), Not(ContainSubstring("secret"))),
+			ContainSubstring("for 20 hours a day"),
+			ContainSubstring(`"inplace"`)))
+		Expect(Metric(controller, gauge)()).To(Equal(3.0))
+
+		Edit(pool, func(pool *karpv1.NodePool) { pool.Annotations["plumbline/ignore-checks"] = "Budget" })
+		Eventually(Metric(controller, gauge, "code", "Budget"), promptly).Should(BeZero())
+		Expect(Metric(controller, gauge)()).To(Equal(2.0))
+	})
+
 	It("says nothing with the Explain gate off", Parity, func() {
 		Start(Gates("Explain=false"))
 		pool := NodePool("main", "main", In(ZoneLabel, "us-east-1a", "us-east-1d"))
@@ -142,6 +166,30 @@ var _ = Describe("kubectl plumbline", func() {
 			ours, ourCode := kubectl(manifest, "plumbline", "check", "-f", "-")
 			Expect([]int{serverCode, ourCode}).To(HaveEach(c.code), "%s\n%s%s", c.replacement, server, ours)
 		}
+	})
+
+	It("says how many nodes each fix replaces, and its patches drift just those", Parity, func() {
+		StartStock()
+		class := NodeClass("main")
+		class.Spec.UserData = new("#!/bin/bash\n/etc/eks/bootstrap.sh prod")
+		pool := NodePool("main", "main", In(awsv1.LabelInstanceFamily, "m5", "m6g"), In(corev1.LabelArchStable, "amd64"))
+		pool.Labels = map[string]string{"team": "a"}
+		web := Pods("web", 1)
+		Create(class, pool, web)
+		Bound(web)
+
+		output, _ := kubectl("", "plumbline", "check", "-o", "json")
+		var report findings.Report
+		Expect(json.Unmarshal([]byte(output), &report)).To(Succeed(), output)
+		found := lo.KeyBy(report.Findings, func(f findings.Finding) string { return string(f.Code) })
+		Expect(lo.MapValues(found, func(f findings.Finding, _ string) plan.Cost { return *f.Cost })).To(Equal(
+			map[string]plan.Cost{"Bootstrap": {Replace: 1}, "Misplaced": {Replace: 1}, "DeadValue": {}}))
+
+		Expect(kubectl("", "patch", "nodepool", "main", "--type=json", "-p", found["DeadValue"].Patch)).To(ContainSubstring("patched"))
+		Consistently(Drifted, 3*time.Second).Should(BeEmpty())
+		Expect(kubectl("", "patch", "nodepool", "main", "--type=json", "-p", found["Misplaced"].Patch)).To(ContainSubstring("patched"))
+		Eventually(Drifted, promptly).Should(HaveLen(1))
+		Expect(kubectl("", "plumbline", "check", "--ignore", "Bootstrap")).To(ContainSubstring("0 errors, 0 notes.\nSilenced 1 finding."))
 	})
 
 	It("checks a cluster that runs the official controller, and lists its zones", Parity, func() {
