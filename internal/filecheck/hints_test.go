@@ -54,7 +54,7 @@ func TestAPlaceholderIsANoteAndHidesNothingBesideIt(t *testing.T) {
 		"for a key":                    with("team: a", "{{ .key }}: a", "weight: 10", "<EXTRA>: 1").gives(`\d+ UnexpandedVariable`),
 		"with a condition":             with("  weight: 10", "{{- if .weight }}\n  weight: 10\n{{- end }}").gives(`6 NotChecked .*helm template`),
 	}
-	for _, form := range []string{"{{ .zone }}", "<<ZONE>>", "<zone>", "$(ZONE)", "$zone", "__ZONE__", "%ZONE%", `"{zone}"`, "REPLACE_ME", "ZONE_ID"} {
+	for _, form := range []string{"{{ .zone }}", "<<ZONE>>", "<zone>", "$(ZONE)", "$zone", "__ZONE__", "%ZONE%", `"{zone}"`, "REPLACE_ME", "ZONE_ID", "use1-XXXX"} {
 		edits[form] = with("use1-az1", form, "weight: 10", "weight: 101").gives(`6 Invalid`, `17 UnexpandedVariable`)
 	}
 	run(t, edits)

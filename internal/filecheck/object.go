@@ -72,9 +72,12 @@ func (o *object) validate(ctx context.Context) bool {
 		o.findings = append(o.findings, lo.Slice(check.Placement(value), 0, mostListed)...)
 	}
 	metadataErrs, unknown := admission.ValidateMetadata(o.value(o.withoutVariablesInMetadata))
-	o.reportUnknown(append(unknown, s.PruneAndDefault(value)...))
-
+	unknown = append(unknown, s.PruneAndDefault(value)...)
 	errs := lo.Reject(s.ValidateFields(value), func(err *field.Error, _ int) bool { return o.isUnexpanded(err.Field) })
+	// A map in place of a string or a number has an error of its own, and its keys are no fields.
+	mistyped := sets.New(lo.FilterMap(errs, func(err *field.Error, _ int) (string, bool) { return err.Field, err.Type == field.ErrorTypeTypeInvalid })...)
+	o.reportUnknown(lo.Reject(unknown, func(path string, _ int) bool { return mistyped.Has(lo.T2(splitPath(path)).A) }))
+
 	if !admission.BlocksRules(errs) {
 		errs = append(errs, o.brokenRules(ctx)...)
 	}
@@ -129,8 +132,6 @@ func (o *object) reportUnknown(paths []string) {
 	for _, path := range lo.Slice(paths, 0, mostListed) {
 		n, _ := o.root.Find(path)
 		explained := slices.ContainsFunc(misplaced, func(f check.Finding) bool { return f.Field == path || strings.HasPrefix(f.Field, path+".") })
-		// A limit that is a map has an error of its own, and its keys are no fields.
-		explained = explained || strings.HasPrefix(path, "spec.limits.")
 		if !explained && (!o.unexpanded.Has(n) || !manifest.HasPlaceholder(path)) {
 			o.findings = append(o.findings, check.Finding{
 				Severity: check.Error, Code: UnknownField, Field: path,

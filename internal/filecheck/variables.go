@@ -23,7 +23,7 @@ var trialValues = []any{
 
 var (
 	// wordPlaceholder matches capitals that are left for sed or for a reader. Values such as ON_DEMAND are mistakes instead.
-	wordPlaceholder = regexp.MustCompile(`\b[A-Z0-9_]*(REPLACE|CHANGE_?ME|PLACEHOLDER|YOUR_|TODO)[A-Z0-9_]*|YYYYMMDD|` +
+	wordPlaceholder = regexp.MustCompile(`\b[A-Z0-9_]*(REPLACE|CHANGE_?ME|PLACEHOLDER|YOUR_|TODO)[A-Z0-9_]*|YYYYMMDD|[xX]{4,}|^\.\.\.$|` +
 		`\b([A-Z0-9]+_)*(NAME|IDS?|ARN|VERSION|REGION|ZONES?|TYPES?|FAMILY|ALIAS)(_[A-Z0-9]+)?\b|^your-[a-z-]+-id$`)
 	// freeText matches the fields in which such a word is as good a value as any.
 	freeText = regexp.MustCompile(`\.(labels|annotations|tags|userData|role|instanceProfile)\b|[tT]aints\[[0-9]+\]\.(key|value)$|\]\.key$`)

@@ -40,3 +40,9 @@ func TestDecodeFollowsTheByteOrderMark(t *testing.T) {
 		NewWithT(t).Expect(io.ReadAll(text.Decode(strings.NewReader(given)))).To(BeEquivalentTo("aé"))
 	}
 }
+
+func TestNearestAllowsMoreSlipsInALongerWord(t *testing.T) {
+	for word, want := range map[string]string{"CPU": "cpu", "gpu": "", "mian": "main", "mine": "", "expiresAftr": "expireAfter"} {
+		NewWithT(t).Expect(text.Nearest(word, []string{"cpu", "main", "default", "expireAfter"})).To(Equal(want), word)
+	}
+}

@@ -115,7 +115,7 @@ func (b budget) neverOrAlways(days calendar) []Finding {
 		finding.Problem = fmt.Sprintf("%s.schedule names a date that never comes, and Karpenter then takes the budget to be always active.", b.field())
 		finding.Fix = "Correct the day of the month."
 	case b.schedule != nil && activeFor == days.period():
-		finding.Problem = fmt.Sprintf("%s is always active: its schedule, %s, comes round again before its duration is over.", b.field(), text.Quote(*b.Schedule))
+		finding.Problem = fmt.Sprintf("%s is always active: its schedule, %s, comes round again by the time that its duration is over.", b.field(), text.Quote(*b.Schedule))
 		finding.Fix = "Let the schedule name only the start of the window, in UTC, and the duration its length. If always is meant, remove both."
 	default:
 		return nil

@@ -42,7 +42,9 @@ var (
 	tomlStart      = regexp.MustCompile(`^\[*settings[.\]]`)
 	nodeConfigKind = regexp.MustCompile(`(?m)^[ \t]*kind: *["']?NodeConfig\b|^\{.*"kind": *"NodeConfig"`)
 	yamlStart      = regexp.MustCompile(`^(---|\{|\w+:)`)
-	base64Text     = regexp.MustCompile(`^[A-Za-z0-9+/]{16}[A-Za-z0-9+/\r\n]*=*$`)
+	// foldedStart matches the first two lines of each form, once YAML's > style has joined them with a space.
+	foldedStart = regexp.MustCompile(`^\s*(#!\S*sh( +-\S+)* +[^-\s]\S* +\S|MIME-Version: 1.0 +Content-Type|\[settings[^\]\n]*\] +[^#\s]|apiVersion: \S+ +kind:)`)
+	base64Text  = regexp.MustCompile(`^[A-Za-z0-9+/]{16}[A-Za-z0-9+/\r\n]*=*$`)
 
 	// reads lists the forms that each family takes in spec.userData, and says what to write.
 	reads = map[string]struct {
@@ -99,6 +101,9 @@ func userData(class *awsv1.EC2NodeClass, pools []*karpv1.NodePool) []Finding {
 	case len(lo.Ternary(family == awsv1.AMIFamilyBottlerocket, commentLine.ReplaceAllString(data, ""), data)) > largestUserData:
 		return userDataFinding(Error, UserDataFormat, fmt.Sprintf("spec.userData has %d bytes, and EC2 takes at most %d, so no instance can launch.", len(data), largestUserData),
 			"Shorten it, for instance by fetching a script at boot. Leave room for what Karpenter adds.")
+	case foldedStart.MatchString(data):
+		return userDataFinding(Error, UserDataFormat, "The lines of spec.userData have been joined into one, so it cannot be read or run.",
+			"Write userData: |, which keeps line breaks. With > or with no mark, YAML turns them into spaces.")
 	case family == awsv1.AMIFamilyCustom:
 		return slices.Concat(unregisteredTaint(data), misspelledStandIns(data), againstImage(class, data))
 	case data == "":

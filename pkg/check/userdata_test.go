@@ -112,6 +112,13 @@ func TestUserDataOfBottlerocketAndWindows(t *testing.T) {
 	})
 }
 
+func TestUserDataWhoseLinesYAMLHasFolded(t *testing.T) {
+	for family, data := range map[string]string{"AL2": script, "AL2023": nodeConfig, "Bottlerocket": settings, "Custom": archive(scriptType, script)} {
+		runUserData(t, family, map[string]types.GomegaMatcher{strings.ReplaceAll(data, "\n", " "): oneError(check.UserDataFormat, "Write userData: |")})
+	}
+	runUserData(t, "AL2", map[string]types.GomegaMatcher{"#!/bin/bash -o pipefail\necho a b": BeEmpty()})
+}
+
 func TestStandIns(t *testing.T) {
 	const (
 		labels = "--node-labels=a=b,plumbline/labels=pending,id=PLUMBLINE-ZONE-ID"

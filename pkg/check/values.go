@@ -118,6 +118,9 @@ func (j *valueJudge) excludedBy(c constraint, value string) string {
 	switch {
 	case sizeKeys.Has(key) && !slices.ContainsFunc(conflict, func(other constraint) bool { return sizeKeys.Has(other.parsed.Key) }):
 		return ""
+	// Nearly every pool starts from the example with the categories c, m and r, and naming exact machines refines that.
+	case key == awsv1.LabelInstanceCategory && len(withKeys(conflict, corev1.LabelInstanceTypeStable, awsv1.LabelInstanceFamily)) > 0:
+		return ""
 	case len(conflict) > 0:
 		return "excluded by " + strings.Join(lo.Map(conflict, func(other constraint, _ int) string { return other.String() }), " with ")
 	case j.facts.Class != nil:
