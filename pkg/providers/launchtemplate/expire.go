@@ -20,6 +20,7 @@ const (
 	// idleLifetime is the longest that stock keeps an unused template, so no launch is cold that would be warm there.
 	idleLifetime  = 2 * time.Minute
 	sweepInterval = 5 * time.Second
+	deletionRetry = 30 * time.Second
 	// The account is listed at election, again after secondListing for what a crashed leader had only just made, and
 	// then every listingInterval, for whatever else no one owns.
 	secondListing, listingInterval = 30 * time.Second, 10 * time.Minute
@@ -27,7 +28,7 @@ const (
 	roomTimeout = 30 * time.Second
 )
 
-// expire runs on the leader until ctx ends. What fails is tried again at the next sweep.
+// expire runs on the leader until ctx ends. What fails is tried again.
 func (s *store) expire(ctx context.Context) error {
 	var nextListing time.Time
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
@@ -106,11 +107,13 @@ func (s *store) remove(ctx context.Context, e *entry) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if _, err := s.ec2.DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateName: &e.name}); awserrors.IgnoreNotFound(err) != nil {
-		return err
-	}
+	_, err := s.ec2.DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateName: &e.name})
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if awserrors.IgnoreNotFound(err) != nil {
+		e.lastUsed = lo.Latest(e.lastUsed, s.clock.Now().Add(deletionRetry-idleLifetime))
+		return err
+	}
 	e.sent = false
 	s.forget(e)
 	return nil

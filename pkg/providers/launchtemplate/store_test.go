@@ -142,6 +142,9 @@ func TestOnlyIdleTemplatesAreDeleted(t *testing.T) {
 	a.ours.store.sweep(a.ctx)
 	stop()
 	a.ours.store.sweep(a.ctx)
+	a.Expect(a.Templates()).To(HaveLen(perPool), "a deletion that keeps failing is not tried at every sweep")
+	a.clock.Step(deletionRetry)
+	a.ours.store.sweep(a.ctx)
 	a.Expect(a.Templates()).To(BeEmpty(), "stock's too, whose deletion upstream never tries again")
 }
 
