@@ -35,16 +35,16 @@ func (s *store) makeAll(ctx context.Context, t turn, missing []heldTemplate, sto
 	for _, template := range missing {
 		pause := locked(s, s.activePause)
 		if pause.reason == "" {
-			s.pace.resume()
+			s.throttle.resume()
 		}
 		switch {
 		case template.rank == required:
-			s.pace.stockSlots <- struct{}{}
-			_ = s.pace.creations.Wait(ctx) // ctx has no end.
+			s.throttle.stockSlots <- struct{}{}
+			_ = s.throttle.creations.Wait(ctx) // ctx has no end.
 			go s.makeStock(ctx, template)
 		case pause.reason != "":
 			s.settle(template.entry, pause)
-		case s.pace.admit(ctx, template.rank, stockDone):
+		case s.throttle.admit(ctx, template.rank, stockDone):
 			go s.makeZonal(ctx, template)
 		default:
 			s.settle(template.entry, outcome{reason: apis.LaunchThrottled})
@@ -58,10 +58,10 @@ func (s *store) makeStock(ctx context.Context, t heldTemplate) {
 	// Stock describes before it creates, so a template that exists serves it whatever a creation would answer.
 	exists := err != nil && s.describe(ctx, t.name) == nil
 	for attempt := 1; !exists && isThrottling(err) && attempt < throttledAttempts; attempt++ {
-		_ = s.pace.creations.Wait(ctx)
+		_ = s.throttle.creations.Wait(ctx)
 		err = s.create(ctx, t)
 	}
-	<-s.pace.stockSlots
+	<-s.throttle.stockSlots
 	if err != nil && !exists {
 		s.settle(t.entry, outcomeOf(err))
 		return
@@ -74,7 +74,7 @@ func (s *store) makeZonal(ctx context.Context, t heldTemplate) {
 	callCtx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	err := s.create(callCtx, t)
-	<-s.pace.zonalSlots
+	<-s.throttle.zonalSlots
 	switch {
 	case err != nil:
 		if !isAccountTrouble(err) {
@@ -107,7 +107,7 @@ func (s *store) create(ctx context.Context, t heldTemplate) error {
 		return nil
 	}
 	if isThrottling(err) {
-		s.pace.backOff()
+		s.throttle.backOff()
 	}
 	// A mistake in one class is no reason to pause for the others.
 	if isAccountTrouble(err) {
@@ -130,7 +130,7 @@ func (s *store) confirm(ctx context.Context, name string) bool {
 		if err := s.describe(ctx, name); !awserrors.IsNotFound(err) {
 			return true, ctx.Err()
 		}
-		return false, s.pace.polls.Wait(ctx)
+		return false, s.throttle.polls.Wait(ctx)
 	}) == nil
 }
 
@@ -149,7 +149,7 @@ func (s *store) settle(e *entry, failure outcome) {
 	e.state, e.failure, e.changed = lo.Ternary(failure.reason == "", ready, absent), failure, time.Now()
 	close(e.settled)
 	if failure.reason != "" && !isZonal(e.name) {
-		s.pace.stockBusyTill = time.Time{} // Stock would have given up here, and let the next launch in.
+		s.throttle.stockBusyTill = time.Time{} // Stock would have given up here, and let the next launch in.
 	}
 	s.forget(e)
 }

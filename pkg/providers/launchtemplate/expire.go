@@ -91,7 +91,7 @@ func (s *store) removeAll(ctx context.Context, entries []*entry) {
 }
 
 func (s *store) remove(ctx context.Context, e *entry) error {
-	if err := s.pace.deletions.Wait(ctx); err != nil {
+	if err := s.throttle.deletions.Wait(ctx); err != nil {
 		return err
 	}
 	e.busy.Lock()

@@ -52,10 +52,10 @@ func (s *store) hold(ctx context.Context, wanted []specification) *holding {
 	for _, t := range missing {
 		t.entry.state, t.entry.changed, t.entry.settled = making, time.Now(), make(chan struct{})
 	}
-	h.stockDone = s.pace.stockDone(lo.CountBy(missing, func(t heldTemplate) bool { return t.rank == required }))
+	h.stockDone = s.throttle.stockDone(lo.CountBy(missing, func(t heldTemplate) bool { return t.rank == required }))
 	if len(missing) > 0 {
 		// Other launches may come to wait for these, so they outlive this one.
-		go s.makeAll(context.WithoutCancel(ctx), s.pace.nextTurn(), missing, h.stockDone)
+		go s.makeAll(context.WithoutCancel(ctx), s.throttle.nextTurn(), missing, h.stockDone)
 	}
 	return h
 }
@@ -91,10 +91,10 @@ func (h *holding) await(ctx context.Context) (missing map[string]outcome, err er
 	var stocksReady time.Time
 	for _, t := range stocks {
 		seen := h.wait(t.entry, ctx.Done())
-		switch {
-		case seen.state == absent:
+		switch seen.state {
+		case absent:
 			return nil, fmt.Errorf("creating launch template, %w", seen.failure.cause)
-		case seen.state == making:
+		case making:
 			return nil, ctx.Err()
 		}
 		stocksReady = lo.Latest(stocksReady, seen.changed)

@@ -116,7 +116,7 @@ func newGroup(template *amifamily.LaunchTemplate, requirements scheduling.Requir
 				Name: instanceType.Name, Requirements: instanceType.Requirements, Offerings: offerings,
 				Capacity: instanceType.Capacity, Overhead: instanceType.Overhead,
 			})
-			g.price = min(g.price, cloudprovider.Offerings(offerings).Cheapest().Price)
+			g.price = min(g.price, offerings.Cheapest().Price)
 		}
 	}
 	return g

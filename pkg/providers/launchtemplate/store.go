@@ -55,10 +55,10 @@ var pauses = map[apis.LaunchReason]time.Duration{apis.LaunchQuota: time.Minute, 
 type store struct {
 	ec2 sdk.EC2API
 	// clock times pauses and idleness. Waits take real time.
-	clock   clock.PassiveClock
-	cluster string
-	budget  int
-	pace    *pace
+	clock    clock.PassiveClock
+	cluster  string
+	budget   int
+	throttle *throttle
 	// unmakeable holds, for a minute and by name, the outcome of a zonal template that was refused for its content.
 	unmakeable *cache.Cache
 
@@ -74,7 +74,7 @@ func newStore(ec2 sdk.EC2API, clock clock.PassiveClock, cluster string, budget i
 	liveTemplates.WithLabelValues().Set(0)
 	return &store{
 		ec2: ec2, clock: clock, cluster: cluster, budget: budget,
-		pace: newPace(), unmakeable: cache.New(time.Minute, time.Minute), entries: map[string]*entry{},
+		throttle: newThrottle(), unmakeable: cache.New(time.Minute, time.Minute), entries: map[string]*entry{},
 	}
 }
 

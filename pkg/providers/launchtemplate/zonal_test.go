@@ -72,7 +72,7 @@ func TestZonesKeepTheOrderOfUpstreamsOverrides(t *testing.T) {
 func TestPastFiftyConfigsTheDearestGroupsKeepStocksTemplates(t *testing.T) {
 	ours, stock := newAccount(t, 6, 500), newAccount(t, 6, noZonalTemplates)
 	// Both buckets are made bottomless.
-	ours.ours.store.pace.creations = rate.NewLimiter(refillRate, 1000)
+	ours.ours.store.throttle.creations = rate.NewLimiter(refillRate, 1000)
 	ours.Drain("CreateLaunchTemplate", -1e9)
 	for _, a := range []*account{stock, ours} {
 		a.launch("pool", twelveGroups, spot)

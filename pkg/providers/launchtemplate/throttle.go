@@ -18,8 +18,8 @@ const (
 	parallelCalls = 8
 )
 
-// pace keeps the store's calls within EC2's request limits, and launches in the order of their coming.
-type pace struct {
+// throttle keeps the store's calls within EC2's request limits, and launches in the order of their coming.
+type throttle struct {
 	creations, deletions *rate.Limiter
 	// polls are the descriptions of a template after its first. EC2's bucket for those is 100, at 20 a second.
 	polls                  *rate.Limiter
@@ -30,37 +30,37 @@ type pace struct {
 	stockBusyTill time.Time
 }
 
-func newPace() *pace {
-	p := &pace{
+func newThrottle() *throttle {
+	t := &throttle{
 		creations: rate.NewLimiter(refillRate, bucketSize), deletions: rate.NewLimiter(refillRate, bucketSize), polls: rate.NewLimiter(14, 50),
 		stockSlots: make(chan struct{}, parallelCalls), zonalSlots: make(chan struct{}, parallelCalls), lastTurn: make(chan struct{}),
 	}
-	close(p.lastTurn)
-	return p
+	close(t.lastTurn)
+	return t
 }
 
 // A turn is one launch's place in the queue for tokens. It begins when the channel before closes.
 type turn struct{ before, own chan struct{} }
 
-func (p *pace) nextTurn() turn {
-	next := turn{p.lastTurn, make(chan struct{})}
-	p.lastTurn = next.own
+func (t *throttle) nextTurn() turn {
+	next := turn{t.lastTurn, make(chan struct{})}
+	t.lastTurn = next.own
 	return next
 }
 
 // stockDone returns when stock would have the templates for a launch that comes now and lacks that many. Its launches
 // queue on one lock. Until then, waiting for zonal templates costs the launch nothing.
-func (p *pace) stockDone(missing int) time.Time {
-	p.stockBusyTill = lo.Latest(p.stockBusyTill, time.Now()).Add(time.Duration(missing) * stockCost)
-	return p.stockBusyTill
+func (t *throttle) stockDone(missing int) time.Time {
+	t.stockBusyTill = lo.Latest(t.stockBusyTill, time.Now()).Add(time.Duration(missing) * stockCost)
+	return t.stockBusyTill
 }
 
 // admit takes a slot and a token for a zonal template, if that holds up no launch beyond stock's time.
-func (p *pace) admit(ctx context.Context, r rank, stockDone time.Time) bool {
+func (t *throttle) admit(ctx context.Context, r rank, stockDone time.Time) bool {
 	slotCtx, stop := context.WithDeadline(ctx, lo.Latest(stockDone, time.Now().Add(stockCost)))
 	defer stop()
 	select {
-	case p.zonalSlots <- struct{}{}:
+	case t.zonalSlots <- struct{}{}:
 	case <-slotCtx.Done():
 		return false
 	}
@@ -70,23 +70,23 @@ func (p *pace) admit(ctx context.Context, r rank, stockDone time.Time) bool {
 		// It must still be created and described after its token comes.
 		tokenCtx, stop := context.WithDeadline(ctx, stockDone.Add(-stockCost))
 		defer stop()
-		admitted = p.creations.Allow() || p.creations.Wait(tokenCtx) == nil
+		admitted = t.creations.Allow() || t.creations.Wait(tokenCtx) == nil
 	case possible:
-		admitted = p.creations.Allow()
+		admitted = t.creations.Allow()
 	default:
-		admitted = p.creations.Tokens() > bucketSize/2 && p.creations.Allow()
+		admitted = t.creations.Tokens() > bucketSize/2 && t.creations.Allow()
 	}
 	if !admitted {
-		<-p.zonalSlots
+		<-t.zonalSlots
 	}
 	return admitted
 }
 
 // backOff follows a throttled creation, which means that the account's other users have drained its bucket. Until
 // resume, creations go no faster than stock's.
-func (p *pace) backOff() {
-	p.creations.SetLimit(rate.Every(stockCost))
-	p.creations.AllowN(time.Now(), max(0, int(p.creations.Tokens())))
+func (t *throttle) backOff() {
+	t.creations.SetLimit(rate.Every(stockCost))
+	t.creations.AllowN(time.Now(), max(0, int(t.creations.Tokens())))
 }
 
-func (p *pace) resume() { p.creations.SetLimit(refillRate) }
+func (t *throttle) resume() { t.creations.SetLimit(refillRate) }
