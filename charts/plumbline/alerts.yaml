@@ -27,3 +27,22 @@ nodesWithoutZoneID:
   annotations:
     summary: 'Nodes joined without their AZ ID in the last 30 minutes: {{ $labels.reason }}'
     description: 'They got the label at registration, so a pod that started sooner may have missed it.'
+driftBlocked:
+  alert: PlumblineDriftBlocked
+  expr: sum by (nodepool) (plumbline_nodes_blocked{state="Drifted", cause!~"None|BudgetInUse"}) > 0
+  annotations:
+    summary: '{{ $value }} drifted nodes of NodePool {{ $labels.nodepool }} are not being replaced'
+    description: 'For what holds them up, run: kubectl plumbline why nodepool/{{ $labels.nodepool }}'
+drainStuck:
+  alert: PlumblineDrainStuck
+  # In a rollout some pod is always shutting down, and some instance terminating.
+  expr: sum by (nodepool) (plumbline_nodes_blocked{state="Deleting", cause!~"PodLeaving|Instance"}) > 0
+  annotations:
+    summary: '{{ $value }} nodes of NodePool {{ $labels.nodepool }} are stuck deleting'
+    description: 'For the pods and volumes, run: kubectl plumbline why nodepool/{{ $labels.nodepool }}'
+launchLoop:
+  alert: PlumblineLaunchLoop
+  expr: plumbline_launch_loop_nodes > 0
+  annotations:
+    summary: 'NodePool {{ $labels.nodepool }} keeps launching nodes that a pod cannot use; {{ $value }} stand idle'
+    description: 'Do not raise its limits. For the cause and the fix, run: kubectl plumbline why -A'

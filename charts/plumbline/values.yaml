@@ -17,6 +17,8 @@ karpenter:
       templateSync: true
       explain: true
       fastPath: true
+      # It follows explain, unless it is set.
+      # disruptionReports: true
     # The most zonal launch templates that may exist at once. With null, the controller's default.
     launchTemplateBudget: null
 
@@ -29,3 +31,6 @@ alerts:
   nodesDiverged: {enabled: true, for: 15m, severity: warning}
   configurationProblem: {enabled: true, for: 15m, severity: warning}
   nodesWithoutZoneID: {enabled: true, for: 0m, severity: info}
+  launchLoop: {enabled: true, for: 1m, severity: critical}
+  driftBlocked: {enabled: true, for: 24h, severity: warning}
+  drainStuck: {enabled: true, for: 1h, severity: warning}

@@ -16,6 +16,7 @@ var scenes = []scene{
 	{"AZ IDs schedule as zone names do", spreadAcrossSpellings},
 	{"A label is edited in place, and no node is replaced", editedInPlace},
 	{"A stuck pod is told why", stuckPodIsToldWhy},
+	{"A node is told why it stays, and why it went", nodeIsToldWhy},
 }
 
 func demo(ctx context.Context, s *stage) (err error) {

@@ -52,7 +52,7 @@ create its pods. If you may read only your namespace, it gives the controller's 
 	cmd.Flags().BoolVarP(&options.allNamespaces, "all-namespaces", "A", false, "Explain the pending pods of every namespace")
 	cmd.Flags().StringVar(&options.instanceTypes, "instance-types", "", "A file holding the JSON output of 'aws ec2 describe-instance-types', to use in place of the embedded catalogue")
 	lo.Must0(cmd.MarkFlagFilename("instance-types", "json"))
-	return cmd
+	return a.withNodeTargets(cmd, &options)
 }
 
 func (a *app) why(ctx context.Context, target string, options whyOptions) error {

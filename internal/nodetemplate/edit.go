@@ -121,8 +121,8 @@ func startingPoint(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (record, erro
 			return record{Template: from}, nil
 		}
 	}
-	if field, ok := fixedFieldChanged(pool, claim); ok {
-		return record{}, fmt.Errorf("spec.template.spec.%s changed, which only a new node can take", field)
+	if fixed := fixedFieldsChanged(pool, claim); len(fixed) > 0 {
+		return record{}, fmt.Errorf("spec.template.spec.%s changed, which only a new node can take", fixed[0])
 	}
 	return record{}, errors.New("it was made from a template that Plumbline cannot reconstruct")
 }

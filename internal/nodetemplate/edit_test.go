@@ -212,7 +212,7 @@ func TestDaemonSets(t *testing.T) {
 	}
 }
 
-// A new field is safe, because it fails the check of the hash and goes by drift. It still needs a name in fixedFieldChanged.
+// A new field is safe, because it fails the check of the hash and goes by drift. It still needs a name in fixedFieldsChanged.
 func TestUpstreamTemplateHasNoNewField(t *testing.T) {
 	var names []string
 	for _, kind := range []reflect.Type{reflect.TypeFor[spec](), reflect.TypeFor[karpv1.ObjectMeta](), reflect.TypeFor[karpv1.NodeClaimTemplateSpec]()} {

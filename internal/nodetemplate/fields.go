@@ -120,7 +120,7 @@ func wellKnown(key string) bool {
 // controllerOwned tells whether an annotation is one that a controller keeps for itself.
 func controllerOwned(key string) bool {
 	switch key {
-	case apis.TemplateRecordAnnotation, apis.TemplateRevisionAnnotation:
+	case apis.TemplateRecordAnnotation, apis.TemplateRevisionAnnotation, apis.ClassRecordAnnotation:
 		return true
 	case karpv1.DoNotDisruptAnnotationKey, karpv1.DoNotRepairAnnotationKey:
 		return false

@@ -60,12 +60,7 @@ func listSpellings(taints []corev1.Taint) [][]corev1.Taint {
 // still launching when its pool was edited. The hash confirms the answer.
 func reconstruct(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (fields, bool) {
 	now := pool.Spec.Template
-	labels := lo.PickBy(claim.Labels, func(key, _ string) bool {
-		if wellKnown(key) || constrains(now.Spec.Requirements, key) {
-			return lo.HasKey(now.Labels, key)
-		}
-		return pinned(claim, key)
-	})
+	labels := launchLabels(pool, claim)
 	all := lo.OmitBy(claim.Annotations, func(key, _ string) bool { return controllerOwned(key) })
 	// Anyone may have annotated the claim since, so fewer annotations are worth a try.
 	for _, annotations := range []map[string]string{all, lo.PickByKeys(all, slices.Collect(maps.Keys(now.Annotations))), nil} {
@@ -76,6 +71,16 @@ func reconstruct(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (fields, bool) 
 	return fields{}, false
 }
 
+// launchLabels are those of the claim's labels that came from the template.
+func launchLabels(pool *karpv1.NodePool, claim *karpv1.NodeClaim) map[string]string {
+	return lo.PickBy(claim.Labels, func(key, _ string) bool {
+		if wellKnown(key) || constrains(pool.Spec.Template.Spec.Requirements, key) {
+			return lo.HasKey(pool.Spec.Template.Labels, key)
+		}
+		return pinned(claim, key)
+	})
+}
+
 // pinned tells a template's label from one added later: Karpenter copies the former into the claim's immutable requirements.
 func pinned(claim *karpv1.NodeClaim, key string) bool {
 	return slices.ContainsFunc(claim.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool {
@@ -83,18 +88,14 @@ func pinned(claim *karpv1.NodeClaim, key string) bool {
 	})
 }
 
-// fixedFieldChanged names a field that differs between the pool and the claim and that only a new node can take.
-func fixedFieldChanged(pool *karpv1.NodePool, claim *karpv1.NodeClaim) (string, bool) {
+// fixedFieldsChanged names the fields that differ between the pool and the claim and that only a new node can take.
+func fixedFieldsChanged(pool *karpv1.NodePool, claim *karpv1.NodeClaim) []string {
 	now, then := pool.Spec.Template.Spec, claim.Spec
-	switch {
-	case !maps.Equal(taintValues(now.StartupTaints), taintValues(then.StartupTaints)):
-		return "startupTaints", true
-	case !equality.Semantic.DeepEqual(now.NodeClassRef, then.NodeClassRef):
-		return "nodeClassRef", true
-	case !equality.Semantic.DeepEqual(now.ExpireAfter.Duration, then.ExpireAfter.Duration):
-		return "expireAfter", true
-	case !equality.Semantic.DeepEqual(now.TerminationGracePeriod, then.TerminationGracePeriod):
-		return "terminationGracePeriod", true
+	same := map[string]bool{
+		"startupTaints":          maps.Equal(taintValues(now.StartupTaints), taintValues(then.StartupTaints)),
+		"nodeClassRef":           equality.Semantic.DeepEqual(now.NodeClassRef, then.NodeClassRef),
+		"expireAfter":            equality.Semantic.DeepEqual(now.ExpireAfter.Duration, then.ExpireAfter.Duration),
+		"terminationGracePeriod": equality.Semantic.DeepEqual(now.TerminationGracePeriod, then.TerminationGracePeriod),
 	}
-	return "", false
+	return slices.Sorted(maps.Keys(lo.OmitByValues(same, []bool{true})))
 }

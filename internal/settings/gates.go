@@ -11,20 +11,22 @@ import (
 
 // Gates switches Plumbline's features. With all of them false, the controller is stock.
 type Gates struct {
-	ZoneIDAtBoot   bool
-	ZoneIDTopology bool
-	TemplateSync   bool
-	Explain        bool
-	FastPath       bool
+	ZoneIDAtBoot      bool
+	ZoneIDTopology    bool
+	TemplateSync      bool
+	Explain           bool
+	FastPath          bool
+	DisruptionReports bool
 }
 
 func (g *Gates) byName() map[string]*bool {
 	return map[string]*bool{
-		"ZoneIDAtBoot":   &g.ZoneIDAtBoot,
-		"ZoneIDTopology": &g.ZoneIDTopology,
-		"TemplateSync":   &g.TemplateSync,
-		"Explain":        &g.Explain,
-		"FastPath":       &g.FastPath,
+		"ZoneIDAtBoot":      &g.ZoneIDAtBoot,
+		"ZoneIDTopology":    &g.ZoneIDTopology,
+		"TemplateSync":      &g.TemplateSync,
+		"Explain":           &g.Explain,
+		"FastPath":          &g.FastPath,
+		"DisruptionReports": &g.DisruptionReports,
 	}
 }
 
@@ -33,7 +35,8 @@ func GateNames() []string {
 	return slices.Sorted(maps.Keys(new(Gates).byName()))
 }
 
-// ParseGates reads Karpenter's "A=true,B=false" form. A gate that is not named is true.
+// ParseGates reads Karpenter's "A=true,B=false" form. A gate that is not named is true, but for DisruptionReports, which
+// then follows Explain. So a list that turns off the five older gates still gives the official controller's behaviour.
 func ParseGates(value string) (Gates, error) {
 	invalid := func(cause error) (Gates, error) {
 		return Gates{}, fmt.Errorf("invalid %s %q: %w; write Gate=true or Gate=false, separated by commas; the valid gates are %s",
@@ -54,6 +57,9 @@ func ParseGates(value string) (Gates, error) {
 			return invalid(fmt.Errorf("there is no gate %q", name))
 		}
 		*field = given[name]
+	}
+	if _, named := given["DisruptionReports"]; !named {
+		gates.DisruptionReports = gates.Explain
 	}
 	return gates, nil
 }

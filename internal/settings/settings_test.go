@@ -10,7 +10,13 @@ import (
 
 func TestGatesDefaultToTrue(t *testing.T) {
 	NewWithT(t).Expect(settings.ParseGates(" FastPath = false , Explain=true,")).To(Equal(
-		settings.Gates{ZoneIDAtBoot: true, ZoneIDTopology: true, TemplateSync: true, Explain: true}))
+		settings.Gates{ZoneIDAtBoot: true, ZoneIDTopology: true, TemplateSync: true, Explain: true, DisruptionReports: true}))
+}
+
+func TestDisruptionReportsFollowExplainUnlessNamed(t *testing.T) {
+	for value, want := range map[string]bool{"Explain=false": false, "Explain=false,DisruptionReports=true": true, "DisruptionReports=false": false} {
+		NewWithT(t).Expect(settings.ParseGates(value)).To(HaveField("DisruptionReports", want), value)
+	}
 }
 
 func TestBadGatesListTheValidOnes(t *testing.T) {

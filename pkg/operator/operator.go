@@ -50,6 +50,8 @@ type base struct {
 	zones *zones.Account
 	// verdicts is nil unless Explain is on.
 	verdicts *verdicts
+	// witness is nil unless DisruptionReports is on.
+	witness *witness
 }
 
 func newBase(ctx context.Context, core *coreoperator.Operator, config settings.Settings) (context.Context, base) {
@@ -57,6 +59,10 @@ func newBase(ctx context.Context, core *coreoperator.Operator, config settings.S
 	if config.Gates.Explain {
 		verdicts = newVerdicts(core)
 		tapped.EventRecorder = verdicts
+	}
+	var deletions *witness
+	if config.Gates.DisruptionReports {
+		tapped, deletions = withWitness(tapped)
 	}
 	shown := &tapped
 	if config.Gates.ZoneIDAtBoot {
@@ -67,7 +73,7 @@ func newBase(ctx context.Context, core *coreoperator.Operator, config settings.S
 	if coreoptions.FromContext(ctx).FeatureGates.ReservedCapacity {
 		awsv1.CapacityReservationsEnabled = true
 	}
-	return ctx, base{Operator: operator, Settings: config, zones: zones.NewAccount(), verdicts: verdicts}
+	return ctx, base{Operator: operator, Settings: config, zones: zones.NewAccount(), verdicts: verdicts, witness: deletions}
 }
 
 // parts is all that controllers are built from.
@@ -91,6 +97,7 @@ func newControllers(ctx context.Context, p parts) (controllers []controller.Cont
 		{p.Gates.ZoneIDTopology, zoneIDTopology},
 		{p.Gates.TemplateSync, templateSync},
 		{p.Gates.Explain, explanations},
+		{p.Gates.DisruptionReports, disruptionReports},
 		{p.Gates.FastPath, fastPath},
 	} {
 		if !f.on {

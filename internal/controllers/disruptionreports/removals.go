@@ -1,0 +1,121 @@
+package disruptionreports
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/nodecause"
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// mostWaiting bounds the events that wait for their turn: about half an hour's worth.
+const mostWaiting = 10_000
+
+// Witness is what package deletions has seen.
+type Witness interface {
+	Take(claim types.UID) nodecause.Deletion
+	Refused(claim types.UID) bool
+}
+
+// RemovalController gives a pool a NodeRemoved event, and the log a line, for each of its claims that is gone.
+type RemovalController struct {
+	kube    client.Client
+	clock   clock.PassiveClock
+	witness Witness
+	writer  eventWriter
+	oracle  *drift.Oracle
+	waiting chan *corev1.Event
+	// leadingSince is when this replica began to see what Karpenter deletes.
+	leadingSince time.Time
+}
+
+// NewRemovalController returns the controller.
+func NewRemovalController(kube client.Client, clk clock.PassiveClock, witness Witness) *RemovalController {
+	return &RemovalController{kube: kube, clock: clk, witness: witness, writer: newEventWriter(kube), oracle: drift.NewOracle(), waiting: make(chan *corev1.Event, mostWaiting)}
+}
+
+// Name is the controller's name in logs.
+func (*RemovalController) Name() string { return "plumbline.removals" }
+
+// Register has the leader watch claims. A reconciler would not do, as it is not shown an object that is gone.
+func (c *RemovalController) Register(_ context.Context, m manager.Manager) error {
+	return m.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		ctx, c.leadingSince = log.IntoContext(ctx, m.GetLogger().WithValues("controller", c.Name())), c.clock.Now()
+		informer, err := m.GetCache().GetInformer(ctx, &karpv1.NodeClaim{})
+		if err != nil {
+			return fmt.Errorf("watching NodeClaims: %w", err)
+		}
+		// Each handler has a goroutine and a buffer of its own, so this one holds up no other.
+		if _, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: func(object any) {
+			if missed, isTombstone := object.(toolscache.DeletedFinalStateUnknown); isTombstone {
+				object = missed.Obj
+			}
+			if claim, isClaim := object.(*karpv1.NodeClaim); isClaim {
+				c.report(ctx, claim)
+			}
+		}}); err != nil {
+			return fmt.Errorf("watching NodeClaims: %w", err)
+		}
+		c.send(ctx)
+		return nil
+	}))
+}
+
+func (c *RemovalController) send(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case event := <-c.waiting:
+			if err := c.writer.write(ctx, event); err != nil && ctx.Err() == nil {
+				log.FromContext(ctx).Error(err, "failed writing a NodeRemoved event")
+			}
+		}
+	}
+}
+
+// report logs the removal at once, and queues its event.
+func (c *RemovalController) report(ctx context.Context, claim *karpv1.NodeClaim) {
+	now, name := c.clock.Now(), claim.Labels[karpv1.NodePoolLabelKey]
+	// A read from the cache fails only at shutdown, and what follows copes without its result.
+	pool, _ := find[karpv1.NodePool](ctx, c.kube, name)
+	deletion := c.witness.Take(claim.UID)
+	// A timestamp has whole seconds, so one of the second in which we began could be another leader's doing.
+	deletion.Witnessed = deletion.ByKarpenter || claim.DeletionTimestamp == nil || claim.DeletionTimestamp.After(c.leadingSince)
+	deletion.PoolGone = name != "" && (pool == nil || !pool.DeletionTimestamp.IsZero())
+	removal, detail := nodecause.WhyRemoved(claim, deletion, now)
+	if removal == nodecause.RemovedDrifted {
+		detail, _ = explainDrift(ctx, c.kube, c.oracle, claim)
+	}
+	log.FromContext(ctx).Info("node removed", "Node", claim.Status.NodeName, "NodeClaim", claim.Name, "NodePool", name, "reason", removal, "detail", text.Line(detail, messageLimit),
+		"instance-type", claim.Labels[corev1.LabelInstanceTypeStable], "capacity-type", claim.Labels[karpv1.CapacityTypeLabelKey],
+		"zone", claim.Labels[corev1.LabelTopologyZone], "age", now.Sub(claim.CreationTimestamp.Time).Round(time.Second).String())
+	if name == "" {
+		return
+	}
+	event := newEvent("NodePool", &metav1.ObjectMeta{Name: name, UID: lo.FromPtr(pool).UID}, apis.ReasonNodeRemoved,
+		fmt.Sprintf("%s was removed: %s. %s", nodecause.Identity(claim, now), removal, detail), now)
+	event.Annotations = map[string]string{
+		apis.RemovedNodeAnnotation: claim.Status.NodeName, apis.RemovedClaimAnnotation: claim.Name, apis.RemovalAnnotation: string(removal),
+	}
+	select {
+	case c.waiting <- event:
+	default:
+		log.FromContext(ctx).Error(errors.New("too many are waiting"), "dropped a NodeRemoved event")
+	}
+}

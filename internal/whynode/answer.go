@@ -1,0 +1,143 @@
+package whynode
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/nodecause"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
+	"github.com/plumbline/plumbline/internal/snapshot"
+)
+
+// answer explains one node. With inFull, it also says why the node has its type.
+func (c *cluster) answer(ctx context.Context, m *member, inFull bool) (a Answer, err error) {
+	a = Answer{
+		Name: lo.FromPtr(m.Node).Name, NodeClaim: lo.FromPtr(m.Claim).Name, NodePool: m.label(karpv1.NodePoolLabelKey), State: m.State(), Verdict: Keep,
+		InstanceType: m.label(corev1.LabelInstanceTypeStable), CapacityType: m.label(karpv1.CapacityTypeLabelKey), Zone: m.label(corev1.LabelTopologyZone),
+		Price: m.price(), Waste: new(0.0), IdleCPU: float64(max(m.free.Cpu().MilliValue(), 0)) / 1000,
+	}
+	switch a.State {
+	case nodecause.Unmanaged:
+		a.Summary = "It stays."
+		a.Reasons = []nodecause.Reason{{Cause: nodecause.NotManaged, Source: nodecause.Source{Kind: "Node", Name: a.Name}, Message: "The node has no NodeClaim, so Karpenter never removes it."}}
+	case nodecause.Starting:
+		a.Summary, a.Reasons = "It has not come up yet.", nodecause.Startup(m.Subject)
+	case nodecause.Deleting:
+		err = c.explainDeletion(ctx, m, &a)
+	default:
+		err = c.explainStay(ctx, m, &a)
+	}
+	if err != nil {
+		return a, err
+	}
+	a.Cause = lo.FirstOr(a.Reasons, nodecause.Reason{Cause: nodecause.None}).Cause
+	a.Stuck = a.Stuck || slices.ContainsFunc(a.Reasons, func(r nodecause.Reason) bool { return r.Fault })
+	if a.Stuck && m.state != nil && (a.State == nodecause.Starting || a.State == nodecause.Deleting) {
+		a.Waste = a.Price
+	}
+	if a.State != nodecause.Unmanaged {
+		a.Drift, err = c.explainDrift(ctx, m)
+	}
+	if err == nil && inFull && m.Pool != nil && (a.State == nodecause.Running || a.State == nodecause.Drifted) {
+		a.Type = c.simulator.whyThisType(m)
+	}
+	return a, err
+}
+
+func (c *cluster) explainDeletion(ctx context.Context, m *member, a *Answer) error {
+	attachments, err := snapshot.All[storagev1.VolumeAttachment](ctx, c.snapshot)
+	if err != nil {
+		return snapshot.ListError("VolumeAttachments", err)
+	}
+	a.Verdict, a.Summary = Leaving, "It is being deleted. "+m.GracePeriod()
+	a.Reasons = nodecause.Drain(m.Subject, c.budgets, lo.Filter(attachments, func(v *storagev1.VolumeAttachment, _ int) bool { return v.Spec.NodeName == a.Name }))
+	return nil
+}
+
+// explainStay is for a node that is up, drifted or not.
+func (c *cluster) explainStay(ctx context.Context, m *member, a *Answer) (err error) {
+	if c.simulator == nil {
+		if c.simulator, err = newSimulator(ctx, c); err != nil {
+			return err
+		}
+	}
+	if reason := chosenFor(m.Claim); reason != "" {
+		a.Verdict, a.Summary = Leaving, fmt.Sprintf("Karpenter has chosen it for the reason %s, and deletes it once any replacement is ready.", reason)
+		return nil
+	}
+	a.Reasons = nodecause.Blockers(m.Subject, c.budgets, c.usage[a.NodePool])
+	if m.Pool == nil {
+		a.Summary = "It stays."
+		return nil
+	}
+	drifted, held := a.State == nodecause.Drifted, len(a.Reasons) > 0
+	if c.consolidationComesFirst(m, held) {
+		instead, err := c.simulator.judge(ctx, m, false, false)
+		if err != nil || instead.verdict == Delete || instead.verdict == Replace {
+			a.Verdict, a.Waste, a.Reasons = instead.verdict, instead.saving, nil
+			a.Summary = "It has drifted, and consolidation takes it first. " + summarize(nodecause.Running, false, instead)
+			return err
+		}
+	}
+	move, err := c.simulator.judge(ctx, m, drifted, held)
+	if err != nil {
+		return err
+	}
+	a.Verdict, a.Summary, a.Waste = lo.Ternary(held, Keep, move.verdict), summarize(a.State, held, move), move.saving
+	a.Reasons = append(a.Reasons, move.reasons...)
+	// A drift that is held up is not what the pool's owner asked for.
+	a.Stuck = drifted && slices.ContainsFunc(a.Reasons, func(r nodecause.Reason) bool { return !r.Passes() && r.Cause != nodecause.Unknown })
+	return nil
+}
+
+// consolidationComesFirst is for a drifted node. Karpenter tries emptiness before drift, and consolidation after it.
+func (c *cluster) consolidationComesFirst(m *member, held bool) bool {
+	return m.State() == nodecause.Drifted && (held || m.Empty()) && len(nodecause.ConsolidationBlockers(m.Subject, c.budgets, c.usage[m.Pool.Name])) == 0
+}
+
+func summarize(state nodecause.State, held bool, m move) string {
+	action := map[Verdict]string{Delete: "delete it, as its pods fit on other nodes", Replace: "replace it"}[m.verdict]
+	if m.empty {
+		action = "delete it, as it is empty"
+	}
+	if m.replacement != "" {
+		action += " with one as cheap as " + m.replacement
+	}
+	opening := lo.Ternary(state == nodecause.Drifted, "It has drifted, and its replacement is held up.", "It stays.")
+	switch {
+	case m.verdict == Keep, m.verdict == Undecided && held:
+		return opening
+	case m.verdict == Undecided:
+		return "Whether it stays cannot be told from here."
+	case held:
+		return fmt.Sprintf("%s Otherwise Karpenter would %s.", opening, action)
+	}
+	return fmt.Sprintf("Nothing holds it. When its turn comes, Karpenter will %s.", action)
+}
+
+func (c *cluster) explainDrift(ctx context.Context, m *member) ([]nodecause.Reason, error) {
+	reasons := nodecause.Drift(ctx, c.oracle, m.Pool, c.classOf(m.Claim.Spec.NodeClassRef), m.Claim)
+	if m.State() == nodecause.Deleting {
+		// It is too late to keep the node.
+		for i := range reasons {
+			reasons[i].Fix, reasons[i].Cost = "", ""
+		}
+	}
+	i := slices.IndexFunc(reasons, func(r nodecause.Reason) bool { return r.Cause == nodecause.Cause(drift.PoolHash) })
+	if i < 0 || m.Pool == nil {
+		return reasons, nil
+	}
+	plan, err := fetch.Assess(ctx, c.snapshot, nodetemplate.Subject{Pool: m.Pool, Claim: m.Claim, Node: m.Node})
+	if plan.Reason != "" {
+		reasons[i].Message += " It is not edited in place, because " + plan.Reason + "."
+	}
+	return reasons, err
+}

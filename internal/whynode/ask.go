@@ -1,0 +1,157 @@
+package whynode
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/pace"
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// ParseTarget reads an argument of `why`, in kubectl's spellings. It returns false for one that is not about nodes.
+func ParseTarget(target string) (Question, bool) {
+	kind, name, qualified := strings.Cut(target, "/")
+	if !qualified {
+		return Question{Kind: Fleet}, kind == string(Fleet)
+	}
+	kind, _, _ = strings.Cut(strings.ToLower(kind), ".")
+	known := map[string]Kind{"no": Node, "node": Node, "nodeclaim": NodeClaim, "nodepool": NodePool}[strings.TrimSuffix(kind, "s")]
+	return Question{Kind: known, Name: name}, known != ""
+}
+
+// Ask answers a question. ctx must hold upstream's settings: see offline.WithDefaults.
+func Ask(ctx context.Context, reader client.Reader, q Question) (Report, error) {
+	if q.Kind != Fleet && q.Name == "" {
+		return Report{}, fmt.Errorf("%s/ has no name after the slash", q.Kind)
+	}
+	ctx, c, err := readCluster(ctx, reader, q)
+	if err != nil {
+		return Report{}, err
+	}
+	asked := lo.Filter(c.members, func(m *member, _ int) bool { return m.answers(q) })
+	single := q.Kind == Node || q.Kind == NodeClaim
+	report := Report{Nodes: []Answer{}, Unknowns: []string{}}
+	said, err := readEvents(ctx, reader, q, asked)
+	if err != nil {
+		report.Unknowns = append(report.Unknowns, "what the controller has said: "+err.Error())
+	}
+	if q.Kind == NodePool || single && len(asked) == 0 {
+		report.Removals = said.removals(q)
+	}
+	if pool := c.pools[q.Name]; q.Kind == NodePool && pool != nil {
+		report.NodePool = c.describePool(pool)
+	} else if q.Kind != Fleet && len(asked)+len(report.Removals) == 0 {
+		return report, fmt.Errorf("there is no %s %s, and no event says that it was removed", q.Kind, text.Quote(q.Name))
+	}
+	for i, m := range asked {
+		c.progress("nodes", i, len(asked))
+		answer, err := c.answer(ctx, m, single)
+		if err != nil {
+			return report, fmt.Errorf("explaining %s: %w", answer.Title(), err)
+		}
+		answer.Controller = said.lastWord(m.Claim)
+		report.Nodes = append(report.Nodes, answer)
+	}
+	slices.SortFunc(report.Nodes, byWaste)
+	if !single {
+		report.Groups = groupsOf(report.Nodes)
+	}
+	report.Unknowns = append(c.unknowns(), report.Unknowns...)
+	return report, nil
+}
+
+func (m *member) answers(q Question) bool {
+	switch {
+	case q.Kind == Node:
+		return m.Node != nil && m.Node.Name == q.Name || m.Claim != nil && m.Claim.Status.NodeName == q.Name
+	case m.Claim == nil:
+		return false
+	case q.Kind == NodeClaim:
+		return m.Claim.Name == q.Name
+	}
+	return q.Kind == Fleet || m.Claim.Labels[karpv1.NodePoolLabelKey] == q.Name
+}
+
+func (c *cluster) describePool(pool *karpv1.NodePool) *Pool {
+	described, usage := &Pool{Name: pool.Name, Limits: []Limit{}}, c.usage[pool.Name]
+	for _, name := range slices.Sorted(maps.Keys(pool.Spec.Limits)) {
+		limit, used := pool.Spec.Limits[name], pool.Status.Resources[name]
+		described.Limits = append(described.Limits, Limit{string(name), limit.String(), used.String()})
+	}
+	for _, reason := range []karpv1.DisruptionReason{karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized, karpv1.DisruptionReasonDrifted} {
+		allowance := pace.Allowed(pool, usage.Nodes, reason, c.now)
+		described.Budgets = append(described.Budgets, Budget{
+			string(reason), max(min(allowance.Nodes, usage.Nodes)-usage.Disrupting, 0), usage.Disrupting, allowance.Describe(c.now)})
+	}
+	return described
+}
+
+func (c *cluster) unknowns() []string {
+	if c.simulator == nil {
+		return nil
+	}
+	unknowns := []string{
+		"live prices, spot prices, NodeOverlays and EC2's capacity; prices here are us-east-1's on-demand list prices",
+		"whether Karpenter can merge several nodes into one; each is judged alone, so their savings may not add up",
+	}
+	if c.controller.Deployment == "" {
+		unknowns = append(unknowns, "the controller's settings; the defaults were assumed")
+	}
+	return unknowns
+}
+
+// history is events, the newest first.
+type history []corev1.Event
+
+func readEvents(ctx context.Context, reader client.Reader, q Question, asked []*member) (history, error) {
+	var selectors []client.MatchingFields
+	switch {
+	case len(asked) > 1:
+		selectors = append(selectors, client.MatchingFields{"involvedObject.kind": "NodeClaim"})
+	case len(asked) == 1 && asked[0].Claim != nil:
+		selectors = append(selectors, client.MatchingFields{"involvedObject.name": asked[0].Claim.Name})
+	}
+	if q.Kind == NodePool || len(asked) == 0 {
+		selectors = append(selectors, client.MatchingFields{"reason": apis.ReasonNodeRemoved})
+	}
+	var all history
+	for _, selector := range selectors {
+		var list corev1.EventList
+		// Events about objects that have no namespace are kept in this one.
+		if err := reader.List(ctx, &list, client.InNamespace(corev1.NamespaceDefault), selector); err != nil {
+			return nil, err
+		}
+		all = append(all, list.Items...)
+	}
+	slices.SortStableFunc(all, func(a, b corev1.Event) int { return b.LastTimestamp.Compare(a.LastTimestamp.Time) })
+	return all, nil
+}
+
+func quote(e *corev1.Event) Quote { return Quote{e.Reason, e.Message, e.LastTimestamp.UTC()} }
+
+func (h history) lastWord(claim *karpv1.NodeClaim) *Quote {
+	verdicts := []string{events.Unconsolidatable, events.DisruptionBlocked, events.ConsolidationCandidate, events.DisruptionTerminating}
+	for i := range h {
+		if claim != nil && h[i].InvolvedObject.UID == claim.UID && slices.Contains(verdicts, h[i].Reason) {
+			return new(quote(&h[i]))
+		}
+	}
+	return nil
+}
+
+func (h history) removals(q Question) []Quote {
+	return lo.FilterMap(h, func(e corev1.Event, _ int) (Quote, bool) {
+		names := map[Kind]string{Node: e.Annotations[apis.RemovedNodeAnnotation], NodeClaim: e.Annotations[apis.RemovedClaimAnnotation], NodePool: e.InvolvedObject.Name}
+		return quote(&e), e.Reason == apis.ReasonNodeRemoved && names[q.Kind] == q.Name
+	})
+}

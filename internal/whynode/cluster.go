@@ -1,0 +1,162 @@
+package whynode
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/go-logr/logr"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+	"sigs.k8s.io/karpenter/pkg/utils/pdb"
+
+	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/nodecause"
+	"github.com/plumbline/plumbline/internal/running"
+	"github.com/plumbline/plumbline/internal/snapshot"
+)
+
+// cluster is one frozen view, and what has been worked out from it so far.
+type cluster struct {
+	question   Question
+	snapshot   *snapshot.Snapshot
+	state      *state.Cluster
+	controller running.Controller
+	now        time.Time
+
+	pools   map[string]*karpv1.NodePool
+	classes map[string]*awsv1.EC2NodeClass
+	// members are in the order in which Karpenter's scheduler tries them.
+	members []*member
+	budgets pdb.Limits
+	usage   map[string]nodecause.Usage
+
+	oracle *drift.Oracle
+	// simulator is nil until a node needs it.
+	simulator *simulator
+}
+
+// member is a NodeClaim, a Node or both.
+type member struct {
+	nodecause.Subject
+	// state is nil for a claim with no instance.
+	state *state.StateNode
+	// free is what its pods do not request.
+	free corev1.ResourceList
+}
+
+// readCluster also returns ctx with the controller's settings, as far as its Deployment shows them.
+func readCluster(ctx context.Context, reader client.Reader, q Question) (context.Context, *cluster, error) {
+	c := &cluster{question: q, snapshot: snapshot.New(reader), oracle: drift.NewOracle(), controller: running.Find(ctx, reader)}
+	ctx = log.IntoContext(withSettings(ctx, c.controller), logr.Discard())
+	c.snapshot.OnProgress(func(kind string, read int) { c.progress(kind+"s", read, 0) })
+	var err error
+	if c.state, err = c.snapshot.State(ctx); err != nil {
+		return ctx, nil, snapshot.ListError("the objects that Karpenter's scheduler reads", err)
+	}
+	if c.budgets, err = pdb.NewLimits(ctx, c.snapshot); err != nil {
+		return ctx, nil, snapshot.ListError("PodDisruptionBudgets", err)
+	}
+	pools, poolErr := snapshot.All[karpv1.NodePool](ctx, c.snapshot)
+	classes, classErr := snapshot.All[awsv1.EC2NodeClass](ctx, c.snapshot)
+	c.pools, c.classes = lo.KeyBy(pools, (*karpv1.NodePool).GetName), lo.KeyBy(classes, (*awsv1.EC2NodeClass).GetName)
+	c.now = time.Now()
+	return ctx, c, errors.Join(poolErr, classErr, c.readMembers(ctx))
+}
+
+func withSettings(ctx context.Context, controller running.Controller) context.Context {
+	settings := *options.FromContext(ctx)
+	// With a value that does not parse, the controller does not start.
+	settings.FeatureGates, _ = options.ParseFeatureGates(controller.Variables["FEATURE_GATES"])
+	// The pods that buffers stand for exist only inside the controller.
+	settings.FeatureGates.CapacityBuffer = false
+	settings.PreferencePolicy = cmp.Or(options.PreferencePolicy(controller.Variables["PREFERENCE_POLICY"]), settings.PreferencePolicy)
+	settings.MinValuesPolicy = lo.Ternary(controller.BestEffortMinValues, options.MinValuesPolicyBestEffort, settings.MinValuesPolicy)
+	return options.ToContext(ctx, &settings)
+}
+
+func (c *cluster) readMembers(ctx context.Context) error {
+	claims, claimErr := snapshot.All[karpv1.NodeClaim](ctx, c.snapshot)
+	nodes, nodeErr := snapshot.All[corev1.Node](ctx, c.snapshot)
+	pods, podErr := snapshot.All[corev1.Pod](ctx, c.snapshot)
+	podsOn := lo.GroupBy(pods, func(pod *corev1.Pod) string { return pod.Spec.NodeName })
+	providerID := func(node *corev1.Node) string { return cmp.Or(node.Spec.ProviderID, node.Name) }
+	stateNodes := slices.Collect(c.state.Nodes())
+	states, unclaimed := lo.KeyBy(stateNodes, (*state.StateNode).ProviderID), lo.KeyBy(nodes, providerID)
+
+	add := func(id string, subject nodecause.Subject) {
+		m := &member{Subject: subject, state: states[id]}
+		if m.Now = c.now; m.Node != nil {
+			m.Pods = podsOn[m.Node.Name]
+		}
+		if m.state != nil {
+			m.free = m.state.Available()
+		}
+		c.members = append(c.members, m)
+	}
+	for _, claim := range claims {
+		id := claim.Status.ProviderID
+		add(id, nodecause.Subject{Claim: claim, Pool: c.pools[claim.Labels[karpv1.NodePoolLabelKey]], Node: unclaimed[id]})
+		delete(unclaimed, id)
+		// The controller keeps this mark in memory, from when it chooses a node until the replacement is ready.
+		if chosenFor(claim) != "" {
+			c.state.MarkForDeletion(id)
+		}
+	}
+	for id, node := range unclaimed {
+		add(id, nodecause.Subject{Node: node})
+	}
+	slices.SortFunc(c.members, func(a, b *member) int {
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.name(), b.name()))
+	})
+
+	counted, disrupting := disruption.NodePoolStatsFromNodes(stateNodes, karpv1.DisruptionReasonUnderutilized)
+	c.usage = lo.MapValues(counted, func(n int, pool string) nodecause.Usage {
+		return nodecause.Usage{Nodes: n, Disrupting: disrupting[pool]}
+	})
+	return errors.Join(claimErr, nodeErr, podErr)
+}
+
+// chosenFor is the reason for which Karpenter has begun to disrupt a claim, or "".
+func chosenFor(claim *karpv1.NodeClaim) string {
+	condition := nodecause.Condition(claim, karpv1.ConditionTypeDisruptionReason)
+	return lo.Ternary(condition.IsTrue(), condition.Reason, "")
+}
+
+func (m *member) rank() int { return lo.Ternary(m.state != nil && m.state.Initialized(), 0, 1) }
+
+func (m *member) name() string {
+	if m.Node != nil {
+		return m.Node.Name
+	}
+	return m.Claim.Name
+}
+
+func (m *member) label(key string) string {
+	if m.Claim == nil {
+		return m.Node.Labels[key]
+	}
+	return m.Claim.Labels[key]
+}
+
+func (c *cluster) classOf(ref *karpv1.NodeClassReference) *awsv1.EC2NodeClass {
+	if ref == nil || ref.Kind != "EC2NodeClass" {
+		return nil
+	}
+	return c.classes[ref.Name]
+}
+
+func (c *cluster) progress(what string, done, total int) {
+	if c.question.Progress != nil {
+		c.question.Progress(what, done, total)
+	}
+}

@@ -1,0 +1,221 @@
+package whynode
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/snapshot"
+)
+
+// menus picks the instance types that are worth showing to the scheduler. A type can be left out if another one is at
+// least as large, costs no more, and looks the same to every selector in play: wherever it would do, so would the other.
+type menus struct {
+	byPool map[string]*menu
+	// daemons are the DaemonSets' templates, and a pod of each. They select types and take room as the moving pods do.
+	daemons []*corev1.Pod
+}
+
+// menu is one pool's types.
+type menu struct {
+	pool, withoutMinValues *karpv1.NodePool
+	// all are the class's types, and are empty if it has none that can be known.
+	all    []*cloudprovider.InstanceType
+	byName map[string]*cloudprovider.InstanceType
+
+	// items and largest are filled at the first use.
+	items   []item
+	largest corev1.ResourceList
+	// chosen is by what a run can tell apart, and allowedRivals by the name of a type.
+	chosen, allowedRivals map[string][]*cloudprovider.InstanceType
+}
+
+// item is a type as a pool can use it.
+type item struct {
+	*cloudprovider.InstanceType
+	// offers names where and how the pool can launch it. It is empty if the pool cannot.
+	offers string
+	price  float64
+}
+
+func newMenus(ctx context.Context, c *cluster, catalog *offline.Provider, respelling *respell.WhatIf) (*menus, error) {
+	daemonSets, err := snapshot.All[appsv1.DaemonSet](ctx, c.snapshot)
+	m := &menus{byPool: map[string]*menu{}, daemons: lo.Map(daemonSets, func(set *appsv1.DaemonSet, _ int) *corev1.Pod {
+		return lo.CoalesceOrEmpty(c.state.GetDaemonSetPod(set), &corev1.Pod{})
+	})}
+	for _, set := range daemonSets {
+		m.daemons = append(m.daemons, &corev1.Pod{Spec: set.Spec.Template.Spec})
+	}
+	byClass := map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType{}
+	for name, pool := range c.pools {
+		class := c.classOf(pool.Spec.Template.Spec.NodeClassRef)
+		if class != nil && !lo.HasKey(byClass, class) {
+			// Karpenter too skips a pool whose types it cannot list. The nodes of that pool are told so.
+			byClass[class], _ = catalog.InstanceTypes(ctx, class)
+		}
+		entry := &menu{pool: respelling.Actual(pool), all: byClass[class],
+			chosen: map[string][]*cloudprovider.InstanceType{}, allowedRivals: map[string][]*cloudprovider.InstanceType{}}
+		entry.byName = lo.KeyBy(entry.all, func(t *cloudprovider.InstanceType) string { return t.Name })
+		entry.withoutMinValues = entry.pool.DeepCopy()
+		for i := range entry.withoutMinValues.Spec.Template.Spec.Requirements {
+			entry.withoutMinValues.Spec.Template.Spec.Requirements[i].MinValues = nil
+		}
+		m.byPool[name] = entry
+	}
+	return m, err
+}
+
+func (m *menu) requirements() scheduling.Requirements {
+	requirements := scheduling.NewNodeSelectorRequirementsWithMinValues(m.pool.Spec.Template.Spec.Requirements...)
+	requirements.Add(scheduling.NewLabelRequirements(m.pool.Spec.Template.Labels).Values()...)
+	return requirements
+}
+
+func (m *menu) fill() {
+	if m.items != nil {
+		return
+	}
+	requirements := m.requirements()
+	m.items = lo.Map(m.all, func(t *cloudprovider.InstanceType, _ int) item {
+		if t.Requirements.Intersects(requirements) != nil {
+			return item{InstanceType: t}
+		}
+		offerings := t.Offerings.Available().Compatible(requirements)
+		m.largest = resources.MaxResources(m.largest, t.Capacity)
+		offers := lo.Map(offerings, func(o *cloudprovider.Offering, _ int) string {
+			return o.Zone() + o.CapacityType() + lo.Ternary(o.CapacityType() == karpv1.CapacityTypeReserved, t.Name, "")
+		})
+		slices.Sort(offers)
+		return item{t, strings.Join(offers, " "), lo.Max(lo.Map(offerings, func(o *cloudprovider.Offering, _ int) float64 { return o.Price }))}
+	})
+}
+
+// choose returns the pool's types for one run. left is what remains of its limits.
+func (all *menus) choose(m *menu, t trial, left corev1.ResourceList) []*cloudprovider.InstanceType {
+	topology := lo.Without(topologyKeys(t.pods), corev1.LabelHostname)
+	usable := slices.ContainsFunc(t.pods, func(pod *corev1.Pod) bool { return tolerates(pod, m.pool.Spec.Template.Spec.Taints) })
+	switch {
+	case !usable && len(topology) == 0:
+		return nil
+	case t.minValues:
+		return m.all
+	}
+	m.fill()
+	view := viewOf(slices.Concat(t.pods, all.daemons))
+	view.topology, view.usable, view.price = topology, usable, t.price
+	view.limits = lo.PickBy(left, func(name corev1.ResourceName, limit resource.Quantity) bool { return limit.Cmp(m.largest[name]) < 0 })
+	key := fmt.Sprint(slices.Sorted(maps.Keys(view.selectors)), view.resources, topology, usable, t.price, resources.String(view.limits))
+	if !lo.HasKey(m.chosen, key) {
+		m.chosen[key] = view.frontier(m.items)
+	}
+	return m.chosen[key]
+}
+
+// view is all that one run can tell types apart by.
+type view struct {
+	selectors map[string]*scheduling.Requirement
+	topology  []string
+	resources []corev1.ResourceName
+	limits    corev1.ResourceList
+	price     float64
+	// usable is false if no pod tolerates the pool. Its types then only bring their topology domains.
+	usable bool
+}
+
+func viewOf(pods []*corev1.Pod) view {
+	v := view{selectors: map[string]*scheduling.Requirement{}}
+	names := sets.New(corev1.ResourcePods)
+	for _, pod := range pods {
+		for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+			names.Insert(lo.Keys(container.Resources.Requests)...).Insert(lo.Keys(container.Resources.Limits)...)
+		}
+		for _, r := range expressionsOf(pod) {
+			if karpv1.WellKnownLabels.Has(lo.ValueOr(karpv1.NormalizedLabels, r.Key, r.Key)) && r.Key != karpv1.NodePoolLabelKey {
+				v.selectors[fmt.Sprint(r.Key, r.Operator, r.Values)] = scheduling.NewRequirement(r.Key, r.Operator, slices.Clone(r.Values)...)
+			}
+		}
+	}
+	v.resources = sets.List(names.Insert(corev1.ResourceCPU, corev1.ResourceMemory))
+	return v
+}
+
+// expressionsOf has all that a pod says of a node's labels, whether it requires or prefers it.
+func expressionsOf(pod *corev1.Pod) []corev1.NodeSelectorRequirement {
+	all := lo.MapToSlice(pod.Spec.NodeSelector, func(key, value string) corev1.NodeSelectorRequirement {
+		return corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}
+	})
+	for _, term := range requiredTerms(pod) {
+		all = append(all, term.MatchExpressions...)
+	}
+	for _, term := range lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity).PreferredDuringSchedulingIgnoredDuringExecution {
+		all = append(all, term.Preference.MatchExpressions...)
+	}
+	return all
+}
+
+func requiredTerms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
+	return lo.FromPtr(lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms
+}
+
+// look is equal for types that differ only in size and price, and merits are those, each the higher the better.
+func (v view) look(t item, selectors []*scheduling.Requirement) (look string, merits []float64) {
+	for _, key := range v.topology {
+		look += fmt.Sprint(slices.Sorted(slices.Values(t.Requirements.Get(key).Values())))
+	}
+	if !v.usable || t.offers == "" {
+		return look, nil
+	}
+	look += t.offers
+	for _, selector := range selectors {
+		look += lo.Ternary(t.Requirements.Intersects(scheduling.Requirements{selector.Key: selector}) == nil, "+", "-")
+	}
+	look += lo.Ternary(resources.Fits(lo.PickByKeys(t.Capacity, lo.Keys(v.limits)), v.limits), "+", "-")
+	merits = []float64{-min(t.price, v.price), float64(lo.Sum(lo.Values(t.VolumeAttachmentLimits)))}
+	for _, name := range v.resources {
+		amount := t.Allocatable()[name]
+		merits = append(merits, amount.AsApproximateFloat64())
+	}
+	return look, merits
+}
+
+// frontier keeps the types that no other of the same look equals or beats in every merit.
+func (v view) frontier(items []item) []*cloudprovider.InstanceType {
+	type rated struct {
+		item
+		look   string
+		merits []float64
+	}
+	selectors := lo.Values(v.selectors)
+	all := lo.Map(items, func(t item, _ int) rated {
+		look, merits := v.look(t, selectors)
+		return rated{t, look, merits}
+	})
+	// In this order, a type comes after all that beat it.
+	slices.SortStableFunc(all, func(a, b rated) int { return cmp.Or(slices.Compare(b.merits, a.merits), cmp.Compare(a.Name, b.Name)) })
+	kept := map[string][][]float64{}
+	return lo.FilterMap(all, func(t rated, _ int) (*cloudprovider.InstanceType, bool) {
+		beaten := slices.ContainsFunc(kept[t.look], func(other []float64) bool {
+			return slices.EqualFunc(other, t.merits, func(theirs, ours float64) bool { return theirs >= ours })
+		})
+		if !beaten {
+			kept[t.look] = append(kept[t.look], t.merits)
+		}
+		return t.InstanceType, !beaten
+	})
+}

@@ -1,0 +1,236 @@
+package whynode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/events"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/snapshot"
+)
+
+// simulator runs Karpenter's own scheduler, as its disruption controller does. That controller gives it every node and
+// every instance type, which takes a second or more for each node of a large fleet. This one gives it only those that
+// can change the outcome: see destinations.go, menu.go and surroundings.go.
+type simulator struct {
+	*cluster
+	kube        *runClient
+	provider    *runProvider
+	provisioner *provisioning.Provisioner
+	queue       *disruption.Queue
+	// respelling is nil unless the controller treats a zone's name and its ID as one.
+	respelling *respell.WhatIf
+
+	// active are the nodes that may take pods, and capacity is their sum for each pool.
+	active   []*member
+	capacity map[string]corev1.ResourceList
+	// competitors look for a place at the same time: pending pods, and those of nodes that are going.
+	competitors []*corev1.Pod
+
+	*destinations
+	*menus
+	surroundings *surroundings
+	// explained counts the pods that were given to the explainer.
+	explained int
+}
+
+func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
+	catalog, err := c.question.Catalog()
+	if err != nil {
+		return nil, err
+	}
+	s := &simulator{cluster: c, provider: &runProvider{}, capacity: map[string]corev1.ResourceList{}}
+	// If the controller cannot be seen, the gate is taken to be on, as `why` does for pods.
+	if c.controller.Deployment == "" || c.controller.ZoneIDTopology {
+		nodes := lo.FilterMap(c.members, func(m *member, _ int) (corev1.Node, bool) { return lo.FromPtr(m.Node), m.Node != nil })
+		s.respelling = respell.New(nil, lo.FromSlicePtr(lo.Values(c.classes)), lo.FromSlicePtr(lo.Values(c.pools)), respell.Survey(nodes)).WhatIf()
+	}
+	s.kube = &runClient{Client: s.respelling.Client(c.snapshot), shared: snapshot.Live(s.respelling.Client(c.snapshot))}
+	s.provisioner = provisioning.NewProvisioner(s.kube, silence{}, s.provider, c.state, clock.RealClock{}, nil, nil)
+	s.queue = disruption.NewQueue(s.kube, silence{}, c.state, clock.RealClock{}, s.provisioner)
+
+	var leaving state.StateNodes
+	for _, m := range c.members {
+		if m.state != nil && m.state.MarkedForDeletion() {
+			leaving = append(leaving, m.state)
+		} else if m.state != nil {
+			pool := m.state.Labels()[karpv1.NodePoolLabelKey]
+			s.active, s.capacity[pool] = append(s.active, m), resources.MergeInto(s.capacity[pool], m.state.Capacity())
+		}
+	}
+	s.destinations = newDestinations(s.active)
+	if s.menus, err = newMenus(ctx, c, catalog, s.respelling); err != nil {
+		return nil, err
+	}
+	if s.surroundings, err = newSurroundings(ctx, c); err != nil {
+		return nil, err
+	}
+	return s, s.findCompetitors(ctx, leaving)
+}
+
+// findCompetitors leaves out the pods that have no place as things are. They take nothing from others, and may be many.
+func (s *simulator) findCompetitors(ctx context.Context, leaving state.StateNodes) error {
+	pending, pendingErr := s.provisioner.GetPendingPods(ctx)
+	displaced, displacedErr := leaving.CurrentlyReschedulablePods(ctx, s.kube, clock.RealClock{}, silence{})
+	if err := errors.Join(pendingErr, displacedErr); err != nil || len(pending)+len(displaced) == 0 {
+		return err
+	}
+	pending, s.competitors = s.respelled(pending), s.respelled(displaced)
+	results, err := s.simulate(ctx, trial{pods: pending})
+	s.competitors = append(s.competitors, lo.Filter(pending, func(pod *corev1.Pod, _ int) bool { return results.PodErrors[pod] == nil })...)
+	return err
+}
+
+func (s *simulator) respelled(pods []*corev1.Pod) []*corev1.Pod {
+	return lo.Map(pods, func(pod *corev1.Pod, _ int) *corev1.Pod {
+		if respell.Mentions(&pod.Spec) {
+			pod = pod.DeepCopy()
+			s.respelling.Pod(&pod.Spec)
+		}
+		return pod
+	})
+}
+
+// trial is the question of where pods would go without a node.
+type trial struct {
+	// without may be nil.
+	without *member
+	pods    []*corev1.Pod
+	// consolidating keeps the pods off nodes that are within their consolidateAfter.
+	consolidating bool
+	// price is that of the node. Above it, only the size of a type matters.
+	price float64
+	// minValues counts types, so it needs them all. Without it, the pools' minValues are left out.
+	minValues bool
+}
+
+// simulate starts with few nodes, and adds more until each pod has gone where it would with all of them.
+func (s *simulator) simulate(ctx context.Context, t trial) (scheduler.Results, error) {
+	t.pods = slices.Concat(s.competitors, t.pods)
+	for spare := 1; ; spare *= 6 {
+		shortlist := s.shortlist(t, spare)
+		results, err := s.solve(ctx, t, shortlist.nodes)
+		if err != nil || shortlist.sufficed(results) {
+			return results, err
+		}
+	}
+}
+
+func (s *simulator) solve(ctx context.Context, t trial, nodes []*member) (scheduler.Results, error) {
+	s.kube.pools, s.provider.types = nil, map[string][]*cloudprovider.InstanceType{}
+	for name, m := range s.menus.byPool {
+		// The scheduler subtracts from a pool's limits the nodes that it is given, so the others are subtracted here.
+		left := remaining(m.pool.Spec.Limits, s.capacity[name], lo.Compact([]*member{t.without}), name)
+		pool := *lo.Ternary(t.minValues, m.pool, m.withoutMinValues)
+		pool.Spec.Limits = karpv1.Limits(remaining(karpv1.Limits(left), nil, nodes, name))
+		s.kube.pools, s.provider.types[name] = append(s.kube.pools, pool), s.menus.choose(m, t, left)
+	}
+	settings := options.FromContext(ctx)
+	opts := lo.Filter([]scheduler.Options{
+		scheduler.MinValuesPolicy(settings.MinValuesPolicy),
+		lo.Ternary(settings.PreferencePolicy == options.PreferencePolicyIgnore, scheduler.IgnorePreferences, nil),
+		lo.Ternary(t.consolidating, scheduler.IsConsolidationSimulation, nil),
+	}, func(option scheduler.Options, _ int) bool { return option != nil })
+
+	around, err := s.surroundings.stateFor(ctx, t.pods)
+	if err != nil {
+		return scheduler.Results{}, err
+	}
+	provisioner := provisioning.NewProvisioner(s.kube, silence{}, s.provider, around, clock.RealClock{}, nil, nil)
+	run, err := provisioner.NewScheduler(ctx, t.pods, lo.Map(nodes, func(m *member, _ int) *state.StateNode { return m.scratch() }), nil, opts...)
+	if errors.Is(err, provisioning.ErrNodePoolsNotFound) {
+		// Karpenter then moves no pod, even to a node that has room.
+		return scheduler.Results{PodErrors: lo.SliceToMap(t.pods, func(pod *corev1.Pod) (*corev1.Pod, error) { return pod, err })}, nil
+	} else if err != nil {
+		return scheduler.Results{}, fmt.Errorf("making a scheduler: %w", err)
+	}
+	results, err := run.Solve(ctx, slices.Clone(t.pods))
+	return results.TruncateInstanceTypes(ctx, scheduler.MaxInstanceTypes), err
+}
+
+// remaining is the limits less what is used, with the capacity of the pool's nodes among the given ones handed back.
+func remaining(limits karpv1.Limits, used corev1.ResourceList, returned []*member, pool string) corev1.ResourceList {
+	if len(limits) == 0 {
+		return nil
+	}
+	left := resources.Subtract(corev1.ResourceList(limits), used)
+	for _, m := range returned {
+		if m.state.Labels()[karpv1.NodePoolLabelKey] == pool {
+			left = resources.MergeInto(left, lo.PickByKeys(m.state.Capacity(), lo.Keys(left)))
+		}
+	}
+	return left
+}
+
+// scratch is a copy for the scheduler, which adds ports and volumes to it and only reads its Node and its claim.
+func (m *member) scratch() *state.StateNode {
+	bare := m.state.ShallowCopy()
+	bare.Node, bare.NodeClaim = nil, nil
+	copied := bare.DeepCopy()
+	copied.Node, copied.NodeClaim = m.state.Node, m.state.NodeClaim
+	return copied
+}
+
+// runClient shows the scheduler the pools of one run. It also shares, between runs, the pods and nodes that
+// topology spreads count, which would otherwise be copied each time.
+type runClient struct {
+	client.Client
+	shared client.Reader
+	pools  []karpv1.NodePool
+}
+
+func (c *runClient) Get(ctx context.Context, key client.ObjectKey, into client.Object, opts ...client.GetOption) error {
+	if _, isNode := into.(*corev1.Node); isNode {
+		return c.shared.Get(ctx, key, into, opts...)
+	}
+	return c.Client.Get(ctx, key, into, opts...)
+}
+
+func (c *runClient) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
+	switch into := into.(type) {
+	case *karpv1.NodePoolList:
+		into.Items = c.pools
+		return nil
+	case *corev1.PodList:
+		if new(client.ListOptions).ApplyOptions(opts).FieldSelector == nil {
+			return c.shared.List(ctx, into, opts...)
+		}
+		opts = append(slices.Clip(opts), client.UnsafeDisableDeepCopy)
+	}
+	return c.Client.List(ctx, into, opts...)
+}
+
+// runProvider serves the instance types of one run. Its embedded interface is nil: nothing else is asked of it.
+type runProvider struct {
+	cloudprovider.CloudProvider
+	types map[string][]*cloudprovider.InstanceType
+}
+
+func (p *runProvider) GetInstanceTypes(_ context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
+	return p.types[pool.Name], nil
+}
+
+func (*runProvider) GetSupportedNodeClasses() []status.Object {
+	return []status.Object{&awsv1.EC2NodeClass{}}
+}
+
+type silence struct{}
+
+func (silence) Publish(...events.Event) {}
