@@ -83,7 +83,8 @@ func (q *inquiry) compare(ctx context.Context, node *state.StateNode) difference
 		if isExtended(name) && real.IsZero() && !request.IsZero() {
 			return absentResource{name, q.deviceAgent(ctx, node, name)}
 		}
-		if resources.Cmp(minus(real, node.PodRequests()[name]), request) < 0 && node.NodeClaim != nil && q.isIdle(ctx, node) {
+		// A kubelet reports some resources, such as its disk, only some time after it registers.
+		if !real.IsZero() && resources.Cmp(minus(real, node.PodRequests()[name]), request) < 0 && node.NodeClaim != nil && q.isIdle(ctx, node) {
 			return q.lostRoom(ctx, node, name, request)
 		}
 	}

@@ -131,6 +131,12 @@ func TestNodesThatKarpenterGivesUpOn(t *testing.T) {
 			pod.Spec.NodeName, pod.Spec.Containers = node.Name, []corev1.Container{container("main", "cpu", "1")}
 			w.others = append(w.others, pod)
 		}},
+		"a disk that the kubelet has yet to report": {cause: explain.CauseNone, given: func(w *world) {
+			w.request("ephemeral-storage", "1Gi")
+			node, claim := w.launch(time.Second)
+			claim.Status.Allocatable["ephemeral-storage"] = resource.MustParse("17Gi")
+			delete(node.Labels, karpv1.NodeInitializedLabelKey)
+		}},
 		"nodes that look right": {cause: explain.CauseLaunchLoop, says: []string{"3 nodes that look right", "a plugin said no"}, given: func(w *world) {
 			w.launch(3 * time.Minute)
 			w.launch(2 * time.Minute)

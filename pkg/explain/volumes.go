@@ -156,18 +156,16 @@ func (q *inquiry) unprovisioned(ctx context.Context, v podVolume) Explanation {
 	out := diagnosis{waiting: WaitingUnlikely, fixes: []Fix{{Text: "Check that its controller runs and is allowed to create volumes. The claim's events have its errors."}}}
 	patience, waited := time.Minute, q.since(q.pod.CreationTimestamp, v.claim.CreationTimestamp)
 	node, exists := lo.Find(q.nodes, func(n *state.StateNode) bool { return n.Node != nil && n.Node.Name == name })
+	pool := ""
 	if exists {
-		waited = min(waited, q.readyFor(node.Node))
+		pool = node.Labels()[karpv1.NodePoolLabelKey]
+		waited = min(waited, q.since(node.Node.CreationTimestamp))
 		registered := slices.ContainsFunc(lo.FromPtr(get[storagev1.CSINode](ctx, q, name)).Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == provisioner })
 		if !registered && strings.Contains(provisioner, "csi") {
 			a := q.csiAgent(ctx, node, provisioner)
 			a.complete(q, &out)
 			statement, patience = statement+", and that driver is not registered on the pod's node", a.patience()
 		}
-	}
-	pool := ""
-	if exists {
-		pool = node.Labels()[karpv1.NodePoolLabelKey]
 	}
 	if waited < patience {
 		return tooEarly(pool, "%s", statement)
