@@ -221,6 +221,8 @@ func (s *scene) follow(fix explain.Fix) []*world {
 				after.class.Spec.SubnetSelectorTerms = append(after.class.Spec.SubnetSelectorTerms, awsv1.SubnetSelectorTerm{ID: id})
 			}
 		}
+	case starts("If the nodes do get example.com/dongle"):
+		after.overlay = quantities("example.com/dongle", "1")
 	case starts("Add an AMI"):
 		after.selectAMIs(append(lo.Filter([]string{"amd64", "arm64"}, func(a string, _ int) bool { return strings.Contains(fix.Text, a) }), s.class.Status.AMIs[0].ID[4:])...)
 	case starts("Raise the volumeSize"):

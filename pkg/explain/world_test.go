@@ -65,6 +65,8 @@ type world struct {
 	// obstacle makes offerings unavailable.
 	obstacle func(instanceType, zone, capacityType string) *explain.Obstacle
 	verdict  explain.Verdict
+	// overlay is the capacity that a NodeOverlay adds to every type.
+	overlay corev1.ResourceList
 	// zoneIDTopology is the controller's gate.
 	zoneIDTopology bool
 
@@ -217,6 +219,9 @@ func (w *world) GetInstanceTypes(ctx context.Context, _ *karpv1.NodePool) ([]*cl
 		it.Offerings = lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering {
 			return &cloudprovider.Offering{Requirements: o.Requirements, Price: o.Price, Available: o.Available && w.obstacle(it.Name, o.Zone(), o.CapacityType()) == nil}
 		})
+	}
+	for _, it := range lo.Ternary(w.overlay != nil, all, nil) {
+		it.Capacity = lo.Assign(it.Capacity, w.overlay)
 	}
 	w.types = all
 	return slices.Clone(all), err
