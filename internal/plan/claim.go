@@ -84,7 +84,7 @@ func (q *inquiry) deletion() []Reason {
 		return nil
 	}
 	if !slices.ContainsFunc(q.claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == KindPool && owner.Name == pool.Name }) {
-		return []Reason{{Object: q.pool, Field: "metadata.name", Action: Keep, Message: "The pool does not own the NodeClaim, which so stays, and is never disrupted again."}}
+		return []Reason{{Object: q.pool, Field: "metadata.name", Action: Keep, Message: "The pool does not own the NodeClaim, so it stays, and Karpenter never disrupts it again."}}
 	}
 	return []Reason{{Object: q.pool, Field: "metadata.name", Action: Delete, Already: !pool.DeletionTimestamp.IsZero(),
 		Message: "Deleting a pool deletes all its nodes at once, whatever its budgets say."}}
@@ -156,7 +156,7 @@ func hashReasons(object Object, e *edit, cause drift.Finding, today bool) []Reas
 	}
 	if today || len(reasons) == 0 {
 		reasons = append(reasons, Reason{Object: object, Field: lo.Ternary(object.Kind == KindPool, "spec.template", "spec"), Action: Replace,
-			Cause: string(cause.Cause), Already: true, Message: fmt.Sprintf("It was launched from an earlier version of the %s.", noun)})
+			Cause: string(cause.Cause), Already: !lo.FromPtr(e).created, Message: fmt.Sprintf("It was launched from an earlier version of the %s.", noun)})
 	}
 	return reasons
 }

@@ -172,8 +172,11 @@ func wordRefusal(err *field.Error) string {
 }
 
 func unknownFields(m Manifest, paths []string, consequence string) []Refusal {
-	// Lines of user data that lost their indentation become fields, and validation has reported those under userData.
+	// Lines of user data that lost their indentation become fields: under userData, where validation reports them, or beside it.
 	paths = lo.Reject(paths, func(path string, _ int) bool { return strings.HasPrefix(path, "spec.userData") })
+	if value, written, _ := unstructured.NestedFieldNoCopy(m.Content, "spec", "userData"); written && (value == nil || value == "") && len(paths) > 0 {
+		return []Refusal{m.refusal("spec.userData", "spec.userData is empty, and the object has unknown fields: check the indentation under it. "+consequence)}
+	}
 	return lo.Map(paths, func(path string, _ int) Refusal {
 		return m.refusal(path, fmt.Sprintf("%s is not a field of %s. %s", text.Truncate(path, 200), identify(m.Content).Kind, consequence))
 	})

@@ -169,6 +169,7 @@ func TestRefusedObjectsChangeNothing(t *testing.T) {
 		{merged(idClass, `{spec: {instanceProfile: both}}`), "spec", "Keep Keep Keep"},
 		{merged(idClass, `{spec: {userData: {secret: 1}}}`), "spec.userData", "Keep Keep Keep"},
 		{merged(idClass, `{spec: {amiSelectorTerms: [{alias: al2023@a@b}]}}`), "spec", "Keep Keep Keep"},
+		{merged(idClass, `{spec: {userData: "", secret: 1}}`), "spec.userData", "Replace Replace Replace"},
 		{merged(idClass, `{spec: {tag: {a: b}}}`), "spec.tag", "Replace Replace Replace"},
 		{merged(teamPool, `{metadata: {resourceVersion: "7"}}`), "metadata.resourceVersion", "Keep Keep Keep"},
 	} {

@@ -110,7 +110,7 @@ func reconcile(claims []*karpv1.NodeClaim, first, second []Node, why uncertainty
 		reasons := why(claims[i])
 		for _, reason := range slices.Concat(a.Reasons, b.Reasons) {
 			if reason.Action.Outweighs(Unknown) {
-				reason.Action, reason.Already, reason.Message = Unknown, false, "If so: "+reason.Message
+				reason.Action, reason.Already, reason.Message = Unknown, false, "It may drift. "+reason.Message
 			}
 			reasons = append(reasons, reason)
 		}

@@ -37,14 +37,15 @@ func (s *scenario) stranded(ctx context.Context, cluster Cluster, nodes []Node) 
 	if len(groups) == 0 {
 		return nil, nil
 	}
-	before, after, err := s.explainers(ctx, cluster, nodes)
+	before, after, err := s.sides(ctx, cluster, nodes)
 	if err != nil {
 		return nil, err
 	}
 	var stranded []StrandedPod
+	byAim := map[string]string{}
 	for i, pods := range groups {
 		cluster.Progress(fmt.Sprintf("Finding nodes for pods: %d of %d workloads", i, len(groups)))
-		message, err := whyStranded(ctx, before, after, pods[0])
+		message, err := whyStranded(ctx, before, after, byAim, pods[0])
 		if err != nil {
 			return nil, err
 		}
@@ -80,14 +81,41 @@ func shape(pod *corev1.Pod) string {
 	return explain.Shape(&corev1.Pod{Spec: pod.Spec})
 }
 
-// whyStranded returns "" if the pod is not.
-func whyStranded(ctx context.Context, before, after *explain.Explainer, pod *corev1.Pod) (string, error) {
+// whyStranded returns "" if the pod is not. An explanation is dear, and most stranded pods are so by where they aim,
+// whatever their size. So that is asked first, and byAim keeps the answers.
+func whyStranded(ctx context.Context, before, after side, byAim map[string]string, pod *corev1.Pod) (_ string, err error) {
 	pending := *pod
 	pending.Spec.NodeName, pending.Status = "", corev1.PodStatus{Phase: corev1.PodPending}
-	later, err := after.Explain(ctx, &pending, explain.Verdict{})
-	if err != nil || !later.Stuck() {
-		return "", err
+	aim := &corev1.Pod{Spec: corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations,
+		Affinity: &corev1.Affinity{NodeAffinity: lo.FromPtr(pod.Spec.Affinity).NodeAffinity}}}
+	key := explain.Shape(aim)
+	if !lo.HasKey(byAim, key) {
+		aim.ObjectMeta = pod.ObjectMeta
+		if byAim[key], err = after.whyStuck(ctx, aim); err != nil {
+			return "", err
+		}
 	}
-	today, err := before.Explain(ctx, &pending, explain.Verdict{})
-	return lo.Ternary(today.Stuck(), "", later.Message()), err
+	later := byAim[key]
+	if later == "" {
+		if later, err = after.whyStuck(ctx, &pending); later == "" || err != nil {
+			return "", err
+		}
+	}
+	today, err := before.whyStuck(ctx, &pending)
+	return lo.Ternary(today == "", later, ""), err
+}
+
+// A side is the cluster before or after the change, as two explainers see it.
+type side struct {
+	// quick has only the instance types that are in use. Most pods fit one, and need no look at a thousand more.
+	quick, whole *explain.Explainer
+}
+
+// whyStuck returns "" if a pool can make a node for the pod.
+func (s side) whyStuck(ctx context.Context, pod *corev1.Pod) (string, error) {
+	explanation, err := s.quick.Explain(ctx, pod, explain.Verdict{})
+	if err == nil && explanation.Stuck() {
+		explanation, err = s.whole.Explain(ctx, pod, explain.Verdict{})
+	}
+	return lo.Ternary(explanation.Stuck(), explanation.Message(), ""), err
 }

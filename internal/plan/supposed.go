@@ -2,12 +2,14 @@ package plan
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -22,11 +24,12 @@ import (
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
-// explainers answer whether a pool could make a node for a pod, before and after the change. Both see the nodes that
-// stay as full: they count against limits, and take no pod.
-func (s *scenario) explainers(ctx context.Context, cluster Cluster, nodes []Node) (before, after *explain.Explainer, err error) {
-	full := state.NewCluster(clock.RealClock{}, s.snapshot, nil)
+// sides answer whether a pool could make a node for a pod, before and after the change. Both see the nodes that stay as
+// full: they count against limits, and take no pod.
+func (s *scenario) sides(ctx context.Context, cluster Cluster, nodes []Node) (before, after side, err error) {
+	full, inUse := state.NewCluster(clock.RealClock{}, s.snapshot, nil), map[string]sets.Set[string]{}
 	for i, claim := range s.claims {
+		inUse[poolName(claim)] = inUse[poolName(claim)].Union(sets.New(claim.Labels[corev1.LabelInstanceTypeStable]))
 		if !nodes[i].Action.Loses() {
 			claim = claim.DeepCopy()
 			claim.Status.Allocatable = nil
@@ -35,8 +38,8 @@ func (s *scenario) explainers(ctx context.Context, cluster Cluster, nodes []Node
 	}
 	// Most classes are the same on both sides.
 	types := map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType{}
-	open := func(c configuration) (*explain.Explainer, error) {
-		return explain.New(ctx, explain.Cluster{Client: newSupposed(s.snapshot, c), State: full, ZoneIDTopology: s.to.ZoneIDTopology,
+	open := func(c configuration, quick bool) *explain.Explainer {
+		explainer, failure := explain.New(ctx, explain.Cluster{Client: newSupposed(s.snapshot, c), State: full, ZoneIDTopology: s.to.ZoneIDTopology,
 			InstanceTypes: func(ctx context.Context, pool *karpv1.NodePool) (_ []*cloudprovider.InstanceType, err error) {
 				class := c.classOf(pool)
 				if class == nil {
@@ -45,13 +48,14 @@ func (s *scenario) explainers(ctx context.Context, cluster Cluster, nodes []Node
 				if types[class] == nil {
 					types[class], err = cluster.InstanceTypes(ctx, class)
 				}
-				return types[class], err
+				used := lo.Filter(types[class], func(it *cloudprovider.InstanceType, _ int) bool { return quick && inUse[pool.Name].Has(it.Name) })
+				return lo.CoalesceSliceOrEmpty(used, types[class]), err
 			}})
+		err = errors.Join(err, failure)
+		return explainer
 	}
-	if before, err = open(s.today); err != nil {
-		return nil, nil, err
-	}
-	after, err = open(s.hoped(ctx))
+	hoped := s.hoped(ctx)
+	before, after = side{open(s.today, true), open(s.today, false)}, side{open(hoped, true), open(hoped, false)}
 	return before, after, err
 }
 
@@ -132,7 +136,7 @@ func conditions(conditionType, problem string) []status.Condition {
 	return []status.Condition{{Type: conditionType, Status: state, Message: problem}, {Type: status.ConditionReady, Status: state, Message: problem}}
 }
 
-// supposed is the cluster with other pools and classes.
+// supposed is the cluster with other pools and classes. It lists no NodeClaims: a launch that fails today says nothing of the change.
 type supposed struct{ cluster, configuration client.Reader }
 
 func newSupposed(cluster client.Reader, c configuration) supposed {
@@ -153,7 +157,7 @@ func newSupposed(cluster client.Reader, c configuration) supposed {
 
 func (s supposed) holder(object runtime.Object) client.Reader {
 	switch object.(type) {
-	case *karpv1.NodePool, *karpv1.NodePoolList, *awsv1.EC2NodeClass, *awsv1.EC2NodeClassList:
+	case *karpv1.NodePool, *karpv1.NodePoolList, *awsv1.EC2NodeClass, *awsv1.EC2NodeClassList, *karpv1.NodeClaimList:
 		return s.configuration
 	}
 	return s.cluster

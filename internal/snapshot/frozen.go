@@ -39,6 +39,8 @@ type shelf struct {
 	all                 []client.Object
 	byKey               map[client.ObjectKey]client.Object
 	byNode, byNamespace map[string][]client.Object
+	// byLabel is by key and then value. A key is indexed when it is first selected by.
+	byLabel map[string]map[string][]client.Object
 }
 
 func newFrozen(source client.Reader, objects []client.Object) *frozen {
@@ -58,7 +60,7 @@ func kindOf(object runtime.Object) schema.GroupVersionKind {
 
 func newShelf(objects []client.Object) *shelf {
 	s := &shelf{all: objects, byKey: lo.KeyBy(objects, client.ObjectKeyFromObject), byNode: map[string][]client.Object{},
-		byNamespace: lo.GroupBy(objects, client.Object.GetNamespace)}
+		byNamespace: lo.GroupBy(objects, client.Object.GetNamespace), byLabel: map[string]map[string][]client.Object{}}
 	for _, object := range objects {
 		if pod, ok := object.(*corev1.Pod); ok {
 			s.byNode[pod.Spec.NodeName] = append(s.byNode[pod.Spec.NodeName], pod)
@@ -140,6 +142,26 @@ func (f *frozen) Get(ctx context.Context, key client.ObjectKey, into client.Obje
 	return nil
 }
 
+// narrowest returns the fewest objects that an index gives for the options. They still have to be matched.
+func (s *shelf) narrowest(o *client.ListOptions) []client.Object {
+	candidates := lo.Ternary(o.Namespace == "", s.all, s.byNamespace[o.Namespace])
+	if o.LabelSelector == nil {
+		return candidates
+	}
+	requirements, _ := o.LabelSelector.Requirements()
+	for _, requirement := range requirements {
+		key := requirement.Key()
+		value, exact := o.LabelSelector.RequiresExactMatch(key)
+		if exact && s.byLabel[key] == nil {
+			s.byLabel[key] = lo.GroupBy(s.all, func(object client.Object) string { return object.GetLabels()[key] })
+		}
+		if labelled := s.byLabel[key][value]; exact && len(labelled) < len(candidates) {
+			candidates = labelled
+		}
+	}
+	return candidates
+}
+
 // List implements client.Reader. The only field that it can select by is a pod's node.
 func (f *frozen) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
 	if err := f.load(ctx, into); err != nil {
@@ -147,7 +169,7 @@ func (f *frozen) List(ctx context.Context, into client.ObjectList, opts ...clien
 	}
 	o := new(client.ListOptions).ApplyOptions(opts)
 	s := f.shelves[kindOf(into)]
-	candidates := lo.Ternary(o.Namespace == "", s.all, s.byNamespace[o.Namespace])
+	candidates := s.narrowest(o)
 	if o.FieldSelector != nil {
 		node, ok := o.FieldSelector.RequiresExactMatch(nodeNameField)
 		if !ok {

@@ -45,11 +45,6 @@ type Report struct {
 // Controller is what Karpenter's Deployment tells.
 type Controller = running.Controller
 
-// FindController is running.Find.
-func FindController(ctx context.Context, reader client.Reader) Controller {
-	return running.Find(ctx, reader)
-}
-
 // direction is the features that act before and after the swap. The official controller has none.
 type direction struct{ from, to settings.Gates }
 
