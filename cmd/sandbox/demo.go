@@ -15,6 +15,7 @@ var scenes = []scene{
 	{"Every node is born with its AZ ID", bornWithZoneID},
 	{"AZ IDs schedule as zone names do", spreadAcrossSpellings},
 	{"A label is edited in place, and no node is replaced", editedInPlace},
+	{"A change is previewed before it replaces the fleet", changeIsPreviewed},
 	{"A stuck pod is told why", stuckPodIsToldWhy},
 	{"A node is told why it stays, and why it went", nodeIsToldWhy},
 }

@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+func changeIsPreviewed(ctx context.Context, s *stage) error {
+	class, err := os.ReadFile(filepath.Join(s.Paths.Root, "examples", "nodeclass.yaml"))
+	if err != nil {
+		return err
+	}
+	var nodes corev1.NodeList
+	if err := s.Client.List(ctx, &nodes); err != nil {
+		return err
+	}
+	s.say("Adding one tag to a copy of examples/nodeclass.yaml, and asking what it would do to the %d nodes", len(nodes.Items))
+	fmt.Print("\n  $ kubectl plumbline plan -f nodeclass.yaml\n")
+	cmd := exec.CommandContext(ctx, filepath.Join(s.Paths.Root, "bin", "kubectl-plumbline"), "plan", "-f", "-", "--kubeconfig", s.ControlPlane.Kubeconfig)
+	cmd.Env, cmd.Stdin = []string{"HOME=" + s.Dir}, strings.NewReader(string(class)+"  tags: {owner: platform}\n")
+	output, err := cmd.CombinedOutput()
+	fmt.Printf("  %s\n", strings.ReplaceAll(string(output), "\n", "\n  "))
+	if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(output), fmt.Sprintf("\n%d to replace,", len(nodes.Items))) {
+		return fmt.Errorf("kubectl plumbline plan did not say that every node would be replaced: %w", err)
+	}
+	s.say("That tag would have cost every node. Nothing was applied")
+	return nil
+}
