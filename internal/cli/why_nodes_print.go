@@ -23,7 +23,7 @@ type nodeLines struct{ strings.Builder }
 
 func (out *nodeLines) add(label, value string) {
 	if value != "" {
-		fmt.Fprintf(out, "  %-7s%s\n", label, text.Escape(value))
+		fmt.Fprintf(&out.Builder, "  %-7s%s\n", label, text.Escape(value))
 	}
 }
 
@@ -38,10 +38,10 @@ func (out *nodeLines) addReason(label string, r nodecause.Reason) {
 
 func (out *nodeLines) addList(title string, items []string) {
 	if len(items) > 0 {
-		fmt.Fprintf(out, "\n%s:\n", title)
+		fmt.Fprintf(&out.Builder, "\n%s:\n", title)
 	}
 	for _, item := range items {
-		fmt.Fprintln(out, "  -", text.Escape(item))
+		fmt.Fprintln(&out.Builder, "  -", text.Escape(item))
 	}
 }
 
@@ -49,13 +49,13 @@ func (a *app) describeNodes(question whynode.Question, report whynode.Report) st
 	out := &nodeLines{}
 	switch single := question.Kind == whynode.Node || question.Kind == whynode.NodeClaim; {
 	case single && len(report.Nodes) == 0:
-		fmt.Fprintf(out, "%s no longer exists.\n", a.paint(bold, string(question.Kind)+"/"+question.Name))
+		fmt.Fprintf(&out.Builder, "%s no longer exists.\n", a.paint(bold, string(question.Kind)+"/"+question.Name))
 	case single:
 		for _, answer := range report.Nodes {
 			a.describeNode(out, answer)
 		}
 	case len(report.Nodes) == 0:
-		fmt.Fprintln(out, "Karpenter has no such nodes.")
+		fmt.Fprintln(&out.Builder, "Karpenter has no such nodes.")
 	default:
 		a.describeGroups(out, report)
 	}
@@ -79,7 +79,7 @@ func (a *app) describeNodes(question whynode.Question, report whynode.Report) st
 }
 
 func (a *app) describeNode(out *nodeLines, answer whynode.Answer) {
-	fmt.Fprintf(out, "%s: %s\n", a.paint(bold, answer.Title()), a.paint(lo.Ternary(answer.Stuck, red, green), answer.Summary))
+	fmt.Fprintf(&out.Builder, "%s: %s\n", a.paint(bold, answer.Title()), a.paint(lo.Ternary(answer.Stuck, red, green), answer.Summary))
 	facts := lo.Compact([]string{answer.InstanceType, answer.CapacityType, answer.Zone})
 	if answer.NodeClaim != "" {
 		facts = append(facts, "NodeClaim "+answer.NodeClaim)
@@ -100,7 +100,7 @@ func (a *app) describeNode(out *nodeLines, answer whynode.Answer) {
 		out.addReason("Cause", reason)
 	}
 	if word := answer.Controller; word != nil && (answer.Verdict == whynode.Undecided || answer.Waste == nil) {
-		fmt.Fprintf(out, "\n  The controller said, %s: %s\n", why.Ago(word.Time), text.Escape(word.Message))
+		fmt.Fprintf(&out.Builder, "\n  The controller said, %s: %s\n", why.Ago(word.Time), text.Escape(word.Message))
 	}
 	out.addList("Why this type, "+listPriceNote, lo.Map(answer.Type, func(r nodecause.Reason, _ int) string { return r.Message }))
 }
@@ -111,11 +111,11 @@ func (a *app) describeGroups(out *nodeLines, report whynode.Report) {
 		waste := lo.Ternary(g.Unpriced == len(g.Nodes), "unknown", fmt.Sprintf("$%.2f", g.Waste)+lo.Ternary(g.Unpriced > 0, "+", ""))
 		rows = append(rows, []string{string(g.State), string(g.Cause) + lo.Ternary(g.Stuck, " (stuck)", ""), fmt.Sprint(len(g.Nodes)), waste, fmt.Sprintf("%.1f", g.IdleCPU)})
 	}
-	fmt.Fprintf(out, "%sWaste is what would be saved if nothing held the nodes, %s.\n", layOut(rows), listPriceNote)
+	fmt.Fprintf(&out.Builder, "%sWaste is what would be saved if nothing held the nodes, %s.\n", layOut(rows), listPriceNote)
 	answers := lo.KeyBy(report.Nodes, whynode.Answer.Title)
 	for _, g := range report.Groups {
 		first := answers[g.Nodes[0]]
-		fmt.Fprintf(out, "\n%s: %s\n", a.paint(lo.Ternary(g.Stuck, red, bold), fmt.Sprintf("%s, %s", g.State, g.Cause)), text.Escape(nodecause.Some(g.Nodes)))
+		fmt.Fprintf(&out.Builder, "\n%s: %s\n", a.paint(lo.Ternary(g.Stuck, red, bold), fmt.Sprintf("%s, %s", g.State, g.Cause)), text.Escape(nodecause.Some(g.Nodes)))
 		out.add("First", first.Summary)
 		out.add("Drift", nodecause.Sentences(first.Drift))
 		out.addReason("Cause", lo.FirstOrEmpty(first.Reasons))

@@ -28,7 +28,7 @@ func empty(k keys) bool {
 
 func union(k, other keys) keys {
 	merge := func(a, b []string) []string { return sets.List(sets.New(a...).Insert(b...)) }
-	return keys{merge(k.Labels, other.Labels), merge(k.Annotations, other.Annotations), merge(k.Taints, other.Taints)}
+	return keys{Labels: merge(k.Labels, other.Labels), Annotations: merge(k.Annotations, other.Annotations), Taints: merge(k.Taints, other.Taints)}
 }
 
 // changed names every entry that was added, removed or given another value.

@@ -120,7 +120,8 @@ func TestAnEditGoesInPlaceExactlyWhenItCostsNoPod(t *testing.T) {
 		after.Status = s.Node.Status
 
 		plan := nodetemplate.Assess(s)
-		g.Expect(plan.Action == nodetemplate.Replace).To(Equal(costsAPod(s, after)), "seed %d: %s", seed, plan.Reason)
+		replaced := plan.Action == nodetemplate.Replace
+		g.Expect(replaced).To(Equal(costsAPod(s, after)), "seed %d: %s", seed, plan.Reason)
 		verdicts[lo.FromPtr(plan.Harm).Kind]++
 		if plan.Harm == nil {
 			continue

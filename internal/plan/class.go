@@ -118,7 +118,7 @@ func placeInGroups(o *outlook, best, worst *drift.Subject) {
 		}
 	}
 	// Its groups are not today's, so they may be the new ones.
-	if attached.Has(drift.Unseen) && !(settled && atBest.Equal(sets.KeySet(groupSelector.found(o.before)))) {
+	if attached.Has(drift.Unseen) && (!settled || !atBest.Equal(sets.KeySet(groupSelector.found(o.before)))) {
 		best.Machine.SecurityGroupIDs = atBest.UnsortedList()
 	}
 	group := func(id string, _ int) awsv1.SecurityGroup { return awsv1.SecurityGroup{ID: id} }

@@ -32,7 +32,7 @@ func (s *scenario) notes(ctx context.Context, in input) []string {
 		if field, found := lo.Find(e.changes, specdiff.Change.HasPlaceholder); found {
 			own = append(own, field.Field()+" gains what looks like a ${VARIABLE}, and is planned as written. If a later step expands it, plan that step's output.")
 		}
-		notes = append(notes, lo.Map(own, func(note string, _ int) string { return e.Object.String() + ": " + note })...)
+		notes = append(notes, lo.Map(own, func(note string, _ int) string { return e.String() + ": " + note })...)
 	}
 	if len(in.unplanned) > 0 {
 		kinds := lo.Uniq(lo.Map(in.unplanned, func(object Object, _ int) string { return object.Kind }))

@@ -50,7 +50,7 @@ func (s *scenario) outlookOf(after *awsv1.EC2NodeClass) *outlook {
 
 func (s *scenario) selectionOf(sel selector, o *outlook) selection {
 	ofSubnets := sel.field == subnetSelector.field
-	if o.before != nil && equivalent(sel.terms(o.before), sel.terms(o.after)) && !(ofSubnets && s.mayWiden(o)) {
+	if o.before != nil && equivalent(sel.terms(o.before), sel.terms(o.after)) && (!ofSubnets || !s.mayWiden(o)) {
 		return exactly(sel.found(o.before))
 	}
 	return resolve(sel.terms(o.after), lo.Map(s.settledClasses(), func(class *awsv1.EC2NodeClass, _ int) sighting {

@@ -55,8 +55,8 @@ type Zones struct {
 	// reachable are the zones in which each EC2NodeClass has a subnet.
 	reachable map[string]sets.Set[string]
 	// unreachable are zones that a pool names, but in which no node is or can be.
-	unreachable  []string
-	withoutID sets.Set[string]
+	unreachable []string
+	withoutID   sets.Set[string]
 	// nameless is set if some node has no zone name. mislabelled is set if some node has another zone's ID.
 	nameless, mislabelled bool
 	// allNames and allIDs are the values that any node has or can have.

@@ -38,7 +38,9 @@ func pendingPods(ctx context.Context, reader client.Reader, namespace string, se
 	if err := reader.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}, client.MatchingFields{"spec.nodeName": ""}); err != nil {
 		return nil, snapshot.ListError("pods", err)
 	}
-	pods := lo.Filter(lo.ToSlicePtr(list.Items), func(pod *corev1.Pod, _ int) bool { return podutils.IsActive(pod) && pod.Status.Phase != corev1.PodRunning })
+	pods := lo.Filter(lo.ToSlicePtr(list.Items), func(pod *corev1.Pod, _ int) bool {
+		return podutils.IsActive(pod) && pod.Status.Phase != corev1.PodRunning
+	})
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})

@@ -135,12 +135,12 @@ func (s *simulator) simulate(ctx context.Context, t trial) (scheduler.Results, e
 
 func (s *simulator) solve(ctx context.Context, t trial, nodes []*member) (scheduler.Results, error) {
 	s.kube.pools, s.provider.types = nil, map[string][]*cloudprovider.InstanceType{}
-	for name, m := range s.menus.byPool {
+	for name, m := range s.byPool {
 		// The scheduler subtracts from a pool's limits the nodes that it is given, so the others are subtracted here.
 		left := remaining(m.pool.Spec.Limits, s.capacity[name], lo.Compact([]*member{t.without}), name)
 		pool := *lo.Ternary(t.minValues, m.pool, m.withoutMinValues)
 		pool.Spec.Limits = karpv1.Limits(remaining(karpv1.Limits(left), nil, nodes, name))
-		s.kube.pools, s.provider.types[name] = append(s.kube.pools, pool), s.menus.choose(m, t, left)
+		s.kube.pools, s.provider.types[name] = append(s.kube.pools, pool), s.choose(m, t, left)
 	}
 	settings := options.FromContext(ctx)
 	opts := lo.Filter([]scheduler.Options{

@@ -131,10 +131,10 @@ func (p *problem) findForgottenUnit(ctx context.Context) *finding {
 	if !found {
 		return nil
 	}
-	lasting := constraints(lo.Filter(p.constraints, func(c *constraint, _ int) bool {
+	lasting := lo.Filter(p.constraints, func(c *constraint, _ int) bool {
 		neverEnough := c.kind == kindLimit && c.resource == request.resource && resources.Cmp(p.pool.Spec.Limits[c.resource], p.need(c.resource)) < 0
 		return c.kind <= kindRequest || c.permanent() || neverEnough
-	}))
+	})
 	if p.passes(ctx, lasting) || !p.passes(ctx, lasting.without(request)) {
 		return nil
 	}

@@ -77,7 +77,8 @@ func BenchmarkPlan(b *testing.B) {
 		var planned plan.Plan
 		g.Expect(json.Unmarshal(output, &planned)).To(Succeed())
 		g.Expect(planned.Summary).To(Equal(plan.Summary{Replace: planNodes}))
-		g.Expect(len(planned.StrandedPods)).To(Equal(planPods * planRelabelled / planPools))
+		stranded := len(planned.StrandedPods) // HaveLen would print them all.
+		g.Expect(stranded).To(Equal(planPods * planRelabelled / planPools))
 		b.Log(run)
 		return run
 	})
