@@ -56,7 +56,7 @@ func readReport(path string) (types.SpecReports, error) {
 }
 
 // longWaits matches the specs that wait out one of Karpenter's timeouts, of ten minutes or more.
-var longWaits = regexp.MustCompile(`registration timeout|never registers|never initialized`)
+var longWaits = regexp.MustCompile(`registration timeout|never registers|never initialized|^Reboot |^Repair |when repairing`)
 
 // longestFirst keeps a long wait from starting when the other clusters are about to fall idle.
 func longestFirst(specs []spec) []spec {
