@@ -78,9 +78,10 @@ func run(ctx context.Context, o options) error {
 	fmt.Printf("Running %d of %d specs against %s. Results and logs go to %s.\n", len(due), len(all), o.binary, o.results)
 
 	queue := lo.SliceToChannel(len(due), longestFirst(due))
-	workers, working := errgroup.WithContext(ctx)
+	// A cluster that does not start leaves its share to the others.
+	var workers errgroup.Group
 	for range min(o.clusters, len(due)) {
-		workers.Go(func() error { return work(working, o, queue) })
+		workers.Go(func() error { return work(ctx, o, queue) })
 	}
 	return errors.Join(workers.Wait(), o.results.summarize(os.Stdout, chosen))
 }

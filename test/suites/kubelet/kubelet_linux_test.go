@@ -62,7 +62,7 @@ func kubeletOf(instance awssim.Instance) kubelet {
 	}
 }
 
-var _ = It("A real kubelet registers from the user data, with its AZ ID and the pool's labels and taints", Ours, func() {
+var _ = It("A real kubelet registers from the user data, with its zone, its AZ ID and the pool's labels and taints", Ours, func() {
 	if _, err := os.Stat(filepath.Join(Env().Paths.Kubernetes, "kubelet")); err != nil {
 		Skip("KUBERNETES_BIN has no kubelet")
 	}
@@ -99,7 +99,8 @@ var _ = It("A real kubelet registers from the user data, with its AZ ID and the 
 	node := Nodes()[0]
 	first := FirstWrite(node)
 	Expect(first.Status.NodeInfo.ContainerRuntimeVersion).To(HavePrefix("fakeRuntime"), "the node agent reports no runtime")
-	Expect(first.Labels).To(And(HaveKeyWithValue(ZoneIDLabel, instance.Zone.ID), HaveKeyWithValue("team", "web")))
+	Expect(first.Labels).To(And(HaveKeyWithValue("team", "web"), HaveKeyWithValue(ZoneIDLabel, instance.Zone.ID),
+		HaveKeyWithValue(ZoneLabel, instance.Zone.Name), HaveKeyWithValue(corev1.LabelTopologyRegion, awssim.Region)))
 	Expect(first.Spec.Taints).To(ContainElements(taint, startup, karpv1.UnregisteredNoExecuteTaint))
 	Expect(node.Labels).To(HaveKeyWithValue("node-restriction.kubernetes.io/trusted", "yes"))
 })
