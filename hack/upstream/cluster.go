@@ -42,7 +42,13 @@ type cluster struct {
 	following  sync.WaitGroup
 }
 
+// starting lets one cluster start at a time. That takes far more CPU than running it, and several at once time out on a
+// busy machine.
+var starting sync.Mutex
+
 func startCluster(ctx context.Context, binary environment.Binary) (*cluster, error) {
+	starting.Lock()
+	defer starting.Unlock()
 	env, err := environment.New(ctx, 1)
 	if err != nil {
 		return nil, err
