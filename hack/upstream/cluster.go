@@ -7,10 +7,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/awslabs/operatorpkg/object"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/plumbline/plumbline/test/environment"
@@ -98,15 +100,34 @@ func (c *cluster) configureScheduler(ctx context.Context) error {
 	return errors.Join(c.ControlPlane.RestartScheduler(config.Profiles), c.Apply(ctx, schedulerPod))
 }
 
-// run runs one spec, with the NodePool and the conditions that the AWS provider's Makefile passes.
+func (c *cluster) nodePoolPath() string { return filepath.Join(c.Dir, "nodepool.yaml") }
+
+// writeNodePool writes the AWS provider's pool for these suites. The specs for buffers count nodes of two vCPUs, but
+// narrow the pool to those only for KWOK, so that is done here.
+func (c *cluster) writeNodePool(s spec) error {
+	content, err := os.ReadFile(filepath.Join(c.Paths.Provider, "test", "pkg", "environment", "aws", "default_nodepool.yaml"))
+	if err != nil {
+		return err
+	}
+	var pool karpv1.NodePool
+	if err := yaml.Unmarshal(content, &pool); err != nil {
+		return err
+	}
+	if strings.HasPrefix(s.name, "CapacityBuffer ") {
+		pool.Spec.Template.Spec.Requirements = append(pool.Spec.Template.Spec.Requirements, environment.In(awsv1.LabelInstanceCPU, "2"))
+	}
+	content, err = yaml.Marshal(&pool)
+	return errors.Join(err, os.WriteFile(c.nodePoolPath(), content, 0o600))
+}
+
+// run runs one spec, with the conditions that the AWS provider's Makefile passes.
 func (c *cluster) run(ctx context.Context, s spec, logPath string) (result, error) {
 	report := filepath.Join(c.Dir, "report.json")
-	if err := errors.Join(os.RemoveAll(report), os.RemoveAll(logPath)); err != nil {
+	if err := errors.Join(os.RemoveAll(report), os.RemoveAll(logPath), c.writeNodePool(s)); err != nil {
 		return result{}, err
 	}
 	cmd := exec.CommandContext(ctx, s.suite, s.focus(), "-ginkgo.v", "-ginkgo.no-color", "-ginkgo.silence-skips", "-ginkgo.json-report="+report,
-		"-default-nodeclass="+c.nodeClassPath(),
-		"-default-nodepool="+filepath.Join(c.Paths.Provider, "test", "pkg", "environment", "aws", "default_nodepool.yaml"),
+		"-default-nodeclass="+c.nodeClassPath(), "-default-nodepool="+c.nodePoolPath(),
 		"-repair-condition=AcceleratedHardwareReady=False/NvidiaXID79Error", "-reboot-condition=AcceleratedHardwareReady=False/NvidiaXID46Error")
 	cmd.Env = []string{"KUBECONFIG=" + c.ControlPlane.Kubeconfig, "AWS_EC2_METADATA_DISABLED=true"}
 	suite, err := process.Start(cmd, logPath)
