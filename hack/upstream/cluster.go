@@ -36,6 +36,20 @@ spec:
   containers:
     - {name: kube-scheduler, image: kube-scheduler, args: [--config=/etc/kubernetes/karpenter-scheduler-config/kube-scheduler-config.yaml]}`
 
+// serviceReader lets the controller list Services, as it must to apply default spread constraints.
+const serviceReader = `
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: karpenter-default-constraints}
+rules:
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: karpenter-default-constraints}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: karpenter-default-constraints}
+subjects: [{kind: ServiceAccount, name: karpenter, namespace: kube-system}]`
+
 // cluster is an environment that is set up as upstream's suites expect.
 type cluster struct {
 	*environment.Environment
@@ -97,7 +111,7 @@ func (c *cluster) configureScheduler(ctx context.Context) error {
 	if err := yaml.Unmarshal(content, &config); err != nil {
 		return err
 	}
-	return errors.Join(c.ControlPlane.RestartScheduler(config.Profiles), c.Apply(ctx, schedulerPod))
+	return errors.Join(c.ControlPlane.RestartScheduler(config.Profiles), c.Apply(ctx, schedulerPod), c.Apply(ctx, serviceReader))
 }
 
 func (c *cluster) nodePoolPath() string { return filepath.Join(c.Dir, "nodepool.yaml") }
