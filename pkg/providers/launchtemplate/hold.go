@@ -70,7 +70,7 @@ func (h *holding) take(wanted []specification) (inDoubt []*entry) {
 			h.refused[spec.name] = failure.(outcome)
 		case spec.rank != required && pause.reason == apis.LaunchQuota:
 			h.refused[spec.name] = pause
-		case spec.rank != required && s.entries[spec.name] == nil && s.zonal >= s.budget:
+		case spec.rank != required && s.entries[spec.name] == nil && s.zonal >= s.budgetFor(spec.rank):
 			h.refused[spec.name] = outcome{reason: apis.LaunchBudget}
 		case !slices.ContainsFunc(h.held, func(t heldTemplate) bool { return t.name == spec.name }):
 			e := s.entry(spec.name)

@@ -78,6 +78,9 @@ func newStore(ec2 sdk.EC2API, clock clock.PassiveClock, cluster string, budget i
 	}
 }
 
+// budgetFor keeps the last quarter of the budget for the templates that are likeliest to be used.
+func (s *store) budgetFor(r rank) int { return s.budget - lo.Ternary(r == cheapest, 0, s.budget/4) }
+
 // doubt has the next launch that wants one of the chosen templates look for it first.
 func (s *store) doubt(chosen func(*entry) bool) {
 	s.mu.Lock()

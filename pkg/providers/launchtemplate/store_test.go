@@ -93,12 +93,13 @@ func TestConcurrentLaunchesNeedNoMoreQuotaThanStocks(t *testing.T) {
 	a.Expect(a.Calls("CreateFleet")).To(HaveEach(HaveField("Err", BeNil())), "no template was deleted under a fleet")
 }
 
-func TestTheBudgetIsKept(t *testing.T) {
-	a := newAccount(t, 3, 7)
-	a.Expect(a.reasonFor("first")).To(Equal(apis.LaunchZonal))
-	a.reasonFor("second")
-	a.Expect(a.reasonFor("third")).To(Equal(apis.LaunchBudget))
-	a.Expect(a.zonalTemplates()).To(HaveLen(7))
+func TestTheBudgetIsKeptAndItsLastQuarterGoesToTheCheapestGroups(t *testing.T) {
+	a := newAccount(t, 3, 12)
+	for _, pool := range []string{"both-groups", "one-group", "the-last-quarter"} {
+		a.Expect(a.reasonFor(pool)).To(Equal(apis.LaunchZonal), pool)
+	}
+	a.Expect(a.reasonFor("too-late")).To(Equal(apis.LaunchBudget))
+	a.Expect(a.zonalTemplates()).To(HaveLen(12))
 }
 
 func TestTemplatesAreCreatedOnceAndInBoundedParallel(t *testing.T) {

@@ -108,14 +108,21 @@ var _ = Describe("No launch template is left behind", Ours, func() {
 	It("by a rollback with the budget full", func() {
 		const budget = 30
 		ours := Start(Variables{"PLUMBLINE_LAUNCH_TEMPLATE_BUDGET": fmt.Sprint(budget)})
-		nodes := nodesOf(coldPools(6))
-		Expect(lo.Filter(templateNames(), func(name string, _ int) bool { return isZonal(name) })).To(HaveLen(budget))
+		nodesOf(coldPools(5))
+		// What the burst left no tokens for, a later launch makes.
+		for i := 0; i < 10 && lo.CountBy(templateNames(), isZonal) < budget; i++ {
+			more := Pods(fmt.Sprint("more-", i), 2, OnPool(fmt.Sprint("pool-", 4-i%5)), OnePerNode())
+			Create(more)
+			Bound(more)
+		}
+		Expect(lo.CountBy(templateNames(), isZonal)).To(Equal(budget))
 		ours.Kill()
 		// Upstream deletes one at a time, and gives up on one that is throttled three times.
 		AWS().SetLatency("DeleteLaunchTemplate", 200*time.Millisecond)
+		instances := len(AWS().Instances())
 		StartStock()
 		Eventually(templateNames, expiry, time.Second).Should(BeEmpty())
 		Expect(Drifted()).To(BeEmpty())
-		Expect(Nodes()).To(HaveLen(len(nodes)))
+		Expect(AWS().Instances()).To(And(HaveLen(instances), HaveEach(HaveField("Terminated", false))))
 	})
 })
