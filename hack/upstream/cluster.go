@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/awslabs/operatorpkg/object"
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/plumbline/plumbline/test/environment"
+	"github.com/plumbline/plumbline/test/environment/awssim"
 	"github.com/plumbline/plumbline/test/environment/process"
 )
 
@@ -134,12 +136,23 @@ func (c *cluster) writeNodePool(s spec) error {
 	return errors.Join(err, os.WriteFile(c.nodePoolPath(), content, 0o600))
 }
 
+// delaysFor gives the specs for buffers nodes that take a while to boot, as real ones do. Karpenter learns that a node
+// holds a buffer only at its next round, up to 30 seconds later, and removes a node that is ready much sooner as empty.
+func delaysFor(s spec) awssim.Delays {
+	delays := awssim.DefaultDelays()
+	if strings.HasPrefix(s.name, "CapacityBuffer ") {
+		delays.Pending = 20 * time.Second
+	}
+	return delays
+}
+
 // run runs one spec, with the conditions that the AWS provider's Makefile passes.
 func (c *cluster) run(ctx context.Context, s spec, logPath string) (result, error) {
 	report := filepath.Join(c.Dir, "report.json")
 	if err := errors.Join(os.RemoveAll(report), os.RemoveAll(logPath), c.writeNodePool(s)); err != nil {
 		return result{}, err
 	}
+	c.AWS.SetDelays(delaysFor(s))
 	cmd := exec.CommandContext(ctx, s.suite, s.focus(), "-ginkgo.v", "-ginkgo.no-color", "-ginkgo.silence-skips", "-ginkgo.json-report="+report,
 		"-default-nodeclass="+c.nodeClassPath(), "-default-nodepool="+c.nodePoolPath(),
 		"-repair-condition=AcceleratedHardwareReady=False/NvidiaXID79Error", "-reboot-condition=AcceleratedHardwareReady=False/NvidiaXID46Error")
