@@ -83,8 +83,8 @@ func TestAFileOverALimitIsRefusedIfItIsKarpentersOrNamed(t *testing.T) {
 func TestLinksAreFollowedAndEachFileIsReadOnce(t *testing.T) {
 	g := NewWithT(t)
 	repository(t, map[string]string{
-		"shared/pool.yaml": pool, "unrelated/pool.yaml": pool, "prod/z/pool.yaml": pool,
-		"prod/common": "-> ../shared", "prod/again": "-> ../shared", "prod/a.yaml": "-> z/pool.yaml", "prod/z/loop": "-> ..",
+		"base/pool.yaml": pool, "unrelated/pool.yaml": pool, "prod/z/pool.yaml": pool,
+		"prod/common": "-> ../base", "prod/again": "-> ../base", "prod/a.yaml": "-> z/pool.yaml", "prod/z/loop": "-> ..",
 		"prod/up": "-> ..", "prod/gone.yaml": "-> absent.yaml", "prod/self.yaml": "-> self.yaml",
 	})
 	in := lo.Must(manifest.Load([]string{"prod", "./prod/z/"}, nil))

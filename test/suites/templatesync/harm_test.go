@@ -143,7 +143,8 @@ var _ = Describe("A taint that was dropped in place", Ours, func() {
 	var early *karpv1.NodeClaim
 
 	// The taints go in the second of three edits. With this class, registration copies a claim's taints to its node.
-	BeforeEach(func() {
+	// It is a step of each spec, because it is where the official controller fails them.
+	dropTaints := func() {
 		Start()
 		pool = strictPool("e2e")
 		pool.Annotations = map[string]string{modeAnnotation: "InPlace"}
@@ -158,9 +159,10 @@ var _ = Describe("A taint that was dropped in place", Ours, func() {
 			early = lo.Ternary(i == 0, claimOf(node), early)
 		}
 		Expect(taintsOf(node)()).To(BeEmpty())
-	})
+	}
 
 	It("stays away when the claim is restored from a backup", func() {
+		dropTaints()
 		By("with its status, from before the edit, into a pool that now only repairs")
 		setMode(pool, "Repair")
 		late := claimOf(node)
@@ -182,6 +184,7 @@ var _ = Describe("A taint that was dropped in place", Ours, func() {
 	})
 
 	It("is not on the new node of a claim that is restored without its status", func() {
+		dropTaints()
 		backup := claimOf(node)
 		// As if the cluster were lost: nothing drains the node, and nothing needs another.
 		Delete(Pods("e2e", 0))
