@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -89,7 +88,7 @@ func newAccount(t *testing.T, seed uint64, fast bool) *account {
 	awsoptions.FromContext(a.ctx).ClusterName = awssim.ClusterName
 	a.createClass()
 
-	api := fewTypes{ec2.New(ec2.Options{Region: awssim.Region, BaseEndpoint: new(a.URL()), Credentials: aws.AnonymousCredentials{}}), a.Zones()}
+	api := fewTypes{ec2.NewFromConfig(a.Config()), a.Zones()}
 	newCache := func() *cache.Cache { return cache.New(time.Hour, 0) }
 	subnets, groups := subnet.NewDefaultProvider(api, newCache(), newCache()), placementgroup.NewProvider(api, newCache(), newCache())
 	expressions, shifts := lo.Must(cel.NewEnvironment()), arczonalshift.NewNoopProvider()

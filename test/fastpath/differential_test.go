@@ -151,9 +151,8 @@ func (s *scenario) round() {
 	}
 }
 
-// fleets counts a request once, though the SDK sends it again after a broken connection.
 func (s *scenario) fleets() []*ec2.CreateFleetInput {
-	return lo.UniqBy(awssim.Inputs[ec2.CreateFleetInput](s.Simulator), func(fleet *ec2.CreateFleetInput) string { return *fleet.ClientToken })
+	return awssim.Inputs[ec2.CreateFleetInput](s.Simulator)
 }
 
 // note leaves out the order of lists, which upstream takes from maps.

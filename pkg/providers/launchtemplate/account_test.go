@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	awscache "github.com/aws/karpenter-provider-aws/pkg/cache"
@@ -82,7 +81,7 @@ func newAccount(t testing.TB, zones, budget int) *account {
 }
 
 func (a *account) restart(budget int) {
-	client := ec2.New(ec2.Options{Region: awssim.Region, BaseEndpoint: new(a.URL()), Credentials: aws.AnonymousCredentials{}, RetryMaxAttempts: 1})
+	client := ec2.NewFromConfig(a.Config())
 	newCache := func() *cache.Cache { return cache.New(time.Hour, 0) }
 	subnets, groups := subnet.NewDefaultProvider(client, newCache(), newCache()), placementgroup.NewProvider(client, newCache(), newCache())
 	newStock := func(resolver amifamily.Resolver) *stock.DefaultProvider {

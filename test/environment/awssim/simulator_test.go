@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	. "github.com/onsi/gomega"
@@ -20,7 +19,7 @@ func start(t *testing.T, seed uint64) (*awssim.Simulator, *ec2.Client) {
 	simulator := awssim.Start(awssim.Options{Seed: seed})
 	simulator.SetDelays(awssim.Delays{})
 	t.Cleanup(simulator.Close)
-	return simulator, ec2.New(ec2.Options{Region: awssim.Region, BaseEndpoint: new(simulator.URL()), Credentials: aws.AnonymousCredentials{}, RetryMaxAttempts: 1})
+	return simulator, ec2.NewFromConfig(simulator.Config())
 }
 
 func owned(resource ec2types.ResourceType) []ec2types.TagSpecification {

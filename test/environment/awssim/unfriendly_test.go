@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -101,7 +100,7 @@ func TestAnInterruptionReachesTheQueueAndThenEndsTheInstance(t *testing.T) {
 	spot := lo.Must(client.CreateFleet(t.Context(), request)).Instances[0].InstanceIds[0]
 	g.Expect(simulator.Interrupt(spot, 100*time.Millisecond)).To(Succeed())
 
-	queue := sqs.New(sqs.Options{Region: awssim.Region, BaseEndpoint: new(simulator.URL()), Credentials: aws.AnonymousCredentials{}})
+	queue := sqs.NewFromConfig(simulator.Config())
 	url := lo.Must(queue.GetQueueUrl(t.Context(), &sqs.GetQueueUrlInput{QueueName: new(awssim.QueueName)})).QueueUrl
 	for _, want := range []messages.Kind{messages.SpotInterruptionKind, messages.InstanceTerminatedKind} {
 		received := lo.Must(queue.ReceiveMessage(t.Context(), &sqs.ReceiveMessageInput{QueueUrl: url, WaitTimeSeconds: 20, VisibilityTimeout: 60})).Messages[0]
