@@ -76,7 +76,7 @@ func effectRow(e plan.Effect, _ int) planRow {
 	}
 	// These are few enough to name.
 	if len(e.Nodes) <= 2 {
-		nodes += " (" + plan.Some(lo.Map(e.Nodes, func(n plan.Node, _ int) string { return lo.CoalesceOrEmpty(n.Name, n.NodeClaim) }), 2) + ")"
+		nodes += " (" + text.Series(lo.Map(e.Nodes, func(n plan.Node, _ int) string { return lo.CoalesceOrEmpty(n.Name, n.NodeClaim) }), 2, "and") + ")"
 	}
 	return planRow{string(e.Action), fmt.Sprintf("%s%s: %s", nodes, lo.Ternary(e.Already, ", already", ""), e.Message)}
 }
@@ -84,13 +84,13 @@ func effectRow(e plan.Effect, _ int) planRow {
 func strandedRows(pods []plan.StrandedPod) []planRow {
 	return lo.Map(lo.PartitionBy(pods, func(pod plan.StrandedPod) string { return pod.Message }), func(alike []plan.StrandedPod, _ int) planRow {
 		names := lo.Map(alike, func(pod plan.StrandedPod, _ int) string { return pod.Namespace + "/" + pod.Name })
-		return planRow{"Stranded", plan.Some(names, 2) + ". " + alike[0].Message}
+		return planRow{"Stranded", text.Series(names, 2, "and") + ". " + alike[0].Message}
 	})
 }
 
 func paceRows(paces []plan.Pace) []planRow {
 	return lo.Map(lo.PartitionBy(paces, func(p plan.Pace) string { return p.Message }), func(alike []plan.Pace, _ int) planRow {
-		return planRow{"Pace", fmt.Sprintf("%s: %s.", plan.Some(lo.Map(alike, func(p plan.Pace, _ int) string { return p.NodePool }), 4), alike[0].Message)}
+		return planRow{"Pace", fmt.Sprintf("%s: %s.", text.Series(lo.Map(alike, func(p plan.Pace, _ int) string { return p.NodePool }), 4, "and"), alike[0].Message)}
 	})
 }
 
@@ -99,7 +99,7 @@ func absentRows(objects []plan.Object) []planRow {
 		return nil
 	}
 	return []planRow{{"Absent", fmt.Sprintf("The input lacks %s, which a tool that prunes would delete. Preview that with --delete.",
-		plan.Some(lo.Map(objects, func(o plan.Object, _ int) string { return o.String() }), mostRows))}}
+		text.Series(lo.Map(objects, func(o plan.Object, _ int) string { return o.String() }), mostRows, "and"))}}
 }
 
 // planTotals is the last line. It holds no user's words.

@@ -84,7 +84,7 @@ func groupName(group why.Group) string {
 	if w := group.Explanation.Workload; len(group.Pods) == 0 {
 		return group.Namespace + "/" + strings.ToLower(w.Kind) + "/" + w.Name
 	}
-	return group.Namespace + "/" + someOf(group.Pods, 1)
+	return group.Namespace + "/" + text.List(group.Pods, 1)
 }
 
 // printFunnels puts the pool that the explanation is about first, and then those that got furthest.
@@ -107,11 +107,4 @@ func printFunnels(out *strings.Builder, group why.Group, limit int) {
 	if len(funnels) > limit {
 		fmt.Fprintf(out, "  and %d more; name one pod to see them all\n", len(funnels)-limit)
 	}
-}
-
-func someOf(names []string, limit int) string {
-	if len(names) <= limit {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
 }

@@ -18,6 +18,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
+
+	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // The causes that the oracle can find, under the names that Karpenter gives them in a claim's Drifted condition.
@@ -58,7 +60,7 @@ type Oracle struct {
 func NewOracle() *Oracle {
 	s := &Subject{}
 	kube := subjectClient{subject: s}
-	provider := awsprovider.New(subjectTypes{subject: s}, subjectInstances{subject: s}, silence{}, kube, nil, nil, nil, subjectPlacement{s}, nil, nil)
+	provider := awsprovider.New(subjectTypes{subject: s}, subjectInstances{subject: s}, snapshot.NoEvents{}, kube, nil, nil, nil, subjectPlacement{s}, nil, nil)
 	return &Oracle{subject: s, controller: disruption.NewController(clock.RealClock{}, kube, provider)}
 }
 

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
 
@@ -82,7 +81,3 @@ type subjectPlacement struct{ subject *Subject }
 func (p subjectPlacement) Get(context.Context, placementgroup.NodeClass) (*placementgroup.PlacementGroup, error) {
 	return &placementgroup.PlacementGroup{ID: p.subject.Claim.Labels[awsv1.LabelPlacementGroupID]}, nil
 }
-
-type silence struct{}
-
-func (silence) Publish(...events.Event) {}

@@ -3,8 +3,6 @@
 package nodecause
 
 import (
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -12,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // Cause is the kind of a [Reason]. The values are metric labels and JSON: they may be added to, but never renamed.
@@ -162,10 +162,4 @@ func (s Subject) until(t time.Time) string {
 }
 
 // Some lists the first few names, and counts the rest.
-func Some(names []string) string {
-	const most = 3
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-}
+func Some(names []string) string { return text.List(names, 3) }

@@ -1,11 +1,11 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/samber/lo"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // Effect is the nodes that have one reason in common.
@@ -51,16 +51,5 @@ func Effects(nodes []Node) []Effect {
 
 // Pools names the nodes' pools, as in "default and batch".
 func (e Effect) Pools() string {
-	return Some(lo.Uniq(lo.Map(e.Nodes, func(node Node, _ int) string { return lo.CoalesceOrEmpty(node.NodePool, "no pool") })), 4)
-}
-
-// Some lists up to most of the names, and counts the rest.
-func Some(names []string, most int) string {
-	switch {
-	case len(names) > most:
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	case len(names) > 1:
-		return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
-	}
-	return lo.FirstOrEmpty(names)
+	return text.Series(lo.Uniq(lo.Map(e.Nodes, func(node Node, _ int) string { return lo.CoalesceOrEmpty(node.NodePool, "no pool") })), 4, "and")
 }

@@ -6,6 +6,8 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 type poolRequirement = karpv1.NodeSelectorRequirementWithMinValues
@@ -25,10 +27,6 @@ func namedZones(pool *karpv1.NodePool) []string {
 	})
 }
 
-func className(pool *karpv1.NodePool) string {
-	return lo.FromPtr(pool.Spec.Template.Spec.NodeClassRef).Name
-}
-
 // A static pool's claims never pass through the scheduler.
 func poolMentions(pool *karpv1.NodePool) bool {
 	return pool.Spec.Replicas == nil && len(limits(pool, idKey)) > 0
@@ -37,7 +35,7 @@ func poolMentions(pool *karpv1.NodePool) bool {
 // Pool gives a pool, beside each of its limits on AZ IDs, the same limit on names. Requirements are not hashed, so the
 // pool's claims get the hash of the stored pool.
 func (z *Zones) Pool(pool *karpv1.NodePool) {
-	reachable := z.reachable[className(pool)]
+	reachable := z.reachable[apis.ClassName(pool)]
 	if len(reachable) == 0 {
 		return
 	}

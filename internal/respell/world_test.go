@@ -27,7 +27,6 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
-	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/plumbline/plumbline/internal/catalog"
@@ -109,10 +108,6 @@ func (w *world) addRunning(app string, node *corev1.Node, options ...environment
 	pod.Spec.NodeName, pod.Status = node.Name, corev1.PodStatus{Phase: corev1.PodRunning}
 }
 
-type silence struct{}
-
-func (silence) Publish(...events.Event) {}
-
 // aliasing is as the manager's cache is when told not to copy: what it lists is the stored object's own memory.
 type aliasing struct{ client.Client }
 
@@ -142,7 +137,7 @@ func (w *world) provisioner(t *testing.T, respelling bool) func() scheduler.Resu
 			lo.Must(informer.NewDaemonSetController(kube, cluster).Reconcile(ctx, request))
 		}
 	}
-	provisioner := provisioning.NewProvisioner(kube, silence{}, w, cluster, clock.RealClock{}, nil, nil)
+	provisioner := provisioning.NewProvisioner(kube, snapshot.NoEvents{}, w, cluster, clock.RealClock{}, nil, nil)
 	return func() scheduler.Results {
 		return lo.Must(provisioner.Schedule(injection.WithControllerName(ctx, provisioner.Name())))
 	}

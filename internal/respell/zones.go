@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
@@ -86,7 +87,7 @@ func New(known zones.Map, classes []awsv1.EC2NodeClass, pools []karpv1.NodePool,
 	z.allIDs = sets.List(ids.Insert(lo.Values(z.ids)...).Delete(""))
 	named := sets.New[string]()
 	for i := range pools {
-		real = real.Union(z.reachable[className(&pools[i])])
+		real = real.Union(z.reachable[apis.ClassName(&pools[i])])
 		named.Insert(namedZones(&pools[i])...)
 	}
 	z.unreachable = sets.List(named.Difference(real))

@@ -149,12 +149,7 @@ func describeLists(before, after []any) string {
 }
 
 func showItems(items []any) string {
-	const most = 3
-	shown := strings.Join(lo.Map(lo.Slice(items, 0, most), func(item any, _ int) string { return show(item) }), ", ")
-	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", shown, len(items)-most)
-	}
-	return shown
+	return text.List(lo.Map(items, func(item any, _ int) string { return show(item) }), 3)
 }
 
 var plain = regexp.MustCompile(`^[\w./@:%*=+-]+$`)

@@ -10,14 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
-type noRecorder struct{}
-
-func (noRecorder) Publish(...events.Event) {}
-
 func TestVerdictsAreBounded(t *testing.T) {
-	verdicts := NewVerdicts(noRecorder{}, clock.RealClock{})
+	verdicts := NewVerdicts(snapshot.NoEvents{}, clock.RealClock{})
 	for i := range mostVerdicts + 1 {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(strconv.Itoa(i))}}
 		verdicts.Publish(events.Event{InvolvedObject: pod, Reason: events.FailedScheduling, Message: "no"})

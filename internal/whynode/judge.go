@@ -20,6 +20,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/catalog"
 	"github.com/plumbline/plumbline/internal/nodecause"
+	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // move is what Karpenter would do with a node if no annotation, budget or setting held it.
@@ -69,7 +70,7 @@ func (s *simulator) judge(ctx context.Context, m *member, drifted, held bool) (m
 	t := trial{without: m, consolidating: !drifted, price: candidate.Price, pods: s.respelled(lo.Filter(m.Pods, func(pod *corev1.Pod, _ int) bool {
 		// A drift with a grace period does not wait for protected pods, so it does not look for their place either.
 		if drifted && m.Claim.Spec.TerminationGracePeriod != nil {
-			return s.budgets.IsCurrentlyReschedulable(pod, clock.RealClock{}, silence{})
+			return s.budgets.IsCurrentlyReschedulable(pod, clock.RealClock{}, snapshot.NoEvents{})
 		}
 		return podutils.IsReschedulable(pod)
 	}))}
@@ -97,7 +98,7 @@ func (s *simulator) candidate(ctx context.Context, m *member, drifted, held bool
 		return nil, fmt.Errorf("the instance types of NodePool %s cannot be listed; see kubectl plumbline check", m.Pool.Name)
 	}
 	class := lo.Ternary(drifted, disruption.EventualDisruptionClass, disruption.GracefulDisruptionClass)
-	return disruption.NewCandidate(ctx, s.kube, silence{}, clock.RealClock{}, m.state, s.budgets, s.pools,
+	return disruption.NewCandidate(ctx, s.kube, snapshot.NoEvents{}, clock.RealClock{}, m.state, s.budgets, s.pools,
 		map[string]map[string]*cloudprovider.InstanceType{m.Pool.Name: types}, s.queue, lo.Ternary(held, disruption.RepairDisruptionClass, class))
 }
 

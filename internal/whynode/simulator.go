@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
@@ -63,8 +62,8 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 		s.respelling = respell.New(nil, lo.FromSlicePtr(lo.Values(c.classes)), lo.FromSlicePtr(lo.Values(c.pools)), respell.Survey(nodes)).WhatIf()
 	}
 	s.kube = &runClient{Client: s.respelling.Client(c.snapshot), shared: snapshot.Live(s.respelling.Client(c.snapshot))}
-	s.provisioner = provisioning.NewProvisioner(s.kube, silence{}, s.provider, c.state, clock.RealClock{}, nil, nil)
-	s.queue = disruption.NewQueue(s.kube, silence{}, c.state, clock.RealClock{}, s.provisioner)
+	s.provisioner = provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, c.state, clock.RealClock{}, nil, nil)
+	s.queue = disruption.NewQueue(s.kube, snapshot.NoEvents{}, c.state, clock.RealClock{}, s.provisioner)
 
 	var leaving state.StateNodes
 	for _, m := range c.members {
@@ -88,7 +87,7 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 // findCompetitors leaves out the pods that have no place as things are. They take nothing from others, and may be many.
 func (s *simulator) findCompetitors(ctx context.Context, leaving state.StateNodes) error {
 	pending, pendingErr := s.provisioner.GetPendingPods(ctx)
-	displaced, displacedErr := leaving.CurrentlyReschedulablePods(ctx, s.kube, clock.RealClock{}, silence{})
+	displaced, displacedErr := leaving.CurrentlyReschedulablePods(ctx, s.kube, clock.RealClock{}, snapshot.NoEvents{})
 	if err := errors.Join(pendingErr, displacedErr); err != nil || len(pending)+len(displaced) == 0 {
 		return err
 	}
@@ -153,7 +152,7 @@ func (s *simulator) solve(ctx context.Context, t trial, nodes []*member) (schedu
 	if err != nil {
 		return scheduler.Results{}, err
 	}
-	provisioner := provisioning.NewProvisioner(s.kube, silence{}, s.provider, around, clock.RealClock{}, nil, nil)
+	provisioner := provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, around, clock.RealClock{}, nil, nil)
 	run, err := provisioner.NewScheduler(ctx, t.pods, lo.Map(nodes, func(m *member, _ int) *state.StateNode { return m.scratch() }), nil, opts...)
 	if errors.Is(err, provisioning.ErrNodePoolsNotFound) {
 		// Karpenter then moves no pod, even to a node that has room.
@@ -230,7 +229,3 @@ func (p *runProvider) GetInstanceTypes(_ context.Context, pool *karpv1.NodePool)
 func (*runProvider) GetSupportedNodeClasses() []status.Object {
 	return []status.Object{&awsv1.EC2NodeClass{}}
 }
-
-type silence struct{}
-
-func (silence) Publish(...events.Event) {}

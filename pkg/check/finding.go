@@ -1,7 +1,6 @@
 package check
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/samber/lo"
@@ -72,13 +71,7 @@ func (f Finding) Message(limit int) string {
 }
 
 // list joins items for a sentence, and counts those beyond the first few.
-func list(items []string) string {
-	const most = 6
-	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
-	}
-	return strings.Join(items, ", ")
-}
+func list(items []string) string { return text.List(items, 6) }
 
 func quotedList(items []string) string {
 	return list(lo.Map(items, func(item string, _ int) string { return text.Quote(item) }))

@@ -70,7 +70,7 @@ func (p *problem) subnetsConstraint() *constraint {
 		if len(plausible) == 0 && !slices.Contains(wanted, zone{unknownZone, unknownZone}) {
 			return nil
 		}
-		where := lo.CoalesceOrEmpty(list(sorted(plausible), 2, "or"), "another zone")
+		where := lo.CoalesceOrEmpty(text.Series(sorted(plausible), 2, "or"), "another zone")
 		if _, narrowed := class.Annotations[apis.ZoneIDsAnnotation]; narrowed {
 			where += ", and allow that zone in its " + apis.ZoneIDsAnnotation + " annotation"
 		}

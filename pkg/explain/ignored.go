@@ -15,13 +15,14 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
 // ignored explains a pod that the provisioner never gives to its scheduler. To find the field, it shows the
 // provisioner's validation one field at a time.
 func (q *inquiry) ignored(ctx context.Context, verdict Verdict) (Explanation, bool) {
-	provisioner := provisioning.NewProvisioner(q.client, discardEvents{}, nil, q.emptyCluster, q.cluster.Clock, nil, nil)
+	provisioner := provisioning.NewProvisioner(q.client, snapshot.NoEvents{}, nil, q.emptyCluster, q.cluster.Clock, nil, nil)
 	validate := func(spec corev1.PodSpec) error {
 		return provisioner.Validate(ctx, &corev1.Pod{ObjectMeta: q.pod.ObjectMeta, Spec: *spec.DeepCopy()})
 	}

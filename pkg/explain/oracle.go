@@ -11,9 +11,10 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // A question is the input of one run of upstream's scheduler. This file is the only one that runs it.
@@ -94,7 +95,7 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 		nodePools, instanceTypes[asked.pool.Name] = append(nodePools, q.respelling.Pool(asked.pool)), asked.types
 	}
 	results, err := scheduler.NewScheduler(ctx, kube, nodePools, q.emptyCluster, asked.nodes, topology, instanceTypes, daemons,
-		discardEvents{}, q.cluster.Clock, volumeNeeds, nil, opts...).Solve(ctx, pods)
+		snapshot.NoEvents{}, q.cluster.Clock, volumeNeeds, nil, opts...).Solve(ctx, pods)
 	q.fail(err)
 	return results
 }
@@ -122,7 +123,3 @@ func domainSources(domains map[string]map[*pool][]string) ([]*karpv1.NodePool, m
 	}
 	return sources, noTypes
 }
-
-type discardEvents struct{}
-
-func (discardEvents) Publish(...events.Event) {}

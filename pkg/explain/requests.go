@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // requestConstraints has one constraint for each resource that the pod requests. Before them come those for resources
@@ -134,7 +136,7 @@ func (p *problem) lowering(f requestFact, s *solution) []remedy {
 		most = resource.Quantity{}
 		lower.text, lower.lastResort = fmt.Sprintf("Remove the request for %s, if the pod can do without.", name), true
 	case len(f.shares) > 1:
-		lower.text = fmt.Sprintf("Lower the requests of %s so that they add up to at most %s.", list(lo.Map(f.shares, func(s share, _ int) string { return s.subject() }), 3, "and"), most.String())
+		lower.text = fmt.Sprintf("Lower the requests of %s so that they add up to at most %s.", text.Series(lo.Map(f.shares, func(s share, _ int) string { return s.subject() }), 3, "and"), most.String())
 	case f.defaulted != nil:
 		lower.text = fmt.Sprintf("Give %s a %s request of its own, of at most %s.", f.shares[0].subject(), name, most.String())
 	case f.sole || len(f.shares) == 0:

@@ -104,7 +104,7 @@ func (p *problem) removal(part string, r *scheduling.Requirement, s *solution, e
 	case instead != "":
 		advice += ", and select by " + instead + " instead"
 	case len(values) > 0 && len(values) <= 4 && !isZoneKey(r.Key):
-		advice += ", or allow " + list(values, 4, "or")
+		advice += ", or allow " + text.Series(values, 4, "or")
 	case r.Operator() == corev1.NodeSelectorOpIn:
 		advice = fmt.Sprintf("Change or remove %s in the pod's %s", edits.key, part)
 	}

@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // cite words constraints for an Explanation.
@@ -39,7 +41,7 @@ func (z zoneMap) join(cs constraints) string {
 		}
 		return c.fact.statement(z)
 	})
-	return list(statements, len(statements), "and")
+	return text.Series(statements, len(statements), "and")
 }
 
 func (f selectorFact) statement(z zoneMap) string {
@@ -51,8 +53,8 @@ func (f hostPortFact) statement(zoneMap) string {
 }
 
 func (f volumeFact) statement(z zoneMap) string {
-	where := list(lo.Map(f.needs, func(need scheduling.Requirements, _ int) string {
-		return list(lo.Map(sortedKeys(need), func(key string, _ int) string { return z.describe(need[key]) }), 3, "and")
+	where := text.Series(lo.Map(f.needs, func(need scheduling.Requirements, _ int) string {
+		return text.Series(lo.Map(sortedKeys(need), func(key string, _ int) string { return z.describe(need[key]) }), 3, "and")
 	}), 3, "or")
 	switch {
 	case len(f.needs) == 0:
@@ -69,7 +71,7 @@ func (f spreadFact) statement(zoneMap) string {
 		statement += fmt.Sprintf(" and minDomains %d", *f.spread.MinDomains)
 	}
 	if f.tooFewDomains() {
-		statement += fmt.Sprintf(", and can get nodes only in %s", list(f.domains, 4, "and"))
+		statement += fmt.Sprintf(", and can get nodes only in %s", text.Series(f.domains, 4, "and"))
 	}
 	return statement + f.key.note()
 }
@@ -92,11 +94,11 @@ func (f podAffinityFact) statement(zoneMap) string {
 	statement := fmt.Sprintf("the pod's %s %s a pod with %s", f.part(), demand, metav1.FormatLabelSelector(f.term.LabelSelector))
 	switch {
 	case len(f.elsewhere) > 0:
-		statement += fmt.Sprintf(", and searches only the namespace %s, while such pods run in %s", list(f.searched, 2, "and"), list(f.elsewhere, 2, "and"))
+		statement += fmt.Sprintf(", and searches only the namespace %s, while such pods run in %s", text.Series(f.searched, 2, "and"), text.Series(f.elsewhere, 2, "and"))
 	case len(f.pending) > 0:
 		statement += fmt.Sprintf(", and %s is itself pending", f.pending[0])
 	case len(f.nodes) > 0 && f.term.TopologyKey == corev1.LabelHostname:
-		statement += fmt.Sprintf(", which no new node does, and it does not fit on %s", list(f.nodes, 1, "or"))
+		statement += fmt.Sprintf(", which no new node does, and it does not fit on %s", text.Series(f.nodes, 1, "or"))
 	}
 	return statement + f.key.note()
 }
@@ -152,17 +154,17 @@ func (f amiFact) types() string {
 	case len(f.architectures) == 0:
 		return suitableTypes
 	case f.example != "":
-		return list(f.architectures, 2, "or") + " types such as " + f.example
+		return text.Series(f.architectures, 2, "or") + " types such as " + f.example
 	}
-	return "architecture " + list(f.architectures, 2, "or")
+	return "architecture " + text.Series(f.architectures, 2, "or")
 }
 
 func (f avoidersFact) statement(zoneMap) string {
-	return fmt.Sprintf("the podAntiAffinity of %s keeps this pod out of %s %s", list(f.pods, 1, "and"), noun(f.key), list(f.domains, 4, "and"))
+	return fmt.Sprintf("the podAntiAffinity of %s keeps this pod out of %s %s", text.Series(f.pods, 1, "and"), noun(f.key), text.Series(f.domains, 4, "and"))
 }
 
 func (f domainFact) statement(z zoneMap) string {
-	return fmt.Sprintf("%s counts as a domain because of %s %s", z.describe(f.domain), plural(len(f.pools), "NodePool"), list(f.pools, 2, "and"))
+	return fmt.Sprintf("%s counts as a domain because of %s %s", z.describe(f.domain), plural(len(f.pools), "NodePool"), text.Series(f.pools, 2, "and"))
 }
 
 const suitableTypes = "the suitable types"
@@ -173,18 +175,18 @@ func (f obstacleFact) offerings(z zoneMap) string {
 	if len(f.types) == 0 {
 		return suitableTypes
 	}
-	where := list(f.zones, 3, "or")
+	where := text.Series(f.zones, 3, "or")
 	if len(f.zones) == 1 {
 		where = z.values(corev1.LabelTopologyZone, f.zones, "or")
 	}
 	if f.obstacle.meaning().cause == CauseSubnetFull {
-		return fmt.Sprintf("a node in %s, in %s", list(f.subnets, 3, "or"), where)
+		return fmt.Sprintf("a node in %s, in %s", text.Series(f.subnets, 3, "or"), where)
 	}
-	types := list(f.types, 3, "or")
+	types := text.Series(f.types, 3, "or")
 	if len(f.types) > 3 {
 		types = fmt.Sprintf("nodes of %d suitable types", len(f.types))
 	}
-	return fmt.Sprintf("%s %s in %s", list(f.capacityTypes, 3, "or"), types, where)
+	return fmt.Sprintf("%s %s in %s", text.Series(f.capacityTypes, 3, "or"), types, where)
 }
 
 func (o Obstacle) statement(offerings string) string {

@@ -12,6 +12,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // The statements about real nodes, and the advice that goes with each.
@@ -73,7 +75,7 @@ func (d unmetLabel) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 	}
 	switch p, standard := q.poolOf(node), karpv1.NormalizedLabels[r.Key]; {
 	case r.volume != "" && r.Key == corev1.LabelHostname:
-		out.predicate = fmt.Sprintf("cannot have volume %s, which is local to %s", r.volume, list(r.Values, 2, "or"))
+		out.predicate = fmt.Sprintf("cannot have volume %s, which is local to %s", r.volume, text.Series(r.Values, 2, "or"))
 		out.fixes = []Fix{{Text: fmt.Sprintf("Make room for the pod on that node. If the node is gone, so is the data: delete claim %s and the pod.", r.volume)}}
 	case d.agent != nil:
 		d.agent.complete(q, &out)

@@ -22,7 +22,7 @@ func (f requestFact) statement(zoneMap) string {
 		subject = f.shares[0].subject()
 	}
 	if len(f.shares) > 1 {
-		notes = append(notes, list(lo.Map(f.shares, func(s share, _ int) string { return amount(f.resource, s.amount) + " for " + s.subject() }), 3, "and"))
+		notes = append(notes, text.Series(lo.Map(f.shares, func(s share, _ int) string { return amount(f.resource, s.amount) + " for " + s.subject() }), 3, "and"))
 	}
 	if f.defaulted != nil {
 		notes = append(notes, lo.Ternary(len(f.shares) > 1, "with ", "")+f.defaulted.phrase())
@@ -67,7 +67,7 @@ func (f daemonFact) statement(zoneMap) string {
 }
 
 func listDaemons(daemons []daemonShare, name corev1.ResourceName) string {
-	return list(lo.Map(daemons, func(d daemonShare, _ int) string {
+	return text.Series(lo.Map(daemons, func(d daemonShare, _ int) string {
 		switch {
 		case name == corev1.ResourcePods:
 			return d.set.Name
@@ -81,7 +81,7 @@ func listDaemons(daemons []daemonShare, name corev1.ResourceName) string {
 // sentences says how near the largest type comes.
 func (f shortfallFact) sentences(z zoneMap) string {
 	name := f.resource
-	settings := list(lo.Map(f.settings, func(s settingFact, _ int) string { return s.statement(z) }), 2, "and")
+	settings := text.Series(lo.Map(f.settings, func(s settingFact, _ int) string { return s.statement(z) }), 2, "and")
 	switch {
 	case name == corev1.ResourcePods && settings != "":
 		return fmt.Sprintf("%s, and %s.", settings, f.slots())
@@ -119,5 +119,5 @@ func (f shortfallFact) breakdown() string {
 	subtract(minus(f.capacity, f.allocatable), "reserved")
 	subtract(minus(f.allocatable, f.room), "for DaemonSets ("+listDaemons(f.daemons, f.resource)+")")
 	return fmt.Sprintf("The largest type in NodePool %s, %s, has %s, less %s: %s short.",
-		f.pool, f.instanceType, amount(f.resource, f.nominal), list(costs, 3, "and"), amount(f.resource, minus(f.need, f.room)))
+		f.pool, f.instanceType, amount(f.resource, f.nominal), text.Series(costs, 3, "and"), amount(f.resource, minus(f.need, f.room)))
 }

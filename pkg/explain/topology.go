@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // An avoider is a running pod whose required anti-affinity may select the pending one.
@@ -144,7 +146,7 @@ func (p *problem) domainConstraint(ctx context.Context, key, domain string) *con
 		}
 	}
 	c.remedies = func(*solution) []remedy {
-		return []remedy{{text: fmt.Sprintf("Remove %s from the requirements of %s, which cannot launch there.", domain, list(names, 2, "and")), likely: true,
+		return []remedy{{text: fmt.Sprintf("Remove %s from the requirements of %s, which cannot launch there.", domain, text.Series(names, 2, "and")), likely: true,
 			pools: lo.SliceToMap(sources, func(other *pool) (*pool, func(*karpv1.NodePool)) { return other, drop })}}
 	}
 	return c

@@ -12,6 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 func (p *problem) topologyConstraints(ctx context.Context) constraints {
@@ -119,7 +121,7 @@ func (p *problem) minDomainsRemedies(i int, f spreadFact) []remedy {
 		possible := sorted(lo.FlatMap(p.catalog.machines, func(m *machine, _ int) []string { return m.Requirements.Get(written.Key).Values() }))
 		more := lo.Slice(lo.Without(possible, written.Values...), 0, int(*f.spread.MinDomains)-len(f.domains))
 		if sameKey && written.Operator == corev1.NodeSelectorOpIn && len(more) > 0 {
-			remedies = append(remedies, remedy{text: fmt.Sprintf("Add %s to NodePool %s's requirements[%d].", list(more, 3, "and"), p.pool.Name, j), alongside: true,
+			remedies = append(remedies, remedy{text: fmt.Sprintf("Add %s to NodePool %s's requirements[%d].", text.Series(more, 3, "and"), p.pool.Name, j), alongside: true,
 				pools: p.editPool(func(np *karpv1.NodePool) {
 					np.Spec.Template.Spec.Requirements[j].Values = slices.Concat(written.Values, more)
 				})})

@@ -18,6 +18,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	volumeutils "sigs.k8s.io/karpenter/pkg/utils/volume"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // This file is about volumes that keep a pod waiting whatever node it gets.
@@ -146,7 +148,7 @@ func (q *inquiry) byZoneID(v podVolume, ids []string) Explanation {
 	names := lo.Map(ids, func(id string, _ int) string { return cmp.Or(q.zones.Name(id), "the name of "+id) })
 	return volumeExplanation(Object{Kind: "StorageClass", Name: v.class.Name}, "allowedTopologies",
 		fmt.Sprintf("the EBS driver cannot provision volume %s: StorageClass %s selects by AZ ID with WaitForFirstConsumer, and the driver does not report a node's AZ ID", v.claim.Name, v.class.Name),
-		fmt.Sprintf("In its allowedTopologies, write the key %s with %s.", corev1.LabelTopologyZone, list(names, 6, "and")), WaitingWillNotHelp)
+		fmt.Sprintf("In its allowedTopologies, write the key %s with %s.", corev1.LabelTopologyZone, text.Series(names, 6, "and")), WaitingWillNotHelp)
 }
 
 // unprovisioned is for a claim for which kube-scheduler has chosen a node. The pod is bound once the volume exists.

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 const (
@@ -33,17 +35,6 @@ func noun(key string) string { return lo.ValueOr(nouns, key, key) }
 func sentences(parts ...string) string { return strings.Join(lo.Compact(parts), " ") }
 
 func plural(n int, word string) string { return word + lo.Ternary(n == 1, "", "s") }
-
-// list joins at most limit items, in order, and counts the rest.
-func list(items []string, limit int, conjunction string) string {
-	if len(items) > limit {
-		items = append(slices.Clone(items[:limit]), fmt.Sprintf("%d more", len(items)-limit))
-	}
-	if len(items) < 2 {
-		return strings.Join(items, "")
-	}
-	return strings.Join(items[:len(items)-1], ", ") + " " + conjunction + " " + items[len(items)-1]
-}
 
 func sorted(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
 
@@ -68,7 +59,7 @@ func (z zoneMap) describe(r *scheduling.Requirement) string {
 
 // values lists label values. A zone is given by both its name and its ID.
 func (z zoneMap) values(key string, values []string, conjunction string) string {
-	return list(lo.Map(sorted(values), func(value string, _ int) string {
+	return text.Series(lo.Map(sorted(values), func(value string, _ int) string {
 		if other := z.counterpart(key, value); other != "" {
 			return value + " (" + other + ")"
 		}

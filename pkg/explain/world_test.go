@@ -27,7 +27,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
-	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/plumbline/plumbline/internal/offline"
@@ -260,17 +259,13 @@ func (w *world) explain(t testing.TB) explain.Explanation {
 	return lo.Must(lo.Must(explain.New(ctx, cluster)).Explain(ctx, w.pod, w.verdict))
 }
 
-type silence struct{}
-
-func (silence) Publish(...events.Event) {}
-
 // schedulable is the judge: upstream's whole provisioner, on the whole cluster, with none of the engine's code.
 func (w *world) schedulable(t testing.TB) bool {
 	ctx, kube, cluster := w.cluster(t)
 	if w.zoneIDTopology {
 		ctx, kube = injection.WithControllerName(ctx, "provisioner"), respell.NewClient(kube, zonemap.NewAccount().Map)
 	}
-	provisioner := provisioning.NewProvisioner(kube, silence{}, w, cluster.State, cluster.Clock, nil, nil)
+	provisioner := provisioning.NewProvisioner(kube, snapshot.NoEvents{}, w, cluster.State, cluster.Clock, nil, nil)
 	// With a spread, the scheduler chooses at random among equal domains.
 	tries := lo.Ternary(len(w.pod.Spec.TopologySpreadConstraints) > 0, 40, 1)
 	for range tries {
