@@ -19,7 +19,7 @@ func (s *Simulator) Config() aws.Config {
 
 // wholeRequests reads a request's body before sending it. The SDK closes the body as soon as the answer's headers come.
 // Over loopback that can be before net/http's last read of it, which then fails and closes the connection under an
-// answer that is still being read. A client that retries never notices.
+// answer that is still being read.
 type wholeRequests struct{}
 
 func (wholeRequests) Do(request *http.Request) (*http.Response, error) {

@@ -93,6 +93,13 @@ func identify(r *http.Request) request {
 	}}
 }
 
+// An answer of more than one packet waits as if it crossed a network. One that comes at once can be cut off by the
+// SDK's own race, which wholeRequests describes, and on a busy machine a controller then loses all three attempts.
+const (
+	onePacket = 1500
+	roundTrip = 20 * time.Millisecond
+)
+
 func (s *Simulator) serve(w http.ResponseWriter, r *http.Request) {
 	req := identify(r)
 	call := Call{Action: req.action, Received: time.Now()}
@@ -128,6 +135,9 @@ func (s *Simulator) serve(w http.ResponseWriter, r *http.Request) {
 	body := req.reply(output, call.Err)
 	s.mu.Unlock()
 
+	if len(body) > onePacket {
+		time.Sleep(roundTrip)
+	}
 	w.Header().Set("X-Amzn-Requestid", "00000000-0000-0000-0000-000000000000")
 	if call.Err != nil {
 		w.WriteHeader(cmp.Or(call.Err.Status, http.StatusBadRequest))
