@@ -1,14 +1,38 @@
 # Every target builds with the same settings, so that all of them share one build cache.
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
-export GOFLAGS := -trimpath -buildvcs=false
+COMMON_GOFLAGS := -trimpath -buildvcs=false
+
+# Karpenter's lines, oldest first. The newest is go.mod's. Each other has a module file and a build tag. See docs/lines.md.
+LINES := $(patsubst go.%.mod,%,$(sort $(wildcard go.*.mod))) 1.15
+NEWEST_LINE := $(lastword $(LINES))
+KARPENTER ?= $(NEWEST_LINE)
+export KARPENTER
+
+ifneq ($(words $(KARPENTER)) $(filter $(LINES),$(KARPENTER)),1 $(KARPENTER))
+$(error KARPENTER is "$(KARPENTER)": choose one of $(LINES))
+else ifeq ($(KARPENTER),$(NEWEST_LINE))
+MODFILE := go.mod
+BIN := bin
+export GOFLAGS := $(COMMON_GOFLAGS)
+else
+MODFILE := go.$(KARPENTER).mod
+BIN := bin/$(KARPENTER)
+export GOFLAGS := $(COMMON_GOFLAGS) '-modfile=$(CURDIR)/$(MODFILE)' -tags=karpenter$(subst .,_,$(KARPENTER))
+endif
+
+# There is one plugin, built on the newest line. Tools with a module of their own are built this way too.
+GO_NEWEST := GOFLAGS='$(COMMON_GOFLAGS)' go
 
 MODULE := github.com/plumbline/plumbline
 PROVIDER := github.com/aws/karpenter-provider-aws
-PROVIDER_VERSION := $(shell awk '$$1 == "$(PROVIDER)" { sub(/^v/, "", $$2); print $$2 }' go.mod)
+provider_version = $(shell awk '$$1 == "$(PROVIDER)" { sub(/^v/, "", $$2); print $$2 }' $(1))
+PROVIDER_VERSION := $(call provider_version,$(MODFILE))
+NEWEST_PROVIDER_VERSION := $(call provider_version,go.mod)
 VERSION ?= $(shell git describe --tags --always 2>/dev/null || echo dev)
 UPSTREAM_VERSION := -X sigs.k8s.io/karpenter/pkg/operator.Version=$(PROVIDER_VERSION)
 LDFLAGS := -s -w $(UPSTREAM_VERSION)+plumbline.$(VERSION) -X $(MODULE)/internal/version.Version=$(VERSION)
+PLUGIN_LDFLAGS := $(subst =$(PROVIDER_VERSION)+,=$(NEWEST_PROVIDER_VERSION)+,$(LDFLAGS))
 
 # The folder with etcd, kube-apiserver, kube-scheduler, kube-controller-manager, kubectl and helm.
 KUBERNETES_BIN ?= $(CURDIR)/.cache/kubernetes/bin
@@ -18,31 +42,35 @@ export KUBERNETES_BIN
 PACKAGES ?= ./...
 GO_TEST := go test -vet=off -ldflags='-s -w' -count=1 -p 3 -timeout 40m
 
-.PHONY: help build controllers kubernetes demo sandbox test test-stock test-race bench lint clean
+.PHONY: help build controllers kubernetes demo sandbox test test-lines test-stock test-race bench vet lint lines clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build bin/controller and bin/kubectl-plumbline
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/controller ./cmd/kubectl-plumbline
+build: ## Build bin/controller and bin/kubectl-plumbline; with KARPENTER=1.14, the controller is in bin/1.14
+	go build -ldflags '$(LDFLAGS)' -o $(BIN)/ ./cmd/controller
+	$(GO_NEWEST) build -ldflags '$(PLUGIN_LDFLAGS)' -o bin/ ./cmd/kubectl-plumbline
 
 controllers: build ## Also build the official controller, as bin/stock-controller
-	go build -ldflags '-s -w $(UPSTREAM_VERSION)' -o bin/stock-controller $(PROVIDER)/cmd/controller
+	go build -ldflags '-s -w $(UPSTREAM_VERSION)' -o $(BIN)/stock-controller $(PROVIDER)/cmd/controller
 
 kubernetes: ## Install the Kubernetes binaries that the sandbox and the tests run
 	@hack/kubernetes.sh '$(KUBERNETES_BIN)' '$(CURDIR)/.cache/kubernetes'
 
-bin/sandbox: kubernetes $(if $(STOCK),controllers,build)
+$(BIN)/sandbox: kubernetes $(if $(STOCK),controllers,build)
 	go build -ldflags '-s -w' -o $@ ./cmd/sandbox
 
-demo: bin/sandbox ## Show the features on a throwaway local cluster
-	@bin/sandbox demo $(if $(STOCK),--stock)
+demo: $(BIN)/sandbox ## Show the features on a throwaway local cluster
+	@$(BIN)/sandbox demo $(if $(STOCK),--stock)
 
-sandbox: bin/sandbox ## Leave that cluster running until Ctrl-C; STOCK=1 runs the official controller
-	@bin/sandbox up $(if $(STOCK),--stock)
+sandbox: $(BIN)/sandbox ## Leave that cluster running until Ctrl-C; STOCK=1 runs the official controller
+	@$(BIN)/sandbox up $(if $(STOCK),--stock)
 
 test: kubernetes controllers ## Run the unit tests and the end-to-end suites; PACKAGES narrows them
 	$(GO_TEST) $(PACKAGES) $(ARGS)
+
+test-lines: ## Run make test on every line of Karpenter, one after the other
+	@set -e; for line in $(LINES); do $(MAKE) test KARPENTER=$$line; done
 
 test-stock: kubernetes controllers ## Check that the official controller passes the parity specs and fails ours
 	go run ./hack/stockcheck $(GO_TEST) $(if $(filter ./...,$(PACKAGES)),./test/suites/...,$(PACKAGES))
@@ -58,16 +86,21 @@ bench: kubernetes controllers ## Measure against the official controller, for ov
 	cd test/benchmarks && $(BENCHMARK)
 
 .cache/bin/golangci-lint: hack/lint/go.mod
-	go -C hack/lint build -o '$(CURDIR)/$@' github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	$(GO_NEWEST) -C hack/lint build -o '$(CURDIR)/$@' github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
 .cache/bin/apidiff: hack/lint/go.mod hack/lint/apiexport/main.go
-	go -C hack/lint build -o '$(CURDIR)/$(@D)/' golang.org/x/exp/cmd/apidiff ./apiexport
+	$(GO_NEWEST) -C hack/lint build -o '$(CURDIR)/$(@D)/' golang.org/x/exp/cmd/apidiff ./apiexport
 
-lint: .cache/bin/golangci-lint .cache/bin/apidiff ## Run go vet and golangci-lint on all code, and compare pkg/ with the releases
+vet: ## Type-check all code and tests on one line, with go vet
 	go vet ./...
+
+lint: vet .cache/bin/golangci-lint .cache/bin/apidiff ## Run go vet and golangci-lint on all code, and compare pkg/ with the releases
 	.cache/bin/golangci-lint run ./...
-	cd hack/lint && go vet ./... && ../../.cache/bin/golangci-lint run ./...
-	hack/apicheck.sh .cache/bin
+	cd hack/lint && export GOFLAGS='$(COMMON_GOFLAGS)' && go vet ./... && ../../.cache/bin/golangci-lint run ./...
+	GOFLAGS='$(COMMON_GOFLAGS)' hack/apicheck.sh .cache/bin
+
+lines: ## Bring the older lines' module files and recorded CRDs into step with go.mod
+	GOFLAGS='$(COMMON_GOFLAGS)' hack/lines.sh $(filter-out $(NEWEST_LINE),$(LINES))
 
 clean: ## Remove what was built or installed
 	rm -rf bin dist .cache

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 
 	"github.com/plumbline/plumbline/internal/admission"
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 const kubeletMoved = "Move it: kubelet moved to the EC2NodeClass's spec.kubelet in v1."
@@ -50,7 +50,7 @@ var (
 	commonNames = []string{"name", "id", "kind", "group", "key", "value", "values", "operator", "effect", "owner", "enabled", "duration", "spec", "metadata"}
 
 	// kubeletSettings are under spec.kubelet, which the CRD leaves open.
-	kubeletSettings = lo.Map(reflect.VisibleFields(reflect.TypeFor[awsv1.ParsedKubeletConfig]()), func(f reflect.StructField, _ int) string {
+	kubeletSettings = lo.Map(reflect.VisibleFields(reflect.TypeFor[upstream.KubeletSettings]()), func(f reflect.StructField, _ int) string {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 		return "spec.kubelet." + name
 	})

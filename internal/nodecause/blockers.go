@@ -13,6 +13,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/pace"
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 const doNotDisruptField = "metadata.annotations[" + karpv1.DoNotDisruptAnnotationKey + "]"
@@ -40,7 +41,7 @@ func (s Subject) blockers(drifted bool, budgets pdb.Limits, usage Usage) []Reaso
 			Message: "The claim belongs to no NodePool, so Karpenter never consolidates or replaces it.", Fix: "Delete the NodeClaim when it is no longer needed."}}
 	}
 	var reasons []Reason
-	if s.is(karpv1.ConditionTypeRebooting) {
+	if s.is(upstream.ConditionRebooting) {
 		reasons = append(reasons, Reason{Cause: Rebooting, Source: OfClaim(s.Claim, "status.conditions"), Message: "Karpenter is rebooting the node."})
 	}
 	why := karpv1.DisruptionReasonDrifted

@@ -12,6 +12,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // Cause is the kind of a [Reason]. The values are metric labels and JSON: they may be added to, but never renamed.
@@ -136,7 +137,7 @@ func (s Subject) State() State {
 		return Unmanaged
 	case !s.Claim.DeletionTimestamp.IsZero():
 		return Deleting
-	case !s.is(karpv1.ConditionTypeRebooting) && (s.Node == nil || !s.is(karpv1.ConditionTypeInitialized)):
+	case !s.is(upstream.ConditionRebooting) && (s.Node == nil || !s.is(karpv1.ConditionTypeInitialized)):
 		return Starting
 	case s.is(karpv1.ConditionTypeDrifted):
 		return Drifted

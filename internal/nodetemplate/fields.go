@@ -10,6 +10,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 type (
@@ -122,7 +123,7 @@ func controllerOwned(key string) bool {
 	switch key {
 	case apis.TemplateRecordAnnotation, apis.TemplateRevisionAnnotation, apis.ClassRecordAnnotation:
 		return true
-	case karpv1.DoNotDisruptAnnotationKey, karpv1.DoNotRepairAnnotationKey:
+	case karpv1.DoNotDisruptAnnotationKey, upstream.DoNotRepairAnnotation:
 		return false
 	}
 	return inKarpenterDomain(key)

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // Anywhere returns the types that suit a class whose subnets are not known, all in one made-up zone. For a nil class it
@@ -29,12 +30,10 @@ func (p *Provider) Anywhere(ctx context.Context, class *awsv1.EC2NodeClass) []*c
 	}
 	// Only the fields that decide which types suit are kept, so that most classes share one result.
 	reduced := &awsv1.EC2NodeClass{
-		Spec: awsv1.EC2NodeClassSpec{
-			AMIFamily: new(class.AMIFamily()), NetworkInterfaces: spec.NetworkInterfaces, CPUOptions: spec.CPUOptions,
-			EnclaveOptions: spec.EnclaveOptions, ConnectionTracking: spec.ConnectionTracking,
-		},
+		Spec:   upstream.HardwareNeeds(spec),
 		Status: awsv1.EC2NodeClassStatus{Subnets: []awsv1.Subnet{{Zone: catalog.Region + "z", ZoneID: "anywhere"}}},
 	}
+	reduced.Spec.AMIFamily = new(class.AMIFamily())
 	key := "anywhere " + string(lo.Must(json.Marshal(reduced.Spec)))
 	if types, ok := p.resolved.Get(key); ok {
 		return types.([]*cloudprovider.InstanceType)

@@ -9,6 +9,8 @@ import (
 	"github.com/aws/karpenter-provider-aws/pkg/providers/placementgroup"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/pricing"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // WithDefaults returns a context that holds upstream's default settings, which its instance type and scheduling code
@@ -21,10 +23,9 @@ func WithDefaults(ctx context.Context) context.Context {
 		IgnoreDRARequests: true,
 		FeatureGates:      coreoptions.DefaultFeatureGates(),
 	})
-	gates := awsoptions.DefaultFeatureGates()
-	// A class that uses kubelet expressions is Ready only where this gate is on.
-	gates.NodeClassCEL = true
-	return awsoptions.ToContext(ctx, &awsoptions.Options{VMMemoryOverheadPercent: 0.075, FeatureGates: gates})
+	options := upstream.OfflineOptions()
+	options.VMMemoryOverheadPercent = 0.075
+	return awsoptions.ToContext(ctx, options)
 }
 
 // unlistedPrice sorts a type that is newer than upstream's static list after all the others.

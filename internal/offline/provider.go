@@ -12,9 +12,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	awscache "github.com/aws/karpenter-provider-aws/pkg/cache"
-	kubeletcel "github.com/aws/karpenter-provider-aws/pkg/cel"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/arczonalshift"
-	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype/offering"
 	"github.com/patrickmn/go-cache"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -22,6 +20,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/catalog"
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
@@ -101,21 +100,16 @@ func (p *Provider) InstanceTypes(ctx context.Context, class *awsv1.EC2NodeClass)
 }
 
 func (p *Provider) resolve(ctx context.Context, class *awsv1.EC2NodeClass, region string, zones []awsv1.ZoneInfo) ([]*cloudprovider.InstanceType, error) {
-	expressions, err := kubeletcel.NewEnvironment()
+	resolver, err := upstream.NewTypeResolver(region, class)
 	if err != nil {
 		return nil, err
 	}
-	resolver := instancetype.NewDefaultResolver(region, expressions)
-	key := resolver.CacheKey(class)
+	key := resolver.CacheKey
 	for _, zone := range zones {
 		key += " " + zone.Zone + "=" + zone.ZoneID
 	}
 	if types, ok := p.resolved.Get(key); ok {
 		return types.([]*cloudprovider.InstanceType), nil
-	}
-	kubelet, err := awsv1.ParseKubeletConfig(class.KubeletConfiguration())
-	if err != nil {
-		return nil, fmt.Errorf("parsing spec.kubelet of EC2NodeClass %s: %w", class.Name, err)
 	}
 	types := make([]*cloudprovider.InstanceType, 0, len(p.infos))
 	for _, info := range p.infos {
@@ -125,7 +119,7 @@ func (p *Provider) resolve(ctx context.Context, class *awsv1.EC2NodeClass, regio
 				offeredIn = append(offeredIn, zone.Zone)
 			}
 		}
-		instanceType, err := resolver.Resolve(ctx, info, offeredIn, class, kubelet)
+		instanceType, err := resolver.Resolve(ctx, info, offeredIn)
 		if err != nil {
 			return nil, fmt.Errorf("computing instance types for EC2NodeClass %s: %w", class.Name, err)
 		}

@@ -21,6 +21,7 @@ import (
 	"github.com/plumbline/plumbline/internal/catalog"
 	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // move is what Karpenter would do with a node if no annotation, budget or setting held it.
@@ -91,15 +92,18 @@ func (s *simulator) judge(ctx context.Context, m *member, drifted, held bool) (m
 	return s.consolidate(ctx, t, candidate, results), nil
 }
 
-// candidate runs Karpenter's own checks. Those for a repair are the same, but look past annotations and disruption budgets.
+// candidate runs Karpenter's own checks. For a held node, they look past annotations and disruption budgets.
 func (s *simulator) candidate(ctx context.Context, m *member, drifted, held bool) (*disruption.Candidate, error) {
 	types := s.byPool[m.Pool.Name].byName
 	if m.state == nil || len(types) == 0 {
 		return nil, fmt.Errorf("the instance types of NodePool %s cannot be listed; see kubectl plumbline check", m.Pool.Name)
 	}
+	byPool := map[string]map[string]*cloudprovider.InstanceType{m.Pool.Name: types}
+	if held {
+		return upstream.NewHeldCandidate(ctx, s.kube, snapshot.NoEvents{}, clock.RealClock{}, m.state, s.budgets, s.pools, byPool, s.queue)
+	}
 	class := lo.Ternary(drifted, disruption.EventualDisruptionClass, disruption.GracefulDisruptionClass)
-	return disruption.NewCandidate(ctx, s.kube, snapshot.NoEvents{}, clock.RealClock{}, m.state, s.budgets, s.pools,
-		map[string]map[string]*cloudprovider.InstanceType{m.Pool.Name: types}, s.queue, lo.Ternary(held, disruption.RepairDisruptionClass, class))
+	return disruption.NewCandidate(ctx, s.kube, snapshot.NoEvents{}, clock.RealClock{}, m.state, s.budgets, s.pools, byPool, s.queue, class)
 }
 
 // turnsOnMinValues tells whether a run without minValues has found a new node that they might forbid.
@@ -107,7 +111,7 @@ func (s *simulator) turnsOnMinValues(t trial, results scheduler.Results) bool {
 	return slices.ContainsFunc(results.NewNodeClaims, func(claim *scheduler.NodeClaim) bool {
 		return s.byPool[claim.NodePoolName].requirements().HasMinValues() && (!t.consolidating || slices.ContainsFunc(claim.InstanceTypeOptions,
 			func(option *cloudprovider.InstanceType) bool {
-				return option.Offerings.Launchable().WorstLaunchPrice(claim.Requirements) < t.price
+				return upstream.Launchable(option.Offerings).WorstLaunchPrice(claim.Requirements) < t.price
 			}))
 	})
 }
@@ -155,7 +159,7 @@ func (s *simulator) replace(ctx context.Context, t trial, claim *scheduler.NodeC
 	switch {
 	case cheaper && shortOfValues == nil:
 		cheapest := claim.InstanceTypeOptions[0]
-		return move{verdict: Replace, replacement: cheapest.Name, saving: new(t.price - cheapest.Offerings.Launchable().WorstLaunchPrice(claim.Requirements))}
+		return move{verdict: Replace, replacement: cheapest.Name, saving: new(t.price - upstream.Launchable(cheapest.Offerings).WorstLaunchPrice(claim.Requirements))}
 	case maybeSpot:
 		return unknown("By list prices too few types are cheaper, but a spot node may be, and spot prices are not known here.")
 	case cheaper:

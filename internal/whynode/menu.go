@@ -22,6 +22,7 @@ import (
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/respell"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // menus picks the instance types that are worth showing to the scheduler. A type can be left out if another one is at
@@ -186,7 +187,7 @@ func (v view) look(t item, selectors []*scheduling.Requirement) (look string, me
 		look += lo.Ternary(t.Requirements.Intersects(scheduling.Requirements{selector.Key: selector}) == nil, "+", "-")
 	}
 	look += lo.Ternary(resources.Fits(lo.PickByKeys(t.Capacity, lo.Keys(v.limits)), v.limits), "+", "-")
-	merits = []float64{-min(t.price, v.price), float64(lo.Sum(lo.Values(t.VolumeAttachmentLimits)))}
+	merits = []float64{-min(t.price, v.price), float64(lo.Sum(lo.Values(upstream.VolumeLimits(t.InstanceType))))}
 	for _, name := range v.resources {
 		amount := t.Allocatable()[name]
 		merits = append(merits, amount.AsApproximateFloat64())

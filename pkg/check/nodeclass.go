@@ -10,6 +10,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // NodeClass checks an EC2NodeClass that has passed its CRD's validation. pools are the NodePools known to use it.
@@ -21,7 +22,7 @@ func NodeClass(class *awsv1.EC2NodeClass, pools []*karpv1.NodePool, probe Probe)
 
 // kubelet runs upstream's validation of spec.kubelet, which the CRD leaves open.
 func kubelet(class *awsv1.EC2NodeClass) []Finding {
-	messages := lo.Map(awsv1.ValidateKubeletConfig(class.Spec.Kubelet), func(err error, _ int) string { return err.Error() })
+	messages := lo.Map(upstream.ValidateKubelet(class), func(err error, _ int) string { return err.Error() })
 	slices.Sort(messages)
 	return lo.Map(messages, func(message string, _ int) Finding {
 		return Finding{

@@ -15,6 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // kubeletSettings are those in a NodeConfig that Karpenter's own NodeConfig, which comes last, always overwrites.
@@ -113,7 +115,7 @@ func firstDroppedSetting(data string) int {
 }
 
 func overwrittenMaxPods(class *awsv1.EC2NodeClass, setting string) []Finding {
-	if _, set := class.Spec.Kubelet["maxPods"]; set {
+	if _, set := upstream.KubeletFields(class)["maxPods"]; set {
 		return nil
 	}
 	return userDataFinding(Note, SettingDiscarded, fmt.Sprintf("spec.userData sets %s, which Karpenter overwrites with its own figure for the instance type.", setting),

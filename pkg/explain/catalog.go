@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // catalog is a pool's instance types, with the reason for each offering that cannot be launched.
@@ -90,7 +92,7 @@ func (e *Explainer) fill(ctx context.Context, c *catalog, p *pool, types []*clou
 			}
 			s.capacityType = o.CapacityType()
 			c.samples[s.capacityType] = o
-			if !o.Launchable() {
+			if !upstream.IsLaunchable(o) {
 				s.obstacle = e.obstacle(ctx, p, it, o)
 				m.block(o, s.obstacle)
 				c.obstacles.Insert(s.obstacle)
@@ -117,15 +119,15 @@ func (m *machine) distinctions() string {
 	if m.resized || m.Requirements.Get(karpv1.CapacityTypeLabelKey).Has(karpv1.CapacityTypeReserved) {
 		return m.Name
 	}
-	if len(m.VolumeAttachmentLimits) > 0 {
-		return fmt.Sprint(m.VolumeAttachmentLimits)
+	if limits := upstream.VolumeLimits(m.InstanceType); len(limits) > 0 {
+		return fmt.Sprint(limits)
 	}
 	return ""
 }
 
 func (e *Explainer) obstacle(ctx context.Context, p *pool, it *cloudprovider.InstanceType, o *cloudprovider.Offering) Obstacle {
 	switch {
-	case o.Available:
+	case upstream.IsFullReservation(o):
 		return Obstacle{Kind: obstacleReservationFull}
 	case !it.Requirements.Get(corev1.LabelTopologyZone).Has(o.Zone()):
 		return Obstacle{Kind: obstacleNotOffered}

@@ -2,7 +2,6 @@ package explain
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
@@ -12,9 +11,10 @@ import (
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // This file is about where a node's room goes before the pod gets any: to the class's settings, and to DaemonSets.
@@ -68,7 +68,7 @@ func (e *Explainer) daemonShares(ctx context.Context, pods []*corev1.Pod, name c
 
 // settingsOf returns the class's kubelet settings that take from a resource of a type.
 func (p *problem) settingsOf(m *machine, name corev1.ResourceName) []settingFact {
-	kubelet, err := awsv1.ParseKubeletConfig(p.pool.class.Spec.Kubelet)
+	kubelet, err := upstream.ParseKubelet(p.pool.class)
 	if err != nil {
 		return nil // the class is then not Ready, which says more
 	}
@@ -78,10 +78,7 @@ func (p *problem) settingsOf(m *machine, name corev1.ResourceName) []settingFact
 			settings = append(settings, settingFact{p.pool.class.Name, path, value, takes})
 		}
 	}
-	maxPods := ""
-	if kubelet.MaxPods != nil {
-		maxPods = kubelet.MaxPods.String()
-	}
+	maxPods := upstream.MaxPods(kubelet)
 	if name == corev1.ResourcePods {
 		if perCore := int64(lo.FromPtr(kubelet.PodsPerCore)); perCore > 0 && perCore*m.Capacity.Cpu().Value() == m.Capacity.Pods().Value() {
 			add(strconv.FormatInt(perCore, 10), resource.Quantity{}, "podsPerCore")
@@ -165,13 +162,13 @@ func settingRemedies(f shortfallFact, setting settingFact) []remedy {
 }
 
 func (s settingFact) remove(class *awsv1.EC2NodeClass) {
-	var entries map[string]json.RawMessage
-	if len(s.path) > 1 && json.Unmarshal(class.Spec.Kubelet[s.path[0]].Raw, &entries) == nil && len(entries) > 1 {
+	fields := upstream.KubeletFields(class)
+	if entries, _ := fields[s.path[0]].(map[string]any); len(s.path) > 1 && len(entries) > 1 {
 		delete(entries, s.path[1])
-		class.Spec.Kubelet[s.path[0]] = apiextensionsv1.JSON{Raw: lo.Must(json.Marshal(entries))}
-		return
+	} else {
+		delete(fields, s.path[0])
 	}
-	delete(class.Spec.Kubelet, s.path[0])
+	lo.Must0(upstream.SetKubeletFields(class, fields)) // what is left came from the class
 }
 
 func (p *problem) diskRemedies(f shortfallFact, s *solution) []remedy {

@@ -14,6 +14,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // A trial is a world in which only some of a problem's constraints hold. It starts with none.
@@ -110,8 +112,8 @@ func (p *problem) neededCustomLabels() []string {
 
 // instanceType returns a machine as it would be without the obstacles and the subnet limits that the trial lacks.
 func (p *problem) instanceType(m *machine, t *trial) *cloudprovider.InstanceType {
-	it := &cloudprovider.InstanceType{Name: m.Name, Requirements: m.Requirements, Capacity: m.Capacity,
-		Overhead: m.Overhead, VolumeAttachmentLimits: m.VolumeAttachmentLimits}
+	it := upstream.WithVolumeLimitsOf(&cloudprovider.InstanceType{Name: m.Name, Requirements: m.Requirements, Capacity: m.Capacity,
+		Overhead: m.Overhead}, m.InstanceType)
 	if exhausted := p.exhausted[m.index]; len(exhausted) > 0 {
 		// The type gets this far only if the constraints on those resources are lifted, so it is given plenty.
 		it.Capacity, it.Overhead = maps.Clone(m.Capacity), &cloudprovider.InstanceTypeOverhead{KubeReserved: m.Overhead.Total()}

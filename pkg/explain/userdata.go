@@ -10,6 +10,8 @@ import (
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/pelletier/go-toml/v2"
 	"github.com/samber/lo"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // A userDataFact is user data that Karpenter cannot merge with its own. It holds none of the text, which may be secret.
@@ -29,7 +31,7 @@ func (p *pool) userDataFault() *userDataFact {
 		return nil
 	}
 	family := amifamily.GetAMIFamily(p.class.AMIFamily(), &amifamily.Options{ClusterCIDR: new("10.100.0.0/16")})
-	_, err := family.UserData(&awsv1.ParsedKubeletConfig{}, nil, nil, map[string]string{}, nil, nil, p.class.Spec.UserData, nil).Script(quiet(context.Background()))
+	_, err := upstream.RenderUserData(quiet(context.Background()), family, p.class.Spec.UserData)
 	if err == nil {
 		return nil
 	}

@@ -23,5 +23,5 @@ func fastPath(p parts, controllers []controller.Controller) ([]controller.Contro
 	controllers, err = upstream.Replace(controllers, func(*garbagecollection.Controller) controller.Controller {
 		return garbagecollection.NewController(p.GetClient(), p.cloud.forCollector)
 	})
-	return append(controllers, retry.NewController(p.cloud.capacityErrors, p.cluster.state.Synced, stock.TriggerReconcile)), err
+	return append(controllers, retry.NewController(p.cloud.capacityErrors, p.cluster.state.Synced, func() { upstream.TriggerProvisioning(stock) })), err
 }

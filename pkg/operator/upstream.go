@@ -1,25 +1,20 @@
 package operator
 
 // This file makes the calls that upstream's main function and operator make, with our providers in place of theirs.
+// Package wiring has those that differ between Karpenter's lines.
 
 import (
 	"context"
-	"fmt"
 
 	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
-	awscloudprovider "github.com/aws/karpenter-provider-aws/pkg/cloudprovider"
-	"github.com/aws/karpenter-provider-aws/pkg/cloudprovider/registrationhooks"
-	awscontrollers "github.com/aws/karpenter-provider-aws/pkg/controllers"
-	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instance"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/launchtemplate"
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/patrickmn/go-cache"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	corecontrollers "sigs.k8s.io/karpenter/pkg/controllers"
-	"sigs.k8s.io/karpenter/pkg/controllers/node/health"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/plumbline/plumbline/internal/upstream/wiring"
 )
 
 // newInstanceProvider replaces the operator's, which is built on upstream's launch templates.
@@ -28,11 +23,12 @@ func newInstanceProvider(ctx context.Context, b base, ec2 sdk.EC2API, templates 
 		templates, b.CapacityReservationProvider, b.PlacementGroupProvider, b.ZonalShiftProvider, cache.New(cache.NoExpiration, cache.NoExpiration))
 }
 
+func (p providers) forUpstream() wiring.Providers {
+	return wiring.Providers{Subnets: p.subnets, InstanceTypes: p.instanceTypes, LaunchTemplates: p.launchTemplates, Instances: p.instances}
+}
+
 func newAWSCloudProvider(ctx context.Context, b base, p providers) cloudprovider.CloudProvider {
-	return awscloudprovider.New(p.instanceTypes, p.instances, b.EventRecorder, b.GetClient(), b.AMIProvider, b.SecurityGroupProvider,
-		b.CapacityReservationProvider, b.PlacementGroupProvider, b.InstanceTypeStore, b.CABundle,
-		awscloudprovider.WithLegacyRepairPolicies(coreoptions.FromContext(ctx).LegacyNodeRepair),
-		awscloudprovider.WithRebootForRepair(awsoptions.FromContext(ctx).FeatureGates.RebootForRepair))
+	return wiring.NewCloudProvider(ctx, b.Operator, p.forUpstream())
 }
 
 // cluster is core's view of the cluster: its state, and the client that fills it.
@@ -42,23 +38,15 @@ type cluster struct {
 }
 
 func newCluster(ctx context.Context, b base, cloud cloudProviders, kube coreClient) (cluster, error) {
-	repairPolicies, err := health.NewRepairPolicyMatcher(ctx, cloud.whole)
-	if err != nil {
-		return cluster{}, fmt.Errorf("reading the node repair policies: %w", err)
-	}
-	return cluster{state.NewCluster(b.Clock, kube.Client, cloud.whole, state.WithRepairPolicyMatcher(repairPolicies)), kube}, nil
+	empty, err := wiring.NewState(ctx, b.Operator, kube.Client, cloud.whole)
+	return cluster{empty, kube}, err
 }
 
 func coreControllers(ctx context.Context, p parts) []controller.Controller {
-	return corecontrollers.NewControllers(ctx, p.Manager, p.Clock, p.cluster.client.Client, p.EventRecorder, p.cloud.whole,
-		p.cloud.withoutOverlays, p.cluster.state, p.InstanceTypeStore, p.PredictionStore,
-		corecontrollers.WithRegistrationHook(registrationhooks.NewPlacementGroupRegistrationHook(p.providers.instances)))
+	return wiring.CoreControllers(ctx, p.Operator, p.providers.forUpstream(),
+		wiring.Core{Client: p.cluster.client.Client, Cloud: p.cloud.whole, WithoutOverlays: p.cloud.withoutOverlays, State: p.cluster.state})
 }
 
 func awsControllers(ctx context.Context, p parts) []controller.Controller {
-	return awscontrollers.NewControllers(ctx, p.Manager, p.Config, p.Clock, p.EC2API, p.GetClient(), p.EventRecorder,
-		p.UnavailableOfferingsCache, p.SSMCache, p.ValidationCache, p.RecreationCache, p.cloud.whole, p.providers.subnets,
-		p.SecurityGroupProvider, p.InstanceProfileProvider, p.providers.instances, p.PricingProvider, p.AMIProvider,
-		p.providers.launchTemplates, p.VersionProvider, p.InstanceTypesProvider, p.CapacityReservationProvider,
-		p.PlacementGroupProvider, p.AMIResolver, p.ZonalShiftProvider, p.InstanceStatusProvider, p.CABundle, p.CELEnvironment)
+	return wiring.AWSControllers(ctx, p.Operator, p.providers.forUpstream(), p.cloud.whole)
 }

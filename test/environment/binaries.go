@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 // ProviderModule is upstream's AWS provider, whose chart, CRDs and examples the environment reads.
@@ -27,14 +29,16 @@ type Paths struct {
 // FindPaths works from anywhere in the checkout.
 func FindPaths(ctx context.Context) (Paths, error) {
 	root, rootErr := moduleDir(ctx, "github.com/plumbline/plumbline")
-	provider, providerErr := moduleDir(ctx, ProviderModule)
-	core, coreErr := moduleDir(ctx, "sigs.k8s.io/karpenter")
+	// The chart and the CRDs must be those of the line that is compiled in, with or without make's flags.
+	modules := "-modfile=" + filepath.Join(root, line.Built.ModuleFile())
+	provider, providerErr := moduleDir(ctx, modules, ProviderModule)
+	core, coreErr := moduleDir(ctx, modules, "sigs.k8s.io/karpenter")
 	kubernetes := cmp.Or(os.Getenv("KUBERNETES_BIN"), filepath.Join(root, ".cache", "kubernetes", "bin"))
 	return Paths{Root: root, Provider: provider, Core: core, Kubernetes: kubernetes}, errors.Join(rootErr, providerErr, coreErr)
 }
 
-func moduleDir(ctx context.Context, module string) (string, error) {
-	dir, err := output(exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module))
+func moduleDir(ctx context.Context, args ...string) (string, error) {
+	dir, err := output(exec.CommandContext(ctx, "go", append([]string{"list", "-m", "-f", "{{.Dir}}"}, args...)...))
 	return strings.TrimSpace(string(dir)), err
 }
 
@@ -52,9 +56,17 @@ type Binary string
 
 // The two controllers.
 const (
-	Plumbline Binary = "bin/controller"
-	Stock     Binary = "bin/stock-controller"
+	Plumbline Binary = "controller"
+	Stock     Binary = "stock-controller"
 )
+
+// Binary returns the path of a controller. Each older line has a folder of its own in bin.
+func (p Paths) Binary(binary Binary) string {
+	if line.Built == line.Newest {
+		return filepath.Join(p.Root, "bin", string(binary))
+	}
+	return filepath.Join(p.Root, "bin", line.Built.Name, string(binary))
+}
 
 // UnderTest is Plumbline, or Stock when PLUMBLINE_TEST_STOCK=true.
 func UnderTest() Binary {
@@ -66,7 +78,7 @@ func UnderTest() Binary {
 
 func mustExist(path, target string) error {
 	if _, err := os.Stat(path); err != nil {
-		return fmt.Errorf("%w: run `make %s` first", err, target)
+		return fmt.Errorf("%w: run `make %s KARPENTER=%s` first", err, target, line.Built.Name)
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ type Controller struct {
 // StartController runs a controller with the official chart's settings and service account, and waits until it is
 // ready. Leader election is off, so that a successor need not wait for the lease; the variables can turn it on.
 func (e *Environment) StartController(ctx context.Context, binary Binary, variables ...Variables) (*Controller, error) {
-	path := filepath.Join(e.Paths.Root, string(binary))
+	path := e.Paths.Binary(binary)
 	if err := mustExist(path, "controllers"); err != nil {
 		return nil, err
 	}

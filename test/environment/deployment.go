@@ -134,7 +134,7 @@ func (d *Deployment) newestPod() *corev1.Pod {
 func (d *Deployment) start(ctx context.Context) (err error) {
 	container := d.pod.Spec.Containers[0]
 	binary := lo.Ternary(strings.HasPrefix(container.Image, officialImage), Stock, Plumbline)
-	path := filepath.Join(d.env.Paths.Root, string(binary))
+	path := d.env.Paths.Binary(binary)
 	if err := mustExist(path, "controllers"); err != nil {
 		return d.backOff(ctx, err)
 	}
@@ -143,7 +143,7 @@ func (d *Deployment) start(ctx context.Context) (err error) {
 	if err != nil {
 		return d.backOff(ctx, err)
 	}
-	d.Report("Pod %s is ready, and runs %s", d.pod.Name, binary)
+	d.Report("Pod %s is ready, and runs %s", d.pod.Name, strings.TrimPrefix(path, d.env.Paths.Root+string(filepath.Separator)))
 	// In a pod, the controller would sign the lease with its host name, which is the pod's name.
 	lease := coordinationv1.Lease("karpenter-leader-election", ControllerNamespace).WithSpec(coordinationv1.LeaseSpec().WithHolderIdentity(d.pod.Name + "_sandbox"))
 	return errors.Join(d.env.Client.Apply(ctx, lease, client.FieldOwner("sandbox"), client.ForceOwnership), d.writeStatus(ctx, true))

@@ -14,10 +14,8 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
 	awscache "github.com/aws/karpenter-provider-aws/pkg/cache"
-	"github.com/aws/karpenter-provider-aws/pkg/cel"
 	awscloudprovider "github.com/aws/karpenter-provider-aws/pkg/cloudprovider"
 	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
-	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/arczonalshift"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/capacityreservation"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instance"
@@ -44,6 +42,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/catalog"
 	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/upstream/upstreamtest"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 	ourinstance "github.com/plumbline/plumbline/pkg/providers/instance"
 	ourinstancetype "github.com/plumbline/plumbline/pkg/providers/instancetype"
@@ -91,13 +90,15 @@ func newAccount(t *testing.T, seed uint64, fast bool) *account {
 	api := fewTypes{ec2.NewFromConfig(a.Config()), a.Zones()}
 	newCache := func() *cache.Cache { return cache.New(time.Hour, 0) }
 	subnets, groups := subnet.NewDefaultProvider(api, newCache(), newCache()), placementgroup.NewProvider(api, newCache(), newCache())
-	expressions, shifts := lo.Must(cel.NewEnvironment()), arczonalshift.NewNoopProvider()
+	shifts := arczonalshift.NewNoopProvider()
 	a.reservations, a.offerings = capacityreservation.NewProvider(api, clock.RealClock{}, newCache(), newCache()), newCache()
-	types := instancetype.NewDefaultProvider(newCache(), a.offerings, newCache(), api, subnets, untiedPrices{}, a.reservations, groups,
-		a.refusals, instancetype.NewDefaultResolver(awssim.Region, expressions), shifts, a.kube, expressions)
+	types := upstreamtest.NewTypeProvider(upstreamtest.TypeSources{
+		Region: awssim.Region, Types: newCache(), Offerings: a.offerings, Discovered: newCache(), EC2: api, Subnets: subnets, Prices: untiedPrices{},
+		Reservations: a.reservations, PlacementGroups: groups, Unavailable: a.refusals, Shifts: shifts, Client: a.kube,
+	})
 	lo.Must0(types.UpdateInstanceTypes(a.ctx))
 	lo.Must0(types.UpdateInstanceTypeOfferings(a.ctx))
-	templates := launchtemplate.NewDefaultProvider(a.ctx, newCache(), api, nil, amifamily.NewDefaultResolver(awssim.Region, nil, expressions),
+	templates := launchtemplate.NewDefaultProvider(a.ctx, newCache(), api, nil, upstreamtest.NewAMIResolver(awssim.Region),
 		nil, subnets, groups, nil, nil, nil, "https://cluster.invalid")
 	templates.ClusterCIDR.Store(new("10.100.0.0/16"))
 	var instances instance.Provider = instance.NewDefaultProvider(a.ctx, awssim.Region, silence{}, api, a.refusals, subnets, templates,

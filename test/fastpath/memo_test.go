@@ -12,6 +12,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
+	"github.com/plumbline/plumbline/internal/upstream"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/test/environment"
 )
@@ -33,7 +34,7 @@ func (a *account) find(name string) *cloudprovider.InstanceType {
 
 // launchable returns "zone capacity-type" for each offering that is.
 func (a *account) launchable(name string) []string {
-	return lo.Map(a.find(name).Offerings.Launchable(), func(o *cloudprovider.Offering, _ int) string { return o.Zone() + " " + o.CapacityType() })
+	return lo.Map(upstream.Launchable(a.find(name).Offerings), func(o *cloudprovider.Offering, _ int) string { return o.Zone() + " " + o.CapacityType() })
 }
 
 func TestTheMemoFollowsEveryChangeAtOnce(t *testing.T) {

@@ -40,7 +40,7 @@ type Controller struct {
 	limiter *rate.Limiter
 }
 
-// NewController takes the cluster state's Synced, and the provisioner's TriggerReconcile.
+// NewController takes the cluster state's Synced, and a function that starts a scheduling round.
 func NewController(refused Signal, synced func(context.Context) bool, trigger func()) *Controller {
 	return &Controller{refused, synced, trigger, rate.NewLimiter(rate.Every(stockRetry), retryBurst)}
 }

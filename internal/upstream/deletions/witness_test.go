@@ -12,11 +12,9 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	disruptionevents "sigs.k8s.io/karpenter/pkg/controllers/disruption/events"
-	"sigs.k8s.io/karpenter/pkg/controllers/node/legacyrepair"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/expiration"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/garbagecollection"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
-	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/reboot"
 	deprovisioning "sigs.k8s.io/karpenter/pkg/controllers/static/deprovisioning"
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
@@ -25,6 +23,7 @@ import (
 	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/upstream/deletions"
+	"github.com/plumbline/plumbline/internal/upstream/upstreamtest"
 )
 
 func newClaim() *karpv1.NodeClaim {
@@ -55,22 +54,22 @@ func TestTheFirstControllerToDeleteAClaimIsNoted(t *testing.T) {
 
 func TestUpstreamsNamesAreKnown(t *testing.T) {
 	type warning func(*corev1.Node, *karpv1.NodeClaim) []events.Event
-	for _, c := range []struct {
+	type deleter struct {
 		controller string
 		warning    warning
 		want       nodecause.Removal
-	}{
+	}
+	repairs := lo.Map(upstreamtest.RepairControllers(), func(name string, _ int) deleter { return deleter{name, nil, nodecause.RemovedRepaired} })
+	for _, c := range append(repairs, []deleter{
 		{new(disruption.Queue).Name(), nil, nodecause.RemovedEmpty},
 		{new(lifecycle.Controller).Name(), nil, nodecause.RemovedLaunchFailed},
-		{new(legacyrepair.Controller).Name(), nil, nodecause.RemovedRepaired},
-		{new(reboot.Controller).Name(), nil, nodecause.RemovedRepaired},
 		{new(garbagecollection.Controller).Name(), nil, nodecause.RemovedInstanceGone},
 		{new(deprovisioning.Controller).Name(), nil, nodecause.RemovedScaledDown},
 		{"interruption", interruptionevents.SpotInterrupted, nodecause.RemovedSpotInterrupted},
 		{"interruption", interruptionevents.Stopping, nodecause.RemovedInstanceGone},
 		{"interruption", interruptionevents.Terminating, nodecause.RemovedInstanceGone},
 		{"interruption", interruptionevents.CapacityReservationInstanceInterrupted, nodecause.RemovedReservationEnded},
-	} {
+	}...) {
 		g, w, claim, recorder := NewWithT(t), deletions.NewWitness(), newClaim(), &templatetest.Recorder{}
 		if c.warning != nil {
 			w.Recorder(recorder).Publish(c.warning(nil, claim)...)

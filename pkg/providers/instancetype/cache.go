@@ -14,6 +14,8 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // maxAge is the longest that a list is reused. A stamp catches every change but one: upstream's own five-minute cache
@@ -117,9 +119,9 @@ func (m *memo) stamp(ctx context.Context, class instancetype.NodeClass, types []
 // copies shares what upstream's List shares. Callers sort the slice, and replace the fields of its elements.
 func copies(types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
 	return lo.Map(types, func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
-		return &cloudprovider.InstanceType{
+		return upstream.WithVolumeLimitsOf(&cloudprovider.InstanceType{
 			Name: it.Name, Requirements: it.Requirements, Offerings: slices.Clip(it.Offerings), Capacity: it.Capacity,
-			VolumeAttachmentLimits: it.VolumeAttachmentLimits, DynamicResources: it.DynamicResources, Overhead: it.Overhead,
-		}
+			DynamicResources: it.DynamicResources, Overhead: it.Overhead,
+		}, it)
 	})
 }

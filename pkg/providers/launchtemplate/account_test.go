@@ -11,7 +11,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	awscache "github.com/aws/karpenter-provider-aws/pkg/cache"
-	"github.com/aws/karpenter-provider-aws/pkg/cel"
 	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/arczonalshift"
@@ -36,6 +35,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/upstream/upstreamtest"
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
 )
@@ -90,7 +90,7 @@ func (a *account) restart(budget int) {
 		return provider
 	}
 	a.clock, a.events = clocktesting.NewFakeClock(time.Now()), record.NewFakeRecorder(1000)
-	resolver, recorder := amifamily.NewDefaultResolver(awssim.Region, nil, lo.Must(cel.NewEnvironment())), events.NewRecorder(a.events)
+	resolver, recorder := upstreamtest.NewAMIResolver(awssim.Region), events.NewRecorder(a.events)
 	newInstances := func(templates stock.Provider) instance.Provider {
 		return instance.NewDefaultProvider(a.ctx, awssim.Region, recorder, client, awscache.NewUnavailableOfferings(), subnets, templates,
 			nil, groups, arczonalshift.NewNoopProvider(), newCache())

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
@@ -107,7 +108,7 @@ func planGroups(resolved []*amifamily.LaunchTemplate, req request) []group {
 func newGroup(template *amifamily.LaunchTemplate, requirements scheduling.Requirements, ids zones.Map) group {
 	g := group{LaunchTemplate: template, name: stock.LaunchTemplateName(template), price: math.Inf(1)}
 	for _, instanceType := range template.InstanceTypes {
-		usable := lo.Filter(instanceType.Offerings.Launchable().Compatible(requirements), func(o *cloudprovider.Offering, _ int) bool {
+		usable := lo.Filter(upstream.Launchable(instanceType.Offerings).Compatible(requirements), func(o *cloudprovider.Offering, _ int) bool {
 			return template.CapacityReservationID == "" || template.CapacityReservationID == o.ReservationID()
 		})
 		for _, offerings := range lo.PartitionBy(usable, (*cloudprovider.Offering).Zone) {

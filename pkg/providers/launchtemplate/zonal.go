@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // ZonalOptions are what a ZonalProvider is built from.
@@ -40,10 +41,10 @@ type ZonalOptions struct {
 type ZonalProvider struct {
 	stock.Provider
 	// upstream is the same provider, for what its interface leaves out.
-	upstream *stock.DefaultProvider
-	resolver amifamily.Resolver
-	store    *store
-	recorder events.Recorder
+	upstream    *stock.DefaultProvider
+	interceptor *interceptor
+	store       *store
+	recorder    events.Recorder
 	// outcomes holds the apis.LaunchReason of each recent launch, by instance ID.
 	outcomes *cache.Cache
 }
@@ -56,13 +57,14 @@ func NewZonalProvider(ctx context.Context, options ZonalOptions) *ZonalProvider 
 	for _, reason := range apis.LaunchFallbacks {
 		fallbacks.WithLabelValues(string(reason))
 	}
-	upstream := options.NewStock(interceptor{options.Resolver})
+	interceptor := &interceptor{resolver: options.Resolver}
+	provider := options.NewStock(upstream.ResolverInterceptor(interceptor.intercept))
 	return &ZonalProvider{
-		Provider: upstream,
-		upstream: upstream,
-		resolver: options.Resolver,
-		store:    newStore(options.EC2, options.Clock, awsoptions.FromContext(ctx).ClusterName, options.Budget),
-		recorder: options.Recorder,
+		Provider:    provider,
+		upstream:    provider,
+		interceptor: interceptor,
+		store:       newStore(options.EC2, options.Clock, awsoptions.FromContext(ctx).ClusterName, options.Budget),
+		recorder:    options.Recorder,
 		// Karpenter gives a node 15 minutes to register.
 		outcomes: cache.New(time.Hour, 10*time.Minute),
 	}

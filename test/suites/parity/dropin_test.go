@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -26,7 +25,7 @@ var allGatesOff = Gates("ZoneIDAtBoot=false,ZoneIDTopology=false,TemplateSync=fa
 
 // runBriefly runs a controller that has no cluster to reach, and returns what it printed.
 func runBriefly(binary Binary, variable string, args ...string) (string, error) {
-	cmd := exec.Command(filepath.Join(Env().Paths.Root, string(binary)), args...)
+	cmd := exec.Command(Env().Paths.Binary(binary), args...)
 	cmd.Env = []string{variable, "HOME=" + Env().Dir, "AWS_EC2_METADATA_DISABLED=true"}
 	output, err := cmd.CombinedOutput()
 	return string(output), err
@@ -49,7 +48,8 @@ var _ = Describe("The controller", func() {
 		help := lo.Must(runBriefly(Stock, "A=B", "--help"))
 		allOn := func(flag string) string {
 			defaults := regexp.MustCompile(`(?s)\n  -` + flag + ` string.*?\(default "([^"]*)"\)`).FindStringSubmatch(help)
-			return strings.ReplaceAll(defaults[1], "=false", "=true")
+			// v1.14 has no gates for AWS.
+			return strings.ReplaceAll(lo.LastOrEmpty(defaults), "=false", "=true")
 		}
 		everything := Variables{
 			"FEATURE_GATES": allOn("feature-gates"), "AWS_FEATURE_GATES": allOn("aws-feature-gates"),
