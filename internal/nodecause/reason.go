@@ -42,6 +42,7 @@ const (
 	DestinationStarting Cause = "DestinationStarting"
 	OtherPodsWaiting    Cause = "OtherPodsWaiting"
 	PriceUnknown        Cause = "PriceUnknown"
+	MayMerge            Cause = "MayMerge"
 
 	// What a node that is being deleted waits for, beside the first two above.
 	PodLeaving     Cause = "PodLeaving"

@@ -17,19 +17,19 @@ import (
 )
 
 // State builds what Karpenter's state controllers would have. It sets Karpenter's node count metric, so it is not for
-// use inside the controller.
+// use inside the controller. The snapshot must be from New or Of.
 func (s *Snapshot) State(ctx context.Context) (*state.Cluster, error) {
 	var (
 		claims  karpv1.NodeClaimList
 		nodes   corev1.NodeList
-		pods    corev1.PodList
 		daemons appsv1.DaemonSetList
 	)
-	if err := s.Load(ctx, &karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &claims, &nodes, &pods, &daemons, &storagev1.CSINode{}); err != nil {
+	if err := s.Load(ctx, &karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &claims, &nodes, &corev1.Pod{}, &daemons, &storagev1.CSINode{}); err != nil {
 		return nil, err
 	}
-	errs := []error{s.List(ctx, &claims), s.List(ctx, &nodes), s.List(ctx, &pods, client.UnsafeDisableDeepCopy), s.List(ctx, &daemons)}
-	cluster := state.NewCluster(clock.RealClock{}, s, nil)
+	pods, err := All[corev1.Pod](ctx, s)
+	errs := []error{err, s.List(ctx, &claims), s.List(ctx, &nodes), s.List(ctx, &daemons)}
+	cluster := state.NewCluster(clock.RealClock{}, sharingPods{s}, nil)
 	for _, claim := range lo.ToSlicePtr(claims.Items) {
 		cluster.UpdateNodeClaim(claim)
 	}
@@ -37,7 +37,7 @@ func (s *Snapshot) State(ctx context.Context) (*state.Cluster, error) {
 		errs = append(errs, cluster.UpdateNode(ctx, node))
 	}
 	// A node brings in its pods' requests, but not their anti-affinity. A pod may outlive its node.
-	for _, pod := range lo.ToSlicePtr(pods.Items) {
+	for _, pod := range pods {
 		if podutils.HasRequiredPodAntiAffinity(pod) {
 			errs = append(errs, client.IgnoreNotFound(cluster.UpdatePod(ctx, pod)))
 		}
@@ -46,4 +46,14 @@ func (s *Snapshot) State(ctx context.Context) (*state.Cluster, error) {
 		errs = append(errs, cluster.UpdateDaemonSet(ctx, set))
 	}
 	return cluster, errors.Join(errs...)
+}
+
+// sharingPods lists pods without copying them, for code that only reads them.
+type sharingPods struct{ client.Client }
+
+func (c sharingPods) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
+	if _, isPods := into.(*corev1.PodList); isPods {
+		options = append([]client.ListOption{client.UnsafeDisableDeepCopy}, options...)
+	}
+	return c.Client.List(ctx, into, options...)
 }

@@ -101,13 +101,13 @@ func (c *cluster) unknowns() []string {
 		return nil
 	}
 	unknowns := []string{
-		"live prices, spot prices, NodeOverlays and EC2's capacity; prices here are us-east-1's on-demand list prices",
-		"whether Karpenter can merge several nodes into one; each is judged alone, so their savings may not add up",
+		"live prices, spot prices and EC2's capacity; prices here are us-east-1's on-demand list prices",
+		"which node Karpenter takes first; each is judged with the others in place, so their savings may not add up",
 	}
 	if c.controller.Deployment == "" {
 		unknowns = append(unknowns, "the controller's settings; the defaults were assumed")
 	}
-	return unknowns
+	return append(unknowns, c.simulator.unread()...)
 }
 
 // history is events, the newest first.

@@ -16,7 +16,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 
 	"github.com/plumbline/plumbline/internal/drift"
@@ -37,6 +36,7 @@ type cluster struct {
 	classes map[string]*awsv1.EC2NodeClass
 	// members are in the order in which Karpenter's scheduler tries them.
 	members []*member
+	podsOn  map[string][]*corev1.Pod
 	budgets pdb.Limits
 	usage   map[string]nodecause.Usage
 
@@ -52,6 +52,8 @@ type member struct {
 	state *state.StateNode
 	// free is what its pods do not request.
 	free corev1.ResourceList
+	// taints are those that the scheduler counts.
+	taints []corev1.Taint
 }
 
 // readCluster also returns ctx with the controller's settings, as far as its Deployment shows them.
@@ -73,22 +75,11 @@ func readCluster(ctx context.Context, reader client.Reader, q Question) (context
 	return ctx, c, errors.Join(poolErr, classErr, c.readMembers(ctx))
 }
 
-func withSettings(ctx context.Context, controller running.Controller) context.Context {
-	settings := *options.FromContext(ctx)
-	// With a value that does not parse, the controller does not start.
-	settings.FeatureGates, _ = options.ParseFeatureGates(controller.Variables["FEATURE_GATES"])
-	// The pods that buffers stand for exist only inside the controller.
-	settings.FeatureGates.CapacityBuffer = false
-	settings.PreferencePolicy = cmp.Or(options.PreferencePolicy(controller.Variables["PREFERENCE_POLICY"]), settings.PreferencePolicy)
-	settings.MinValuesPolicy = lo.Ternary(controller.BestEffortMinValues, options.MinValuesPolicyBestEffort, settings.MinValuesPolicy)
-	return options.ToContext(ctx, &settings)
-}
-
 func (c *cluster) readMembers(ctx context.Context) error {
 	claims, claimErr := snapshot.All[karpv1.NodeClaim](ctx, c.snapshot)
 	nodes, nodeErr := snapshot.All[corev1.Node](ctx, c.snapshot)
 	pods, podErr := snapshot.All[corev1.Pod](ctx, c.snapshot)
-	podsOn := lo.GroupBy(pods, func(pod *corev1.Pod) string { return pod.Spec.NodeName })
+	c.podsOn = lo.GroupBy(pods, func(pod *corev1.Pod) string { return pod.Spec.NodeName })
 	providerID := func(node *corev1.Node) string { return cmp.Or(node.Spec.ProviderID, node.Name) }
 	stateNodes := slices.Collect(c.state.Nodes())
 	states, unclaimed := lo.KeyBy(stateNodes, (*state.StateNode).ProviderID), lo.KeyBy(nodes, providerID)
@@ -96,10 +87,10 @@ func (c *cluster) readMembers(ctx context.Context) error {
 	add := func(id string, subject nodecause.Subject) {
 		m := &member{Subject: subject, state: states[id]}
 		if m.Now = c.now; m.Node != nil {
-			m.Pods = podsOn[m.Node.Name]
+			m.Pods = c.podsOn[m.Node.Name]
 		}
 		if m.state != nil {
-			m.free = m.state.Available()
+			m.free, m.taints = m.state.Available(), m.state.Taints()
 		}
 		c.members = append(c.members, m)
 	}

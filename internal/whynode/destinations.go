@@ -6,6 +6,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -57,9 +58,11 @@ type searchKey struct {
 type search struct {
 	pod           *corev1.Pod
 	consolidating bool
-	requests      corev1.ResourceList
-	affinity      nodeaffinity.RequiredNodeAffinity
-	ports         []scheduling.HostPort
+	// requests are a slice, which is quicker to go through for each node than a map.
+	requests []lo.Entry[corev1.ResourceName, resource.Quantity]
+	milliCPU int64
+	affinity nodeaffinity.RequiredNodeAffinity
+	ports    []scheduling.HostPort
 	// stops has the hurdle of each node that has been tried, and found are those that clear them all.
 	stops []hurdle
 	found []*member
@@ -80,20 +83,21 @@ func (d *destinations) searchFor(pod *corev1.Pod, t trial) *search {
 	own := t.without != nil && pod.Spec.NodeName == t.without.name()
 	key := searchKey{d.shapes[pod.UID], t.consolidating && own && !podutils.IsPending(pod)}
 	if d.byShape[key] == nil {
-		d.byShape[key] = &search{pod: pod, consolidating: key.consolidating,
-			requests: resources.RequestsForPods(pod), affinity: nodeaffinity.GetRequiredNodeAffinity(pod), ports: scheduling.GetHostPorts(pod)}
+		requests := resources.RequestsForPods(pod)
+		d.byShape[key] = &search{pod: pod, consolidating: key.consolidating, requests: lo.Entries(requests), milliCPU: requests.Cpu().MilliValue(),
+			affinity: nodeaffinity.GetRequiredNodeAffinity(pod), ports: scheduling.GetHostPorts(pod)}
 	}
 	return d.byShape[key]
 }
 
 // stopsAt is the first hurdle that the node fails.
 func (d *destinations) stopsAt(s *search, m *member) hurdle {
-	for name, requested := range s.requests {
-		if requested.Cmp(m.free[name]) > 0 {
+	for _, requested := range s.requests {
+		if requested.Value.Cmp(m.free[requested.Key]) > 0 {
 			return room
 		}
 	}
-	if !tolerates(s.pod, m.state.Taints()) {
+	if !tolerates(s.pod, m.taints) {
 		return taints
 	}
 	if matches, err := s.affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.name(), Labels: m.state.Labels()}}); !matches && err == nil {
@@ -157,7 +161,7 @@ func (d *destinations) shortlist(t trial, spare int) shortlist {
 	bySearch := lo.GroupBy(t.pods, func(pod *corev1.Pod) *search { return d.searchFor(pod, t) })
 	var cpu int64
 	for s, pods := range bySearch {
-		cpu += s.requests.Cpu().MilliValue() * int64(len(pods))
+		cpu += s.milliCPU * int64(len(pods))
 	}
 	for s, pods := range bySearch {
 		var names []string

@@ -17,10 +17,12 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/catalog"
 	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -33,6 +35,8 @@ type move struct {
 	// replacement is the cheapest type that would do, and saving is nil if it is not known.
 	replacement string
 	saving      *float64
+	// pricedPools are those whose prices the verdict turns on.
+	pricedPools []string
 }
 
 func kept(reasons ...nodecause.Reason) move {
@@ -55,12 +59,37 @@ func (m *member) price() *float64 {
 	return lo.Ternary(listed && m.label(karpv1.CapacityTypeLabelKey) == karpv1.CapacityTypeOnDemand, &price, nil)
 }
 
-// judge follows the steps of Karpenter's drift, or else of its emptiness and single-node consolidation. held says that
-// the node has blockers, which it then looks past.
+// judge finds the move for a drift, or else for consolidation. held says that the node has blockers, which it looks past.
 func (s *simulator) judge(ctx context.Context, m *member, drifted, held bool) (move, error) {
 	if m.Pool.Spec.Replicas != nil {
-		return lo.Ternary(drifted, move{verdict: Replace, saving: new(0.0)}, kept()), nil
+		return lo.Ternary(drifted, s.replaceStatic(m.Pool), kept()), nil
 	}
+	found, err := s.judgeAlone(ctx, m, drifted, held)
+	if err != nil {
+		return found, err
+	}
+	if found = s.doubt(m, drifted, found); found.verdict != Keep || drifted || held {
+		return found, nil
+	}
+	if s.merger == nil {
+		s.merger = newMerger(ctx, s)
+	}
+	return s.merger.reconsider(ctx, m, found)
+}
+
+// replaceStatic is for a drifted node of a static pool, whose replacement needs room under the pool's limit.
+func (s *simulator) replaceStatic(pool *karpv1.NodePool) move {
+	limit, limited := pool.Spec.Limits[resources.Node]
+	if terminatesFirst, _ := s.gate("TerminateFirstDrift"); !limited || terminatesFirst || limit.Value() > *pool.Spec.Replicas {
+		return move{verdict: Replace, saving: new(0.0)}
+	}
+	return kept(nodecause.Reason{Cause: nodecause.StaticPool, Source: nodecause.OfPool(pool, "spec.limits.nodes"),
+		Message: fmt.Sprintf("NodePool %s keeps %s and has a limit of %s, so it cannot launch a replacement first.", pool.Name, text.Count(int(*pool.Spec.Replicas), "node"), &limit),
+		Fix:     "Raise the limit above spec.replicas.", Cost: "The pool runs more nodes while it replaces some."})
+}
+
+// judgeAlone follows the steps of Karpenter's drift, or else of its emptiness and single-node consolidation.
+func (s *simulator) judgeAlone(ctx context.Context, m *member, drifted, held bool) (move, error) {
 	candidate, err := s.candidate(ctx, m, drifted, held)
 	switch {
 	case err != nil:
@@ -84,12 +113,20 @@ func (s *simulator) judge(ctx context.Context, m *member, drifted, held bool) (m
 		return move{}, err
 	}
 	if reasons := s.placeless(ctx, t, results); len(reasons) > 0 {
-		return kept(reasons...), nil
+		// One pod that surely has no place settles it.
+		sure := lo.Reject(reasons, func(r nodecause.Reason, _ int) bool { return r.Cause == nodecause.Unknown })
+		return lo.Ternary(len(sure) > 0, kept(sure...), move{verdict: Undecided, reasons: reasons}), nil
 	}
 	if drifted {
 		return move{verdict: lo.Ternary(len(results.NewNodeClaims) == 0, Delete, Replace), empty: candidate.IsEmpty() && len(results.NewNodeClaims) == 0, saving: new(0.0)}, nil
 	}
-	return s.consolidate(ctx, t, candidate, results), nil
+	found := s.consolidate(ctx, t, candidate, results)
+	if claims := results.NewNodeClaims; len(claims) == 1 {
+		found.pricedPools = []string{m.Pool.Name, claims[0].NodePoolName}
+	} else if len(claims) == 0 && m.Pool.Spec.Disruption.ConsolidationPolicy.IsBalanced() {
+		found.pricedPools = []string{m.Pool.Name}
+	}
+	return found, nil
 }
 
 // candidate runs Karpenter's own checks. For a held node, they look past annotations and disruption budgets.
@@ -174,13 +211,13 @@ func (s *simulator) replace(ctx context.Context, t trial, claim *scheduler.NodeC
 
 func (s *simulator) spotGate(t trial, claim *scheduler.NodeClaim) move {
 	found := kept(append([]nodecause.Reason{{
-		Cause: nodecause.SpotToSpot, Source: nodecause.Source{Kind: "Deployment", Name: lo.CoalesceOrEmpty(s.controller.Deployment, "karpenter"), Field: "env[FEATURE_GATES]"},
+		Cause: nodecause.SpotToSpot, Source: s.setting(gatesVariable),
 		Message: "Its pods would need a new spot node, and Karpenter replaces one spot node with another only if the gate SpotToSpotConsolidation is on.",
 		Fix:     fmt.Sprintf("Turn the gate on. Karpenter then replaces it if %d types are cheaper, which turns on spot prices.", disruption.MinInstanceTypesForSpotToSpotConsolidation),
 		Cost:    "Pods move more often, and to types that are interrupted more often.",
 	}}, s.keptOff(t, claim.Pods)...)...)
 	found.saving = nil
-	if !lo.HasKey(s.controller.Variables, "FEATURE_GATES") {
+	if !lo.HasKey(s.controller.Variables, gatesVariable) {
 		found.verdict = Undecided
 		found.reasons[0].Message += " It is off by default, and the controller's setting could not be read."
 	}
@@ -202,14 +239,7 @@ func (s *simulator) tooFewTypes(claim *scheduler.NodeClaim) nodecause.Reason {
 // balance applies the Balanced policy, which weighs the share of the pool's cost saved against the share of its pods moved.
 func (s *simulator) balance(ctx context.Context, m *member, command disruption.Command, found move) move {
 	source := nodecause.OfPool(m.Pool, "spec.disruption.consolidationPolicy")
-	var totals disruption.NodePoolTotals
-	priced := true
-	for _, other := range s.members {
-		if other.Pool == m.Pool && other.state != nil {
-			totals.TotalCost, totals.TotalDisruptionCost = totals.TotalCost+lo.FromPtr(other.price()), totals.TotalDisruptionCost+other.state.DisruptionCost()
-			priced = priced && other.price() != nil
-		}
-	}
+	totals, priced := s.totals(m.Pool)
 	approved, scores := disruption.EvaluateBalancedMove(ctx, command, map[string]disruption.NodePoolTotals{m.Pool.Name: totals})
 	toSpot := len(command.Replacements) > 0 && command.Replacements[0].Requirements.Get(karpv1.CapacityTypeLabelKey).Has(karpv1.CapacityTypeSpot)
 	switch score := scores[m.Pool.Name]; {
@@ -222,4 +252,16 @@ func (s *simulator) balance(ctx context.Context, m *member, command disruption.C
 			Fix: "Set the policy to WhenEmptyOrUnderutilized.", Cost: "Pods are restarted for any saving, however small."}}
 	}
 	return found
+}
+
+// totals are what a Balanced pool's moves are weighed against. priced is false if the cost leaves out a node.
+func (s *simulator) totals(pool *karpv1.NodePool) (totals disruption.NodePoolTotals, priced bool) {
+	priced = true
+	for _, m := range s.members {
+		if m.Pool == pool && m.state != nil {
+			totals.TotalCost, totals.TotalDisruptionCost = totals.TotalCost+lo.FromPtr(m.price()), totals.TotalDisruptionCost+m.state.DisruptionCost()
+			priced = priced && m.price() != nil
+		}
+	}
+	return totals, priced
 }

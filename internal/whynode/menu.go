@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
@@ -43,14 +44,14 @@ type menu struct {
 	// items and largest are filled at the first use.
 	items   []item
 	largest corev1.ResourceList
-	// chosen is by what a run can tell apart, and allowedRivals by the name of a type.
-	chosen, allowedRivals map[string][]*cloudprovider.InstanceType
+	// chosen is by what a run can tell apart, bringers by topology keys, and allowedRivals by the name of a type.
+	chosen, bringers, allowedRivals map[string][]*cloudprovider.InstanceType
 }
 
-// item is a type as a pool can use it.
+// item is a type that a pool can launch.
 type item struct {
 	*cloudprovider.InstanceType
-	// offers names where and how the pool can launch it. It is empty if the pool cannot.
+	// offers names where and how the pool can launch it.
 	offers string
 	price  float64
 }
@@ -71,7 +72,7 @@ func newMenus(ctx context.Context, c *cluster, catalog *offline.Provider, respel
 			byClass[class], _ = catalog.InstanceTypes(ctx, class)
 		}
 		entry := &menu{pool: respelling.Actual(pool), all: byClass[class],
-			chosen: map[string][]*cloudprovider.InstanceType{}, allowedRivals: map[string][]*cloudprovider.InstanceType{}}
+			chosen: map[string][]*cloudprovider.InstanceType{}, bringers: map[string][]*cloudprovider.InstanceType{}, allowedRivals: map[string][]*cloudprovider.InstanceType{}}
 		entry.byName = lo.KeyBy(entry.all, func(t *cloudprovider.InstanceType) string { return t.Name })
 		entry.withoutMinValues = entry.pool.DeepCopy()
 		for i := range entry.withoutMinValues.Spec.Template.Spec.Requirements {
@@ -93,9 +94,9 @@ func (m *menu) fill() {
 		return
 	}
 	requirements := m.requirements()
-	m.items = lo.Map(m.all, func(t *cloudprovider.InstanceType, _ int) item {
+	m.items = lo.FilterMap(m.all, func(t *cloudprovider.InstanceType, _ int) (item, bool) {
 		if t.Requirements.Intersects(requirements) != nil {
-			return item{InstanceType: t}
+			return item{}, false
 		}
 		offerings := t.Offerings.Available().Compatible(requirements)
 		m.largest = resources.MaxResources(m.largest, t.Capacity)
@@ -103,29 +104,59 @@ func (m *menu) fill() {
 			return o.Zone() + o.CapacityType() + lo.Ternary(o.CapacityType() == karpv1.CapacityTypeReserved, t.Name, "")
 		})
 		slices.Sort(offers)
-		return item{t, strings.Join(offers, " "), lo.Max(lo.Map(offerings, func(o *cloudprovider.Offering, _ int) float64 { return o.Price }))}
+		return item{t, strings.Join(offers, " "), lo.Max(lo.Map(offerings, func(o *cloudprovider.Offering, _ int) float64 { return o.Price }))}, len(offers) > 0
 	})
 }
 
-// choose returns the pool's types for one run. left is what remains of its limits.
-func (all *menus) choose(m *menu, t trial, left corev1.ResourceList) []*cloudprovider.InstanceType {
-	topology := lo.Without(topologyKeys(t.pods), corev1.LabelHostname)
-	usable := slices.ContainsFunc(t.pods, func(pod *corev1.Pod) bool { return tolerates(pod, m.pool.Spec.Template.Spec.Taints) })
-	switch {
-	case !usable && len(topology) == 0:
-		return nil
-	case t.minValues:
+// binding is the part of what is left of the pool's limits that rules out some type.
+func (m *menu) binding(left corev1.ResourceList) corev1.ResourceList {
+	return lo.PickBy(left, func(name corev1.ResourceName, limit resource.Quantity) bool {
+		m.fill()
+		return limit.Cmp(m.largest[name]) < 0
+	})
+}
+
+// choose returns the pool's types for one run. v is from needsOf, and left is what remains of the pool's limits.
+func (m *menu) choose(v view, t trial, left corev1.ResourceList) []*cloudprovider.InstanceType {
+	if !slices.ContainsFunc(t.pods, func(pod *corev1.Pod) bool { return tolerates(pod, m.pool.Spec.Template.Spec.Taints) }) {
+		return m.domainBringers(v.topology)
+	}
+	if t.minValues {
 		return m.all
 	}
 	m.fill()
-	view := viewOf(slices.Concat(t.pods, all.daemons))
-	view.topology, view.usable, view.price = topology, usable, t.price
-	view.limits = lo.PickBy(left, func(name corev1.ResourceName, limit resource.Quantity) bool { return limit.Cmp(m.largest[name]) < 0 })
-	key := fmt.Sprint(slices.Sorted(maps.Keys(view.selectors)), view.resources, topology, usable, t.price, resources.String(view.limits))
+	v.price, v.limits = t.price, m.binding(left)
+	key := fmt.Sprint(slices.Sorted(maps.Keys(v.selectors)), v.resources, v.topology, v.price, resources.String(v.limits))
 	if !lo.HasKey(m.chosen, key) {
-		m.chosen[key] = view.frontier(m.items)
+		m.chosen[key] = lo.Union(v.frontier(m.items), m.domainBringers(v.topology))
 	}
 	return m.chosen[key]
+}
+
+// domainBringers are a few types that have every value of the keys between them. The scheduler counts a value as a
+// topology domain even if the pool cannot launch that type, or no pod tolerates the pool.
+func (m *menu) domainBringers(keys []string) []*cloudprovider.InstanceType {
+	if id := fmt.Sprint(keys); !lo.HasKey(m.bringers, id) {
+		seen := sets.New[[2]string]()
+		m.bringers[id] = lo.Filter(m.all, func(t *cloudprovider.InstanceType, _ int) bool {
+			before := seen.Len()
+			for _, key := range keys {
+				for _, value := range t.Requirements.Get(key).Values() {
+					seen.Insert([2]string{key, value})
+				}
+			}
+			return seen.Len() > before
+		})
+	}
+	return m.bringers[fmt.Sprint(keys)]
+}
+
+// withTypesOf adds the types of those of the nodes that are the pool's.
+func (m *menu) withTypesOf(types []*cloudprovider.InstanceType, nodes []*state.StateNode) []*cloudprovider.InstanceType {
+	return lo.Union(types, lo.FilterMap(nodes, func(node *state.StateNode, _ int) (*cloudprovider.InstanceType, bool) {
+		own := m.byName[node.Labels()[corev1.LabelInstanceTypeStable]]
+		return own, own != nil && node.Labels()[karpv1.NodePoolLabelKey] == m.pool.Name
+	}))
 }
 
 // view is all that one run can tell types apart by.
@@ -135,14 +166,13 @@ type view struct {
 	resources []corev1.ResourceName
 	limits    corev1.ResourceList
 	price     float64
-	// usable is false if no pod tolerates the pool. Its types then only bring their topology domains.
-	usable bool
 }
 
-func viewOf(pods []*corev1.Pod) view {
-	v := view{selectors: map[string]*scheduling.Requirement{}}
+// needsOf is the part of a run's view that is the same for every pool.
+func (all *menus) needsOf(pods []*corev1.Pod) view {
+	v := view{selectors: map[string]*scheduling.Requirement{}, topology: lo.Without(topologyKeys(pods), corev1.LabelHostname)}
 	names := sets.New(corev1.ResourcePods)
-	for _, pod := range pods {
+	for _, pod := range slices.Concat(pods, all.daemons) {
 		for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
 			names.Insert(lo.Keys(container.Resources.Requests)...).Insert(lo.Keys(container.Resources.Limits)...)
 		}
@@ -178,9 +208,6 @@ func requiredTerms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
 func (v view) look(t item, selectors []*scheduling.Requirement) (look string, merits []float64) {
 	for _, key := range v.topology {
 		look += fmt.Sprint(slices.Sorted(slices.Values(t.Requirements.Get(key).Values())))
-	}
-	if !v.usable || t.offers == "" {
-		return look, nil
 	}
 	look += t.offers
 	for _, selector := range selectors {

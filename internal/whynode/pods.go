@@ -45,6 +45,9 @@ func (s *simulator) byShapes(pods []*corev1.Pod) [][]*corev1.Pod {
 
 func (s *simulator) fitsNowhere(ctx context.Context, t trial, alike []*corev1.Pod) nodecause.Reason {
 	pod := alike[0]
+	if podutils.HasDRARequirements(pod) {
+		return s.claimsDevices(alike)
+	}
 	reason := nodecause.Reason{Cause: nodecause.PodFitsNowhere, Source: nodecause.OfPod(pod, ""),
 		Message: fmt.Sprintf("There is no other place for %s, on an existing node or a new one.", nodecause.PodNames(alike))}
 	if pod.Spec.NodeName != t.without.name() {
@@ -132,7 +135,7 @@ func placementField(pod *corev1.Pod) string {
 		"spec.topologySpreadConstraints": slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }),
 		"spec.affinity.podAffinity":      len(lo.FromPtr(affinity.PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution) > 0,
 		"spec.affinity.podAntiAffinity":  len(lo.FromPtr(affinity.PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution) > 0,
-		"spec.volumes":                   slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }),
+		"spec.volumes":                   hasVolumeClaim(pod),
 	}, []bool{true})
 	return strings.Join(slices.Sorted(slices.Values(lo.Keys(fields))), " or ")
 }

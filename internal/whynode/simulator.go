@@ -10,6 +10,8 @@ import (
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -27,7 +29,7 @@ import (
 
 // simulator runs Karpenter's own scheduler, as its disruption controller does. That controller gives it every node and
 // every instance type, which takes a second or more for each node of a large fleet. This one gives it only those that
-// can change the outcome: see destinations.go, menu.go and surroundings.go.
+// can change the outcome: see destinations.go, menu.go, surroundings.go and standins.go.
 type simulator struct {
 	*cluster
 	kube        *runClient
@@ -45,7 +47,11 @@ type simulator struct {
 
 	*destinations
 	*menus
+	*unsimulated
 	surroundings *surroundings
+	standIns     *standIns
+	// merger is nil until a node needs it.
+	merger *merger
 	// explained counts the pods that were given to the explainer.
 	explained int
 }
@@ -55,13 +61,13 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &simulator{cluster: c, provider: &runProvider{}, capacity: map[string]corev1.ResourceList{}}
+	s := &simulator{cluster: c, unsimulated: readUnsimulated(ctx, c), provider: &runProvider{}, capacity: map[string]corev1.ResourceList{}}
 	// If the controller cannot be seen, the gate is taken to be on, as `why` does for pods.
 	if c.controller.Deployment == "" || c.controller.ZoneIDTopology {
 		nodes := lo.FilterMap(c.members, func(m *member, _ int) (corev1.Node, bool) { return lo.FromPtr(m.Node), m.Node != nil })
 		s.respelling = respell.New(nil, lo.FromSlicePtr(lo.Values(c.classes)), lo.FromSlicePtr(lo.Values(c.pools)), respell.Survey(nodes)).WhatIf()
 	}
-	s.kube = &runClient{Client: s.respelling.Client(c.snapshot), shared: snapshot.Live(s.respelling.Client(c.snapshot))}
+	s.kube = &runClient{Client: s.respelling.Client(c.snapshot), shared: snapshot.Live(s.respelling.Client(c.snapshot)), respelling: s.respelling}
 	s.provisioner = provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, c.state, clock.RealClock{}, nil, nil)
 	s.queue = disruption.NewQueue(s.kube, snapshot.NoEvents{}, c.state, clock.RealClock{}, s.provisioner)
 
@@ -78,6 +84,12 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 	if s.menus, err = newMenus(ctx, c, catalog, s.respelling); err != nil {
 		return nil, err
 	}
+	s.standIns = newStandIns(ctx, c, s.daemons)
+	nodes, err := snapshot.All[corev1.Node](ctx, c.snapshot)
+	if err != nil {
+		return nil, err
+	}
+	s.kube.nodes = lo.SliceToMap(nodes, func(node *corev1.Node) (string, *corev1.Node) { return node.Name, s.standIns.trim(node) })
 	if s.surroundings, err = newSurroundings(ctx, c); err != nil {
 		return nil, err
 	}
@@ -91,9 +103,10 @@ func (s *simulator) findCompetitors(ctx context.Context, leaving state.StateNode
 	if err := errors.Join(pendingErr, displacedErr); err != nil || len(pending)+len(displaced) == 0 {
 		return err
 	}
-	pending, s.competitors = s.respelled(pending), s.respelled(displaced)
+	s.competitors = displaced
 	results, err := s.simulate(ctx, trial{pods: pending})
-	s.competitors = append(s.competitors, lo.Filter(pending, func(pod *corev1.Pod, _ int) bool { return results.PodErrors[pod] == nil })...)
+	placed, hopeless := lo.FilterReject(pending, func(pod *corev1.Pod, _ int) bool { return results.PodErrors[pod] == nil })
+	s.competitors, s.kube.hidden = append(s.competitors, placed...), sets.New(lo.Map(hopeless, func(pod *corev1.Pod, _ int) types.UID { return pod.UID })...)
 	return err
 }
 
@@ -134,12 +147,17 @@ func (s *simulator) simulate(ctx context.Context, t trial) (scheduler.Results, e
 
 func (s *simulator) solve(ctx context.Context, t trial, nodes []*member) (scheduler.Results, error) {
 	s.kube.pools, s.provider.types = nil, map[string][]*cloudprovider.InstanceType{}
+	needs := s.needsOf(t.pods)
 	for name, m := range s.byPool {
 		// The scheduler subtracts from a pool's limits the nodes that it is given, so the others are subtracted here.
 		left := remaining(m.pool.Spec.Limits, s.capacity[name], lo.Compact([]*member{t.without}), name)
 		pool := *lo.Ternary(t.minValues, m.pool, m.withoutMinValues)
 		pool.Spec.Limits = karpv1.Limits(remaining(karpv1.Limits(left), nil, nodes, name))
-		s.kube.pools, s.provider.types[name] = append(s.kube.pools, pool), s.choose(m, t, left)
+		s.kube.pools, s.provider.types[name] = append(s.kube.pools, pool), m.choose(needs, t, left)
+		if slices.ContainsFunc(t.pods, hasVolumeClaim) {
+			// A node's type tells how many volumes it takes, if its CSINode does not.
+			s.provider.types[name] = m.withTypesOf(s.provider.types[name], lo.Map(nodes, func(m *member, _ int) *state.StateNode { return m.state }))
+		}
 	}
 	settings := options.FromContext(ctx)
 	opts := lo.Filter([]scheduler.Options{
@@ -153,7 +171,7 @@ func (s *simulator) solve(ctx context.Context, t trial, nodes []*member) (schedu
 		return scheduler.Results{}, err
 	}
 	provisioner := provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, around, clock.RealClock{}, nil, nil)
-	run, err := provisioner.NewScheduler(ctx, t.pods, lo.Map(nodes, func(m *member, _ int) *state.StateNode { return m.scratch() }), nil, opts...)
+	run, err := provisioner.NewScheduler(ctx, t.pods, lo.Map(nodes, func(m *member, _ int) *state.StateNode { return s.standIns.of(m) }), nil, opts...)
 	if errors.Is(err, provisioning.ErrNodePoolsNotFound) {
 		// Karpenter then moves no pod, even to a node that has room.
 		return scheduler.Results{PodErrors: lo.SliceToMap(t.pods, func(pod *corev1.Pod) (*corev1.Pod, error) { return pod, err })}, nil
@@ -161,6 +179,7 @@ func (s *simulator) solve(ctx context.Context, t trial, nodes []*member) (schedu
 		return scheduler.Results{}, fmt.Errorf("making a scheduler: %w", err)
 	}
 	results, err := run.Solve(ctx, slices.Clone(t.pods))
+	s.standIns.reset(results)
 	return results.TruncateInstanceTypes(ctx, scheduler.MaxInstanceTypes), err
 }
 
@@ -178,26 +197,22 @@ func remaining(limits karpv1.Limits, used corev1.ResourceList, returned []*membe
 	return left
 }
 
-// scratch is a copy for the scheduler, which adds ports and volumes to it and only reads its Node and its claim.
-func (m *member) scratch() *state.StateNode {
-	bare := m.state.ShallowCopy()
-	bare.Node, bare.NodeClaim = nil, nil
-	copied := bare.DeepCopy()
-	copied.Node, copied.NodeClaim = m.state.Node, m.state.NodeClaim
-	return copied
-}
-
 // runClient shows the scheduler the pools of one run. It also shares, between runs, the pods and nodes that
 // topology spreads count, which would otherwise be copied each time.
 type runClient struct {
 	client.Client
-	shared client.Reader
-	pools  []karpv1.NodePool
+	shared     client.Reader
+	nodes      map[string]*corev1.Node
+	pools      []karpv1.NodePool
+	respelling *respell.WhatIf
+	// hidden are the pending pods that have no place as things are.
+	hidden sets.Set[types.UID]
 }
 
 func (c *runClient) Get(ctx context.Context, key client.ObjectKey, into client.Object, opts ...client.GetOption) error {
-	if _, isNode := into.(*corev1.Node); isNode {
-		return c.shared.Get(ctx, key, into, opts...)
+	if node, isNode := into.(*corev1.Node); isNode && c.nodes[key.Name] != nil {
+		*node = *c.nodes[key.Name]
+		return nil
 	}
 	return c.Client.Get(ctx, key, into, opts...)
 }
@@ -211,9 +226,27 @@ func (c *runClient) List(ctx context.Context, into client.ObjectList, opts ...cl
 		if new(client.ListOptions).ApplyOptions(opts).FieldSelector == nil {
 			return c.shared.List(ctx, into, opts...)
 		}
-		opts = append(slices.Clip(opts), client.UnsafeDisableDeepCopy)
+		return c.listMovers(ctx, into, opts)
 	}
 	return c.Client.List(ctx, into, opts...)
+}
+
+// listMovers is for the pods of one node, or of none, which Karpenter lists to find them a place.
+func (c *runClient) listMovers(ctx context.Context, into *corev1.PodList, opts []client.ListOption) error {
+	err := c.Client.List(ctx, into, append(slices.Clip(opts), client.UnsafeDisableDeepCopy)...)
+	into.Items = slices.DeleteFunc(into.Items, func(pod corev1.Pod) bool { return c.hidden.Has(pod.UID) })
+	for i := range into.Items {
+		if spec := &into.Items[i].Spec; respell.Mentions(spec) {
+			*spec = *spec.DeepCopy()
+			c.respelling.Pod(spec)
+		}
+	}
+	return err
+}
+
+// ignoreNoPools is for Karpenter's own simulations. With no pool that is Ready, it moves no pod.
+func ignoreNoPools(err error) error {
+	return lo.Ternary(errors.Is(err, provisioning.ErrNodePoolsNotFound), nil, err)
 }
 
 // runProvider serves the instance types of one run. Its embedded interface is nil: nothing else is asked of it.
