@@ -10,10 +10,11 @@ const (
 	providerModule = "github.com/aws/karpenter-provider-aws"
 	coreModule     = "sigs.k8s.io/karpenter"
 	unknown        = "unknown"
+	unreleased     = "dev"
 )
 
 // Version is set at link time, with -X github.com/plumbline/plumbline/internal/version.Version=v1.2.3.
-var Version = "dev"
+var Version = unreleased
 
 // Info describes a build.
 type Info struct {
@@ -28,12 +29,21 @@ type Info struct {
 // Get describes the running binary.
 func Get() Info {
 	return Info{
-		Plumbline: Version,
+		Plumbline: own(),
 		Provider:  dependency(providerModule),
 		Core:      dependency(coreModule),
 		Go:        runtime.Version(),
 		Platform:  runtime.GOOS + "/" + runtime.GOARCH,
 	}
+}
+
+// own is Version if that was set. `go install` passes no link flags, but records the version that it fetched.
+func own() string {
+	build, ok := debug.ReadBuildInfo()
+	if Version != unreleased || !ok || build.Main.Version == "" || build.Main.Version == "(devel)" {
+		return Version
+	}
+	return build.Main.Version
 }
 
 func dependency(path string) string {
