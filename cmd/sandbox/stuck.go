@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -22,14 +23,9 @@ const stuckPod = "alertmanager-0"
 
 func stuckPodIsToldWhy(ctx context.Context, s *stage) error {
 	s.say("Applying a monitoring pool, its class, and a pod with a volume. One character is wrong")
-	manifest, err := os.ReadFile(filepath.Join(s.Paths.Root, environment.MonitoringCase))
-	if err != nil {
+	if err := s.applyMonitoringCase(ctx); err != nil {
 		return err
 	}
-	if err := s.Apply(ctx, string(manifest)); err != nil {
-		return err
-	}
-	// Until the pool is Ready and the claim is bound, those are the true causes.
 	ours, err := s.awaitEvent(ctx, "plumbline", "remove the leading space")
 	if err != nil {
 		return err
@@ -63,6 +59,29 @@ func stuckPodIsToldWhy(ctx context.Context, s *stage) error {
 	}
 	s.say("%s is bound to %s", stuckPod, pod.Spec.NodeName)
 	return nil
+}
+
+// applyMonitoringCase creates the pod last. Until the pool is Ready and the claim is bound, those are the true causes,
+// and Karpenter would keep its event about them for minutes, which is not the one to compare ours with.
+func (s *stage) applyMonitoringCase(ctx context.Context) error {
+	manifest, err := os.ReadFile(filepath.Join(s.Paths.Root, environment.MonitoringCase))
+	if err != nil {
+		return err
+	}
+	others, pod, _ := strings.CutLast(string(manifest), "\n---\n")
+	if err := s.Apply(ctx, others); err != nil {
+		return err
+	}
+	if err := s.await(ctx, "the pool to be Ready and the claim to be bound", func() (bool, error) {
+		var pool karpv1.NodePool
+		var claim corev1.PersistentVolumeClaim
+		err := errors.Join(s.Client.Get(ctx, client.ObjectKey{Name: "monitoring"}, &pool),
+			s.Client.Get(ctx, client.ObjectKey{Namespace: environment.Namespace, Name: "data-" + stuckPod}, &claim))
+		return pool.StatusConditions().Root().IsTrue() && claim.Status.Phase == corev1.ClaimBound, err
+	}); err != nil {
+		return err
+	}
+	return s.Apply(ctx, pod)
 }
 
 // standInForCSIDriver waits for the pool's node, and gives it the label that an EBS volume's affinity names.
