@@ -5,7 +5,7 @@ karpenter:
     clusterName: ""
   controller:
     image:
-      # Required. `make push` prints all three.
+      # A published chart has all three. In a checkout they are required, and `make push` prints them.
       repository: ""
       tag: ""
       digest: ""
@@ -34,3 +34,13 @@ alerts:
   launchLoop: {enabled: true, for: 1m, severity: critical}
   driftBlocked: {enabled: true, for: 24h, severity: warning}
   drainStuck: {enabled: true, for: 1h, severity: warning}
+
+# A ConfigMap with the Grafana dashboard, for the sidecar that Grafana's chart runs.
+dashboard:
+  enabled: false
+  # Where the sidecar looks. With "", the release's namespace.
+  namespace: ""
+  # The labels by which the sidecar selects it.
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
