@@ -1,6 +1,8 @@
-# The image, the chart and the CLI's archives. Included by the Makefile; docs/install.md describes the targets.
+# The image, the chart and the CLI's archives. Included by the Makefile; docs/releasing.md describes the targets.
 
 DIST ?= dist
+# What differs between Karpenter's lines. The newest line's is in DIST itself.
+LINE_DIST = $(DIST)$(if $(filter-out $(NEWEST_LINE),$(KARPENTER)),/$(KARPENTER))
 ARCH ?= $(shell go env GOARCH)
 IMAGE_PLATFORMS ?= linux_amd64 linux_arm64
 CLI_PLATFORMS ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64 windows_amd64
@@ -14,27 +16,28 @@ HELM_CHART ?= oci://public.ecr.aws/karpenter/karpenter
 # Nothing in an artifact depends on when or where it was built, only on the commit.
 REVISION ?= $(shell git describe --always --dirty --abbrev=40 --exclude '*' 2>/dev/null || echo unknown)
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
-RELEASE = go run -ldflags '-s -w' ./hack/release $(1) --version '$(VERSION)' --karpenter '$(PROVIDER_VERSION)' \
-	--revision '$(REVISION)' --time '$(SOURCE_DATE_EPOCH)' --out '$(DIST)'
+RELEASE_TOOL = run -ldflags '-s -w' ./hack/release --version '$(VERSION)' --revision '$(REVISION)' --time '$(SOURCE_DATE_EPOCH)'
+RELEASE = go $(RELEASE_TOOL) $(1) --karpenter '$(PROVIDER_VERSION)' --out '$(LINE_DIST)'
 
 .PHONY: image push need-repo chart release install always
 
 # The stem is OS_ARCH. Go decides whether anything needs building.
-CROSS_BUILD = GOOS=$(word 1,$(subst _, ,$*)) GOARCH=$(word 2,$(subst _, ,$*)) go build -ldflags '$(LDFLAGS)' -o '$@' ./cmd/$(@F)
+PLATFORM_OF_STEM = GOOS=$(word 1,$(subst _, ,$*)) GOARCH=$(word 2,$(subst _, ,$*))
 
-$(DIST)/bin/%/controller: always
-	$(CROSS_BUILD)
+$(LINE_DIST)/bin/%/controller: always
+	$(PLATFORM_OF_STEM) go build -ldflags '$(LDFLAGS)' -o '$@' ./cmd/controller
 
+# There is one plugin, built on the newest line, whatever KARPENTER says.
 $(DIST)/bin/%/kubectl-plumbline: always
-	$(CROSS_BUILD)
+	$(PLATFORM_OF_STEM) $(GO_NEWEST) build -ldflags '$(PLUGIN_LDFLAGS)' -o '$@' ./cmd/kubectl-plumbline
 
-image: $(DIST)/bin/linux_$(ARCH)/controller ## Build dist/image.tar for this machine's architecture, with no Docker engine
+image: $(LINE_DIST)/bin/linux_$(ARCH)/controller ## Build dist/image.tar for this machine's architecture, with no Docker engine
 	@$(call RELEASE,image) $^
 
 need-repo:
-	@test -n '$(REPO)' || { echo 'Name the repository to push to: make push REPO=registry.example.com/plumbline' >&2; exit 1; }
+	@test -n '$(REPO)' || { echo 'Name the repository to push to: make $(MAKECMDGOALS) REPO=registry.example.com/plumbline' >&2; exit 1; }
 
-push: need-repo $(IMAGE_PLATFORMS:%=$(DIST)/bin/%/controller) ## Push an amd64 and arm64 image to REPO, and print the helm command that installs it
+push: need-repo $(IMAGE_PLATFORMS:%=$(LINE_DIST)/bin/%/controller) ## Push an amd64 and arm64 image to REPO, and print the helm command that installs it
 	@$(call RELEASE,push) --repo '$(REPO)' --helm-release '$(HELM_RELEASE)' --helm-namespace '$(HELM_NAMESPACE)' \
 		--helm-chart '$(HELM_CHART)' $(filter-out need-repo,$^)
 
@@ -48,8 +51,8 @@ chart: ## Fill in charts/plumbline's dependency, the official chart, from the Go
 		chmod -R u+w $$target
 
 release: $(CLI_PLATFORMS:%=$(DIST)/bin/%/kubectl-plumbline) ## Build the CLI for Linux, macOS and Windows into dist/, with checksums and a krew manifest
-	@$(call RELEASE,cli) --url '$(RELEASE_URL)' $^
+	@$(GO_NEWEST) $(RELEASE_TOOL) cli --out '$(DIST)' --url '$(RELEASE_URL)' $^
 
 install: ## Build the CLI and put it on the PATH, or in BINDIR
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/kubectl-plumbline
+	$(GO_NEWEST) build -ldflags '$(PLUGIN_LDFLAGS)' -o bin/ ./cmd/kubectl-plumbline
 	@hack/install.sh bin/kubectl-plumbline '$(BINDIR)'

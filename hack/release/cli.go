@@ -12,7 +12,6 @@ import (
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
-	utilversion "k8s.io/apimachinery/pkg/util/version"
 )
 
 // cliArchive is the CLI for one platform.
@@ -70,20 +69,15 @@ func (r *release) writeCLIArchive(ctx context.Context, plugin string) (cliArchiv
 }
 
 func (r *release) krewManifest(archives []cliArchive, url string) map[string]any {
-	// krew insists on a semantic version, which an untagged commit does not have.
-	version := "v0.0.0-g" + r.version
-	if parsed, err := utilversion.ParseSemantic(r.version); err == nil {
-		version = "v" + parsed.String()
-	}
 	return map[string]any{
 		"apiVersion": "krew.googlecontainertools.github.com/v1alpha2",
 		"kind":       "Plugin",
 		"metadata":   map[string]any{"name": "plumbline"},
 		"spec": map[string]any{
-			"version":          version,
+			"version":          "v" + r.semantic(),
 			"homepage":         homepage,
-			"shortDescription": "Explain why Karpenter gives a pod no node",
-			"description":      "Says why a pod gets no node from Karpenter on AWS, and finds mistakes in NodePools\nand EC2NodeClasses. It only reads, and needs no AWS credentials.\n",
+			"shortDescription": "Explain and preview what Karpenter does",
+			"description":      "For Karpenter on AWS: says why a pod gets no node, why a node stays or goes, and which\nnodes a change will replace, and finds mistakes in NodePools and EC2NodeClasses.\nIt only reads, and needs no AWS credentials.\n",
 			"platforms": lo.Map(archives, func(a cliArchive, _ int) map[string]any {
 				return map[string]any{
 					"selector": map[string]any{"matchLabels": map[string]string{"os": a.goos, "arch": a.goarch}},

@@ -19,8 +19,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/spf13/cobra"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
-
-	"github.com/plumbline/plumbline/internal/version"
 )
 
 // rootsModule holds Mozilla's CA roots. Taking them from go.mod, and not from the build machine or a base image, keeps
@@ -53,7 +51,7 @@ func (r *release) tag(repository string) (name.Tag, error) {
 	if _, err := name.NewRepository(repository); err != nil {
 		return name.Tag{}, fmt.Errorf("%w; give the repository with no tag or digest", err)
 	}
-	return name.NewTag(repository + ":" + r.version + version.TagInfix + r.karpenter)
+	return name.NewTag(repository + ":" + r.imageTag())
 }
 
 func (r *release) labels() map[string]string {
@@ -62,7 +60,7 @@ func (r *release) labels() map[string]string {
 		"org.opencontainers.image.description": description,
 		"org.opencontainers.image.source":      homepage,
 		"org.opencontainers.image.licenses":    "Apache-2.0",
-		"org.opencontainers.image.version":     r.version + version.TagInfix + r.karpenter,
+		"org.opencontainers.image.version":     r.imageTag(),
 		"org.opencontainers.image.revision":    r.revision,
 		"org.opencontainers.image.created":     r.time().Format(time.RFC3339),
 	}
@@ -114,7 +112,7 @@ func (r *release) imageFiles(ctx context.Context, b binary) ([]file, error) {
 	sbom, err := r.sbom(b, modules)
 	return append(licences,
 		file{name: "controller", content: b.content, executable: true},
-		file{name: "sbom.cdx.json", content: sbom},
+		file{name: sbomPath, content: sbom},
 		file{name: "etc/ssl/certs/ca-certificates.crt", content: roots()},
 		file{name: "etc/passwd", content: []byte("nonroot:x:65532:65532::/:/sbin/nologin\n")},
 		file{name: "etc/group", content: []byte("nonroot:x:65532:\n")},

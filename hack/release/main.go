@@ -1,4 +1,5 @@
-// Command release packs binaries that are already built into an image or into archives. hack/release.mk runs it.
+// Command release packs binaries that are already built into an image or into archives, and packs the chart.
+// hack/release.mk and hack/publish.mk run it.
 package main
 
 import (
@@ -7,6 +8,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/plumbline/plumbline/internal/version"
 )
 
 const (
@@ -23,6 +27,17 @@ type release struct {
 }
 
 func (r *release) time() time.Time { return time.Unix(r.epoch, 0).UTC() }
+
+// imageTag names both Plumbline's version and Karpenter's.
+func (r *release) imageTag() string { return r.version + version.TagInfix + r.karpenter }
+
+// semantic is the version as krew and Helm insist on it, with no v. An untagged commit has none of its own.
+func (r *release) semantic() string {
+	if parsed, err := utilversion.ParseSemantic(r.version); err == nil {
+		return parsed.String()
+	}
+	return "0.0.0-g" + r.version
+}
 
 func main() {
 	if err := command().Execute(); err != nil {
@@ -44,6 +59,6 @@ func command() *cobra.Command {
 	flags.Int64Var(&r.epoch, "time", 0, "The commit's time, in seconds since 1970")
 	flags.StringVar(&r.root, "root", ".", "The checkout")
 	flags.StringVar(&r.out, "out", "dist", "Where to write")
-	root.AddCommand(r.imageCommand(), r.pushCommand(), r.cliCommand())
+	root.AddCommand(r.imageCommand(), r.pushCommand(), r.chartCommand(), r.cliCommand())
 	return root
 }

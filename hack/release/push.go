@@ -40,6 +40,9 @@ func (r *release) pushCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := r.listForSigning(tag.Context().Digest(digest.String()), index); err != nil {
+				return err
+			}
 			return r.instruct(cmd.OutOrStdout(), tag, digest, target)
 		},
 	}
@@ -64,6 +67,31 @@ func (r *release) index(ctx context.Context, controllers []string) (v1.ImageInde
 		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: config.Platform()}})
 	}
 	return index, nil
+}
+
+// listForSigning writes pushed.txt for hack/sign.sh: a line for the index, and one for each image and its SBOM's file.
+func (r *release) listForSigning(pushed name.Digest, index v1.ImageIndex) error {
+	manifest, err := index.IndexManifest()
+	if err != nil {
+		return err
+	}
+	list := fmt.Sprintln(pushed)
+	for _, entry := range manifest.Manifests {
+		image, err := index.Image(entry.Digest)
+		if err != nil {
+			return err
+		}
+		sbom, err := sbomOf(image)
+		if err != nil {
+			return err
+		}
+		path := filepath.Join(r.out, fmt.Sprintf("sbom_%s_%s_%s.cdx.json", r.imageTag(), entry.Platform.OS, entry.Platform.Architecture))
+		if err := os.WriteFile(path, sbom, 0o644); err != nil {
+			return err
+		}
+		list += fmt.Sprintln(pushed.Context().Digest(entry.Digest.String()), path)
+	}
+	return os.WriteFile(filepath.Join(r.out, "pushed.txt"), []byte(list), 0o644)
 }
 
 // instruct fills in the values file, and prints the commands that install the image and undo that.

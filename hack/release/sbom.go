@@ -1,16 +1,38 @@
 package main
 
 import (
+	"archive/tar"
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"runtime/debug"
 	"strings"
 	"time"
 
 	cdx "github.com/CycloneDX/cyclonedx-go"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/samber/lo"
 )
+
+// sbomPath is where an image holds its SBOM.
+const sbomPath = "sbom.cdx.json"
+
+// sbomOf reads the SBOM back from an image, so that what is attested is what was pushed.
+func sbomOf(image v1.Image) ([]byte, error) {
+	content := mutate.Extract(image)
+	defer func() { _ = content.Close() }()
+	for archive := tar.NewReader(content); ; {
+		header, err := archive.Next()
+		if err != nil {
+			return nil, fmt.Errorf("looking for %s in the image: %w", sbomPath, err)
+		}
+		if header.Name == sbomPath {
+			return io.ReadAll(archive)
+		}
+	}
+}
 
 // sbom lists, as CycloneDX, the modules that the linker recorded in the binary and the others that the image draws on.
 func (r *release) sbom(b binary, modules []*debug.Module) ([]byte, error) {

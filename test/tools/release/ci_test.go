@@ -1,0 +1,131 @@
+package release_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	"sigs.k8s.io/yaml"
+
+	"github.com/plumbline/plumbline/test/environment"
+	"github.com/plumbline/plumbline/test/tools"
+)
+
+type step struct {
+	Run string
+	Env map[string]string
+}
+
+// action prepares the step of action.yml as a runner would. It returns the shell to run it in, and the command.
+func (p *published) action(sh shell, ref string, inputs map[string]string) (shell, []string) {
+	checkout := sh.t.TempDir()
+	sh.run("git", "clone", "--quiet", "--branch", tag, p.repository, checkout)
+	var action struct {
+		Inputs map[string]struct{ Default string }
+		Runs   struct{ Steps []step }
+	}
+	sh.Expect(yaml.Unmarshal([]byte(read(checkout, "action.yml")), &action)).To(Succeed())
+	sh.Expect(action.Runs.Steps).To(HaveLen(1))
+
+	inputs = lo.Assign(map[string]string{"releases-url": p.downloadsURL}, inputs)
+	expressions := map[string]string{"${{ github.action_ref }}": ref}
+	for name, input := range action.Inputs {
+		expressions["${{ inputs."+name+" }}"] = lo.ValueOr(inputs, name, input.Default)
+	}
+	for name, expression := range action.Runs.Steps[0].Env {
+		sh.Expect(expressions).To(HaveKey(expression))
+		sh = sh.with(name + "=" + expressions[expression])
+	}
+	return sh.with("GITHUB_ACTION_PATH="+checkout, "GITHUB_PATH="+filepath.Join(sh.dir, ".path"), "RUNNER_TEMP="+sh.t.TempDir(),
+		"RUNNER_OS=Linux", "RUNNER_ARCH="+lo.Ternary(runtime.GOARCH == "amd64", "X64", "ARM64")), []string{"bash", "-ec", action.Runs.Steps[0].Run}
+}
+
+// installByAction returns a shell with the plugin on its PATH.
+func (p *published) installByAction(sh shell) shell {
+	runner, command := p.action(sh, tag, map[string]string{"paths": ""})
+	sh.Expect(runner.run(command...)).To(BeEmpty())
+	return sh.with(sh.onPath(strings.TrimSpace(read(sh.dir, ".path"))))
+}
+
+func (p *published) testAction(t *testing.T) {
+	sh := p.shell(t)
+	sh.write("good/class.yaml", p.goodClass())
+	sh.write("my $(nodes)/class.yaml", p.badClass())
+	sh.write("mirror/"+tag+"/checksums.txt", read(p.downloads, tag, "checksums.txt"))
+	sh.write("mirror/"+tag+"/"+archive, "cut short")
+
+	type inputs = map[string]string
+	const finding = "::error file=my $(nodes)/class.yaml,line=11"
+	for _, c := range []struct {
+		ref    string
+		inputs inputs
+		code   int
+		output string
+	}{
+		{tag, nil, 1, finding},
+		{tag, inputs{"paths": "good"}, 0, ""},
+		{tag, inputs{"paths": "good\n\nmy $(nodes)\n", "sarif-file": "out.sarif"}, 1, finding},
+		{tag, inputs{"ignore": "Budget,MalformedID"}, 0, ""},
+		{tag, inputs{"paths": "absent", "sarif-file": "empty.sarif"}, 2, "absent"},
+		{tag, inputs{"instance-types": "types.json"}, 2, "types.json"},
+		{tag, inputs{"karpenter": "1.14"}, 1, finding},
+		{tag, inputs{"karpenter": "0.1"}, 2, "0.1"},
+		{"main", nil, 2, `"main" is not a release`},
+		{"main", inputs{"version": tag}, 1, finding},
+		{"v0.98.0", nil, 2, "Could not download"},
+		{tag, inputs{"releases-url": "file://" + sh.dir + "/mirror"}, 2, "does not match checksums.txt"},
+	} {
+		runner, command := p.action(sh, c.ref, c.inputs)
+		sh.Expect(runner.fail(c.code, command...)).To(ContainSubstring(c.output), "%v", c.inputs)
+	}
+	sh.Expect(read(sh.dir, "out.sarif")).To(And(ContainSubstring("MalformedID"), ContainSubstring(tag)))
+}
+
+// testPlanComment runs the last step of the example workflow against a real API server.
+func (p *published) testPlanComment(t *testing.T) {
+	var workflow struct {
+		Jobs struct{ Plan struct{ Steps []step } }
+	}
+	lo.Must0(yaml.Unmarshal([]byte(read(p.paths.Root, "examples", "github", "plan.yaml")), &workflow))
+	command := []string{"bash", "-ec", lo.Must(lo.Last(workflow.Jobs.Plan.Steps)).Run}
+	cluster := lo.Must(environment.New(t.Context(), 0))
+	defer cluster.Stop()
+
+	sh := p.installByAction(p.shell(t, "PULL_REQUEST=7", "KUBECONFIG="+cluster.ControlPlane.Kubeconfig))
+	sh = sh.with(sh.onPath(filepath.Dir(sh.write("stubs/gh", `#!/bin/sh
+echo "gh $*"; cat "$5"`))))
+	sh.Expect(cluster.Apply(t.Context(), p.goodClass())).To(Succeed())
+
+	sh.write("nodes/class.yaml", p.goodClass()+"  tags: {owner: platform}\n")
+	sh.Expect(sh.run(command...)).To(And(ContainSubstring("gh pr comment 7"), ContainSubstring("0 to replace")))
+	// A finding is commented on, and a plan that could not be made is not.
+	sh.write("nodes/class.yaml", p.goodClass()+"  tagz: {owner: platform}\n")
+	sh.Expect(sh.run(command...)).To(And(ContainSubstring("gh pr comment 7"), ContainSubstring("tagz")))
+	sh.Expect(os.RemoveAll(filepath.Join(sh.dir, "nodes"))).To(Succeed())
+	sh.Expect(sh.fail(1, command...)).NotTo(ContainSubstring("gh pr comment"))
+}
+
+func (p *published) testPreCommit(t *testing.T) {
+	for _, hook := range []string{"plumbline-check", "plumbline-check-installed"} {
+		sh := p.shell(t)
+		if hook == "plumbline-check-installed" {
+			sh = p.installByAction(sh)
+		}
+		sh.run("git", "init", "--quiet")
+		sh.write(".pre-commit-config.yaml", fmt.Sprintf("repos: [{repo: %q, rev: %s, hooks: [{id: %s, args: [-f, nodes]}]}]", p.repository, tag, hook))
+		sh.run(tools.Path("pre-commit"), "install")
+		commit := []string{"sh", "-ec", "git add .; git -c user.name=test -c user.email=test@example.com commit --quiet -m change"}
+
+		sh.write("nodes/class.yaml", p.badClass())
+		sh.Expect(sh.fail(1, commit...)).To(ContainSubstring("nodes/class.yaml:11: error"))
+		sh.write("nodes/class.yaml", p.goodClass())
+		sh.Expect(sh.run(commit...)).To(ContainSubstring("Passed"))
+		sh.write("other.yaml", "not: kubernetes")
+		sh.Expect(sh.run(commit...)).To(ContainSubstring("Passed"))
+	}
+}
