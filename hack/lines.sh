@@ -25,4 +25,5 @@ for line in "$@"; do
   rm -rf "$crds"
   mkdir -p "$crds"
   install -m 644 "$(go list -modfile="$modfile" -m -f '{{.Dir}}' "$provider")"/pkg/apis/crds/karpenter.*.yaml "$crds"
+  go list -modfile="$modfile" -m -f '{{.Version}}' "$provider" >"$crds/VERSION"
 done

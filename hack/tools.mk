@@ -46,4 +46,5 @@ picture: $(BIN)/sandbox ## Run the demo, and draw docs/demo.svg from what it pri
 
 upstream-patch: ## Move the line's module file to upstream's newest patch
 	go get $(PROVIDER)@patch
+	$(MAKE) lines
 	@go list -m $(PROVIDER) sigs.k8s.io/karpenter

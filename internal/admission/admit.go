@@ -1,5 +1,5 @@
 // Package admission prunes, defaults and validates Karpenter's objects with no cluster. It runs the API server's own
-// code over upstream's CRDs.
+// code over upstream's CRDs, those of the line in the context.
 package admission
 
 import (
@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 	"k8s.io/apiserver/pkg/cel/common"
+
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 // Result is what the API server would make of an object.
@@ -29,9 +31,9 @@ type Result struct {
 // Admit judges an update of stored to object, or a create if stored is nil. It changes neither.
 func Admit(ctx context.Context, object, stored map[string]any) Result {
 	kind, _ := object["kind"].(string)
-	s := SchemaOf(kind)
+	s := SchemaOf(line.From(ctx), kind)
 	if s == nil {
-		return Result{Refusals: field.ErrorList{field.NotSupported(field.NewPath("kind"), kind, Kinds())}}
+		return Result{Refusals: field.ErrorList{field.NotSupported(field.NewPath("kind"), kind, Kinds(line.From(ctx)))}}
 	}
 	if apiVersion, _ := object["apiVersion"].(string); apiVersion != s.APIVersion {
 		return Result{Refusals: field.ErrorList{field.NotSupported(field.NewPath("apiVersion"), apiVersion, []string{s.APIVersion})}}

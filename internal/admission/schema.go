@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 
-	awsapis "github.com/aws/karpenter-provider-aws/pkg/apis"
 	"github.com/samber/lo"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -20,6 +19,8 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
+
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 // Schema validates one kind. Its methods are the steps of [Admit], for a caller that needs them apart.
@@ -32,21 +33,25 @@ type Schema struct {
 	rules      *cel.Validator
 }
 
-// schemas are built on first use, since compiling the CEL rules takes a noticeable time.
-var schemas = lo.SliceToMap(awsapis.CRDs, func(crd *apiextensionsv1.CustomResourceDefinition) (string, func() *Schema) {
-	return crd.Spec.Names.Kind, sync.OnceValue(func() *Schema { return newSchema(crd) })
+// schemas are by line and kind. They are built on first use, since compiling the CEL rules takes a noticeable time.
+var schemas = lo.SliceToMap(line.Served, func(l line.Line) (line.Line, func() map[string]func() *Schema) {
+	return l, sync.OnceValue(func() map[string]func() *Schema {
+		return lo.SliceToMap(l.CRDs(), func(crd *apiextensionsv1.CustomResourceDefinition) (string, func() *Schema) {
+			return crd.Spec.Names.Kind, sync.OnceValue(func() *Schema { return newSchema(crd) })
+		})
+	})
 })
 
-// SchemaOf returns the schema of one of Karpenter's kinds, or nil for any other.
-func SchemaOf(kind string) *Schema {
-	if build := schemas[kind]; build != nil {
+// SchemaOf returns the schema that one of Karpenter's kinds has on a line, or nil for any other kind.
+func SchemaOf(l line.Line, kind string) *Schema {
+	if build := schemas[l]()[kind]; build != nil {
 		return build()
 	}
 	return nil
 }
 
 // Kinds returns the kinds that have a schema, in order.
-func Kinds() []string { return slices.Sorted(maps.Keys(schemas)) }
+func Kinds(l line.Line) []string { return slices.Sorted(maps.Keys(schemas[l]())) }
 
 // newSchema panics because its input is compiled in.
 func newSchema(crd *apiextensionsv1.CustomResourceDefinition) *Schema {

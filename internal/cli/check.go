@@ -20,6 +20,7 @@ import (
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/swap"
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 // checkReport is what `check` prints.
@@ -33,6 +34,7 @@ type checkOptions struct {
 	files         []string
 	ignore        []string
 	instanceTypes string
+	karpenter     string
 	swap          bool
 }
 
@@ -62,6 +64,8 @@ Errors exit 1. Notes may be intended, and exit 0.`,
 	}
 	cmd.Flags().StringArrayVarP(&options.files, "filename", "f", nil, "A manifest, a directory to search for .yaml, .yml and .json files, or - for standard input; may be repeated")
 	cmd.Flags().StringVar(&options.instanceTypes, "instance-types", "", "A file holding the JSON output of 'aws ec2 describe-instance-types', to use in place of the embedded catalogue")
+	cmd.Flags().StringVar(&options.karpenter, "karpenter", "", "With -f, the line of Karpenter that the files are for: "+line.Choices()+"; the default is the newest")
+	lo.Must0(cmd.RegisterFlagCompletionFunc("karpenter", cobra.FixedCompletions(lo.Map(line.Served, func(l line.Line, _ int) string { return l.Name }), cobra.ShellCompDirectiveNoFileComp)))
 	cmd.Flags().BoolVar(&options.swap, "swap", false, "Exit 1 only if it is not known to be safe to swap the controller's image")
 	cmd.Flags().StringSliceVar(&options.ignore, "ignore", nil, "Checks to silence for this run, by the names shown in brackets; for one object, use the annotation "+apis.IgnoreChecksAnnotation)
 	lo.Must0(cmd.RegisterFlagCompletionFunc("ignore", cobra.FixedCompletions(slices.Sorted(maps.Keys(apis.Checks)), cobra.ShellCompDirectiveNoFileComp)))
@@ -77,6 +81,9 @@ func (a *app) runCheck(ctx context.Context, options checkOptions) error {
 	}
 	if len(options.files) == 0 && (a.output == formatSARIF || a.output == formatGitHub) {
 		return fmt.Errorf("-o %s points at lines in files, so it needs -f", a.output)
+	}
+	if ctx, err = options.withLine(ctx); err != nil {
+		return err
 	}
 	catalog, err := openCatalog(options.instanceTypes)
 	if err != nil {
@@ -100,6 +107,19 @@ func (a *app) runCheck(ctx context.Context, options checkOptions) error {
 	return nil
 }
 
+func (o checkOptions) withLine(ctx context.Context) (context.Context, error) {
+	chosen, served := line.Of(o.karpenter)
+	switch {
+	case o.karpenter == "":
+		return ctx, nil
+	case len(o.files) == 0:
+		return ctx, errors.New("--karpenter is for files, so it needs -f: a cluster tells its own line")
+	case !served:
+		return ctx, fmt.Errorf("--karpenter is %s: use %s", text.Quote(o.karpenter), line.Choices())
+	}
+	return line.Into(ctx, chosen), nil
+}
+
 func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *offline.Provider, recorded bool, report *findings.Report) error {
 	input, err := manifest.Load(arguments, a.In)
 	if err == nil {
@@ -109,7 +129,7 @@ func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *offli
 }
 
 func (a *app) checkCluster(ctx context.Context, catalog *offline.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
-	reader, err := a.cluster()
+	ctx, reader, err := a.clusterAndLine(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w; to check files with no cluster, pass -f", err)
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,6 +16,9 @@ import (
 
 	// Its init functions register Karpenter's kinds, well-known labels and label aliases.
 	_ "github.com/aws/karpenter-provider-aws/pkg/operator"
+
+	"github.com/plumbline/plumbline/internal/running"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 // cluster returns a reader for the cluster that the flags and the kubeconfig name.
@@ -38,6 +42,15 @@ func (a *app) cluster() (client.Reader, error) {
 	}
 	a.reader = reader
 	return reader, nil
+}
+
+// clusterAndLine also returns the context for judging that cluster by its own line of Karpenter.
+func (a *app) clusterAndLine(ctx context.Context) (context.Context, client.Reader, error) {
+	reader, err := a.cluster()
+	if err != nil {
+		return ctx, nil, err
+	}
+	return line.Into(ctx, running.Line(ctx, reader)), reader, nil
 }
 
 // namespace is --namespace, or else the current context's.

@@ -102,7 +102,7 @@ func (a *app) makePlan(ctx context.Context, change plan.Change, options planOpti
 			return planReport{}, err
 		}
 	}
-	reader, err := a.cluster()
+	ctx, reader, err := a.clusterAndLine(ctx)
 	if err != nil {
 		return planReport{}, err
 	}

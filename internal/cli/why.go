@@ -58,7 +58,7 @@ create its pods. If you may read only your namespace, it gives the controller's 
 func (a *app) why(ctx context.Context, target string, options whyOptions) error {
 	// Decoding a catalogue takes about as long as reading the cluster.
 	loading := lo.Async2(func() (*offline.Provider, error) { return openCatalog(options.instanceTypes) })
-	reader, err := a.cluster()
+	ctx, reader, err := a.clusterAndLine(ctx)
 	if err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ come up, and why it has its type. With nodepool/NAME or nodes, it groups them by
 func (a *app) whyNodes(ctx context.Context, question whynode.Question, instanceTypes string) error {
 	// Decoding a catalogue takes about as long as reading a small cluster.
 	loading := lo.Async2(func() (*offline.Provider, error) { return openCatalog(instanceTypes) })
-	reader, err := a.cluster()
+	ctx, reader, err := a.clusterAndLine(ctx)
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/storagecheck"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
@@ -67,7 +68,10 @@ func Run(ctx context.Context, input manifest.Input, catalog *offline.Provider, r
 		p.add(check.NodePool(ctx, p.typed, facts))
 	}
 	for _, cl := range classes {
-		cl.add(check.NodeClass(cl.typed, cl.pools, nil))
+		cl.add(lo.Reject(check.NodeClass(cl.typed, cl.pools, nil), func(f check.Finding, _ int) bool {
+			// There the CRD has judged it already.
+			return line.From(ctx).TypedKubelet && f.Code == check.Invalid && f.Field == "spec.kubelet"
+		}))
 	}
 	noteDuplicates(objects)
 

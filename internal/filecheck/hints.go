@@ -13,6 +13,7 @@ import (
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 const kubeletMoved = "Move it: kubelet moved to the EC2NodeClass's spec.kubelet in v1."
@@ -49,7 +50,7 @@ var (
 	// commonNames mean different things in different places, so one that is far from its namesake was not meant for it.
 	commonNames = []string{"name", "id", "kind", "group", "key", "value", "values", "operator", "effect", "owner", "enabled", "duration", "spec", "metadata"}
 
-	// kubeletSettings are under spec.kubelet, which the CRD leaves open.
+	// kubeletSettings are under spec.kubelet, where the CRD leaves that open.
 	kubeletSettings = lo.Map(reflect.VisibleFields(reflect.TypeFor[upstream.KubeletSettings]()), func(f reflect.StructField, _ int) string {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 		return "spec.kubelet." + name
@@ -57,8 +58,8 @@ var (
 )
 
 // fieldsOf returns the paths of a kind's fields, in which [] stands for any item of a list.
-func fieldsOf(kind string) []string {
-	return slices.Concat(admission.SchemaOf(kind).SpecFields(), lo.Ternary(kind == nodeClassKind, kubeletSettings, nil))
+func fieldsOf(karpenter line.Line, kind string) []string {
+	return slices.Concat(admission.SchemaOf(karpenter, kind).SpecFields(), lo.Ternary(kind == nodeClassKind && !karpenter.TypedKubelet, kubeletSettings, nil))
 }
 
 func splitPath(path string) (parent, name string) {
@@ -85,9 +86,12 @@ func (o *object) strayAt(path string) stray {
 
 // fixForUnknown says where an unknown field belongs, or how it is spelled.
 func (o *object) fixForUnknown(path string) string {
-	s, own := o.strayAt(path), fieldsOf(o.kind)
+	s, own := o.strayAt(path), fieldsOf(o.karpenter, o.kind)
 	if fix := retiredFields[o.kind][s.name]; fix != "" {
 		return fix
+	}
+	if o.karpenter != line.Built && slices.Contains(fieldsOf(line.Built, o.kind), s.parent+"."+s.name) {
+		return fmt.Sprintf("Karpenter %s does not have it, and %s does. Remove it, or upgrade first.", o.karpenter, line.Built)
 	}
 	siblings := lo.FilterMap(own, func(known string, _ int) (string, bool) {
 		parent, name := splitPath(known)
@@ -105,17 +109,17 @@ func (o *object) fixForUnknown(path string) string {
 			return fmt.Sprintf("Indent it under %s.", name)
 		}
 	}
-	return cmp.Or(s.fixElsewhere(o.kind), fixWithNoGuess(siblings))
+	return cmp.Or(s.fixElsewhere(o.karpenter, o.kind), fixWithNoGuess(siblings))
 }
 
 // fixElsewhere looks for the field in the other kind of a pair, and then for a misspelling of one at another level.
-func (s stray) fixElsewhere(kind string) string {
+func (s stray) fixElsewhere(karpenter line.Line, kind string) string {
 	if other, paired := map[string]string{nodePoolKind: nodeClassKind, nodeClassKind: nodePoolKind}[kind]; paired && !slices.Contains(commonNames, s.name) {
-		if home := (stray{}).homeAmong(fieldsOf(other), s.name); home != "" && !strings.Contains(s.parent, "[]") {
+		if home := (stray{}).homeAmong(fieldsOf(karpenter, other), s.name); home != "" && !strings.Contains(s.parent, "[]") {
 			return fmt.Sprintf("Move it to the %s's %s.", other, home)
 		}
 	}
-	own := fieldsOf(kind)
+	own := fieldsOf(karpenter, kind)
 	meant := text.Nearest(s.name, lo.Map(own, func(known string, _ int) string { return lo.T2(splitPath(known)).B }))
 	if home := s.homeAmong(own, meant); home != "" {
 		return fmt.Sprintf("Write it as %s.", home)
@@ -169,7 +173,7 @@ func (o *object) fixForInvalid(path string, n *manifest.Node) string {
 	switch {
 	case path == "spec.limits.resources":
 		return "Move its entries up to spec.limits, as in v1."
-	case parent == "spec.limits" && slices.Contains(fieldsOf(o.kind), "spec."+name):
+	case parent == "spec.limits" && slices.Contains(fieldsOf(o.karpenter, o.kind), "spec."+name):
 		return fmt.Sprintf("Move it to spec.%s.", name)
 	case strings.HasSuffix(path, "nodeClassRef.group"):
 		return "Write karpenter.k8s.aws, with no version."

@@ -7,6 +7,7 @@ import (
 	"github.com/plumbline/plumbline/internal/admission"
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
@@ -18,13 +19,13 @@ const (
 var replacements = map[string]string{"Provisioner": nodePoolKind, "AWSNodeTemplate": nodeClassKind, "Machine": "NodeClaim"}
 
 // identify returns the object's schema, or else the reason why it has none.
-func identify(root *manifest.Node) (*admission.Schema, *check.Finding) {
+func identify(karpenter line.Line, root *manifest.Node) (*admission.Schema, *check.Finding) {
 	apiVersion, kind := root.Field("apiVersion"), root.Field("kind").Text()
 	if replacement, retired := replacements[kind]; retired {
 		return nil, &check.Finding{
 			Severity: check.Error, Code: RetiredAPI, Field: "kind",
 			Problem: fmt.Sprintf("Karpenter v1 has no kind %s.", kind),
-			Fix:     fmt.Sprintf("Rewrite it as kind %s, apiVersion %s.", replacement, admission.SchemaOf(replacement).APIVersion),
+			Fix:     fmt.Sprintf("Rewrite it as kind %s, apiVersion %s.", replacement, admission.SchemaOf(karpenter, replacement).APIVersion),
 		}
 	}
 	if manifest.HasPlaceholder(kind) {
@@ -33,12 +34,12 @@ func identify(root *manifest.Node) (*admission.Schema, *check.Finding) {
 			Problem: "This was not checked. Its kind is a placeholder.", Fix: "Fill it in first, and pass the result with -f -.",
 		}
 	}
-	s := admission.SchemaOf(kind)
+	s := admission.SchemaOf(karpenter, kind)
 	if s == nil {
 		return nil, &check.Finding{
 			Severity: check.Error, Code: check.Invalid, Field: "kind",
 			Problem: fmt.Sprintf("kind is %s, which Karpenter does not have.", text.Quote(kind)),
-			Fix:     "Write one of " + strings.Join(admission.Kinds(), ", ") + ".",
+			Fix:     "Write one of " + strings.Join(admission.Kinds(karpenter), ", ") + ".",
 		}
 	}
 	if apiVersion.Text() == s.APIVersion || apiVersion != nil && len(apiVersion.Variables) > 0 {

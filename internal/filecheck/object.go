@@ -17,6 +17,7 @@ import (
 	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
@@ -34,6 +35,7 @@ type object struct {
 	file       string
 	root       *manifest.Node
 	kind, name string
+	karpenter  line.Line
 	schema     *admission.Schema
 	findings   []check.Finding
 	// unexpanded nodes hold a placeholder, and invalid ones have an error already. Neither is checked any further.
@@ -55,7 +57,8 @@ func (o *object) value(replace func(*manifest.Node) (any, bool)) map[string]any 
 
 // validate reports what the API server would refuse or drop, and whether the object can be checked further.
 func (o *object) validate(ctx context.Context) bool {
-	s, finding := identify(o.root)
+	o.karpenter = line.From(ctx)
+	s, finding := identify(o.karpenter, o.root)
 	if s == nil {
 		o.findings = append(o.findings, *finding)
 		return false

@@ -16,6 +16,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 const (
@@ -30,7 +31,8 @@ func RecordOf(class *awsv1.EC2NodeClass, hash string) apis.ClassRecord {
 }
 
 // digests takes Karpenter's own hash of a class that has one field and no other. So it ignores what Karpenter does,
-// such as the order of a list, and needs no change when upstream adds a field.
+// such as the order of a list, and needs no change when upstream adds a field. A controller of one line writes
+// the record and the plugin of another may read it, so what the lines hash differently is kept out.
 func digests(class *awsv1.EC2NodeClass) map[string]string {
 	blank := func() *awsv1.EC2NodeClass {
 		return &awsv1.EC2NodeClass{Spec: awsv1.EC2NodeClassSpec{AMIFamily: new("")}}
@@ -38,11 +40,16 @@ func digests(class *awsv1.EC2NodeClass) map[string]string {
 	// The family counts whether it is written out or comes from an alias.
 	spec := class.Spec
 	spec.AMIFamily = new(class.AMIFamily())
-	result, unset := map[string]string{}, blank().Hash(nil)
+	result, unset := map[string]string{}, blank()
 	for field, value := range reflect.ValueOf(spec).Fields() {
 		alone, name := blank(), jsonName(field)
 		reflect.ValueOf(&alone.Spec).Elem().FieldByIndex(field.Index).Set(value)
-		if hash := alone.Hash(nil); hash != unset {
+		// With no hash to start from, this is the difference between the two, or "".
+		hash := drift.ClassHashAfter(unset, alone)
+		if name == "kubelet" {
+			hash = upstream.KubeletGist(alone)
+		}
+		if hash != "" {
 			sum := sha256.Sum256([]byte(hash))
 			result[name] = hex.EncodeToString(sum[:lo.Ternary(name == "userData", userDataDigestBytes, digestBytes)])
 		}
@@ -75,7 +82,11 @@ func changedClassFields(class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) ([]s
 		return lo.Map(names, func(name string, _ int) string { return "spec." + name })
 	}
 	if record, ok := apis.ClassRecordOf(claim); ok && record.Hash == hash {
-		return paths(lo.Filter(sets.List(sets.KeySet(now).Union(sets.KeySet(record.Fields))), func(name string, _ int) bool { return now[name] != record.Fields[name] })), recorded
+		changed := lo.Filter(sets.List(sets.KeySet(now).Union(sets.KeySet(record.Fields))), func(name string, _ int) bool { return now[name] != record.Fields[name] })
+		// If none has changed, the cause may be the same kubelet settings, written otherwise.
+		if len(changed) > 0 || class.Spec.Kubelet == nil || !slices.Contains(writtenSince(class, claim), "kubelet") {
+			return paths(changed), recorded
+		}
 	}
 	if name, found := addedField(class, hash); found {
 		return paths([]string{name}), added

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // Removal is why a node was removed. The values are in events and logs: they may be added to, but never renamed.
@@ -59,7 +61,7 @@ var (
 		karpv1.DisruptionReasonUnderutilized: {RemovedConsolidated, "Its pods fit on other nodes, or on a cheaper one."},
 		karpv1.DisruptionReasonEmpty:         {RemovedEmpty, "It ran no pods but those of DaemonSets."},
 		karpv1.DisruptionReasonDrifted:       {RemovedDrifted, ""},
-		karpv1.DisruptionReasonUnhealthy:     repaired,
+		upstream.DisruptionReasonUnhealthy:   repaired,
 	}
 	repaired    = wording{RemovedRepaired, "Node repair found it unhealthy."}
 	nodeDeleted = wording{RemovedManually, "Its Node was deleted, and not by Karpenter."}

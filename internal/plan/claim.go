@@ -55,7 +55,7 @@ func (s *scenario) reasonsFor(ctx context.Context, claim *karpv1.NodeClaim) ([]R
 	}
 	reasons = slices.Concat(reasons, q.classReasons(ctx, pool), q.recordedDrift())
 	if !slices.ContainsFunc(reasons, func(r Reason) bool { return r.Action == Replace }) {
-		reasons = slices.Concat(reasons, q.poolDoubts(), q.classDoubts(pool), q.undoneDrift(reasons))
+		reasons = slices.Concat(reasons, q.poolDoubts(), q.classDoubts(ctx, pool), q.undoneDrift(reasons))
 	}
 	return reasons, nil
 }
@@ -107,7 +107,9 @@ func (q *inquiry) recordedDrift() []Reason {
 // first cause, and nothing in the cluster shows an instance's subnet or security groups, so those may lie behind it.
 func (q *inquiry) undoneDrift(reasons []Reason) []Reason {
 	cause, class := drift.Recorded(q.claim), q.today.classes[q.class.Name]
-	if cause == "" || slices.ContainsFunc(reasons, func(r Reason) bool { return r.Cause == string(cause) && r.Action == Unknown }) {
+	if cause == "" || slices.ContainsFunc(reasons, func(r Reason) bool {
+		return (r.Cause == string(cause) || r.Field == kubeletField) && r.Action == Unknown
+	}) {
 		return nil
 	}
 	reason := Reason{Object: q.class, Field: "spec", Action: Keep, Message: fmt.Sprintf("It has drifted (%s), and this change undoes that.", cause)}
@@ -137,7 +139,7 @@ func (q *inquiry) hashDoubts(e *edit, today, after map[string]string, hashKey, v
 	var doubts []Reason
 	if running, hashed := today[versionKey]; hashed && running != version && e.touches("spec") {
 		doubts = append(doubts, q.unknown(e.Object, "spec", fmt.Sprintf(
-			"The running Karpenter hashes a %s by version %s, and this plugin by %s. Use the plugin that is built on the same Karpenter.", e.Kind, running, version)))
+			"The running Karpenter hashes a %s by version %s, and this plugin by %s. Use a plugin that serves that Karpenter.", e.Kind, running, version)))
 	}
 	if written, ok := e.typed.GetAnnotations()[hashKey]; ok && written != today[hashKey] && written != after[hashKey] {
 		doubts = append(doubts, q.unknown(e.Object, "metadata.annotations."+hashKey, fmt.Sprintf(

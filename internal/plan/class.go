@@ -15,6 +15,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 const zoneIDsField = "metadata.annotations." + apis.ZoneIDsAnnotation
@@ -36,7 +37,11 @@ func (q *inquiry) classReasons(ctx context.Context, pool *karpv1.NodePool) []Rea
 	possible, _ := q.oracle.Causes(ctx, worst)
 
 	var reasons []Reason
-	for _, finding := range lo.Union(sure, possible) {
+	causes := lo.Union(sure, possible)
+	if doubt, doubted := q.kubeletDoubt(ctx); doubted {
+		reasons, causes = []Reason{doubt}, lo.Without(causes, drift.Finding{Cause: drift.ClassHash})
+	}
+	for _, finding := range causes {
 		if finding.Cause == drift.ClassHash {
 			reasons = append(reasons, hashReasons(q.class, q.classEdit, finding, slices.Contains(q.drifted, finding))...)
 			continue
@@ -187,7 +192,7 @@ func wordGroups(o *outlook, r Reason) string {
 	return fmt.Sprintf("The class's security groups %s, and Karpenter does not change an instance's.", strings.Join(parts, " and "))
 }
 
-func (q *inquiry) classDoubts(pool *karpv1.NodePool) []Reason {
+func (q *inquiry) classDoubts(ctx context.Context, pool *karpv1.NodePool) []Reason {
 	before, after := q.today.classes[q.class.Name], q.after.classes[q.class.Name]
 	switch {
 	case apis.ClassName(pool) != q.class.Name:
@@ -198,7 +203,7 @@ func (q *inquiry) classDoubts(pool *karpv1.NodePool) []Reason {
 		return []Reason{q.unknown(q.class, "spec", "The class that the node was launched from is gone, so there is nothing to compare the new one with.")}
 	}
 	doubts := q.hashDoubts(q.classEdit, before.Annotations, after.Annotations,
-		awsv1.AnnotationEC2NodeClassHash, awsv1.AnnotationEC2NodeClassHashVersion, awsv1.EC2NodeClassHashVersion)
+		awsv1.AnnotationEC2NodeClassHash, awsv1.AnnotationEC2NodeClassHashVersion, line.From(ctx).ClassHashVersion)
 	if lagging(before) {
 		doubts = append(doubts, q.unknown(q.class, "status.conditions", "Karpenter has not resolved the class since its last edit. Plan again once it has."))
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/plumbline/plumbline/internal/apply"
 	"github.com/plumbline/plumbline/internal/specdiff"
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 // Manifest is one of Karpenter's objects as its file has it.
@@ -85,7 +86,7 @@ func (f *fleet) readInput(ctx context.Context, change Change) (input, error) {
 			return input{}, fmt.Errorf("%s is given twice, differently, at %s and at %s: pass only this cluster's files, or render them first", object, earlier.place(), m.place())
 		}
 		seen[object] = m
-		if object.Kind != KindPool && object.Kind != KindClass && admission.SchemaOf(object.Kind) != nil {
+		if object.Kind != KindPool && object.Kind != KindClass && admission.SchemaOf(line.From(ctx), object.Kind) != nil {
 			in.unplanned = append(in.unplanned, object)
 			continue
 		}

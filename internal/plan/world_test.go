@@ -50,6 +50,7 @@ import (
 	"github.com/plumbline/plumbline/internal/plan"
 	"github.com/plumbline/plumbline/internal/running"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	oursubnet "github.com/plumbline/plumbline/pkg/providers/subnet"
 )
 
@@ -113,7 +114,7 @@ func (w *world) apply(manifests ...object) {
 
 func defaulted(manifest object) object {
 	manifest = runtime.DeepCopyJSON(manifest)
-	admission.SchemaOf(manifest["kind"].(string)).PruneAndDefault(manifest)
+	admission.SchemaOf(line.Built, manifest["kind"].(string)).PruneAndDefault(manifest)
 	return manifest
 }
 

@@ -6,10 +6,8 @@ import (
 	"context"
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/samber/lo"
-	"k8s.io/apimachinery/pkg/util/json"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 )
@@ -34,22 +32,3 @@ type Resolution func(amifamily.Resolver) ([]*amifamily.LaunchTemplate, error)
 type ResolverInterceptor func(*karpv1.NodeClaim, Resolution) ([]*amifamily.LaunchTemplate, error)
 
 var _ amifamily.Resolver = ResolverInterceptor(nil)
-
-// KubeletFields returns a copy of spec.kubelet as it is written, whichever Go type the line has for it.
-func KubeletFields(class *awsv1.EC2NodeClass) map[string]any {
-	var fields map[string]any
-	if encoded, err := json.Marshal(class.Spec.Kubelet); err != nil || json.Unmarshal(encoded, &fields) != nil {
-		return nil // Only a value that no API server sent can fail.
-	}
-	return fields
-}
-
-// SetKubeletFields replaces spec.kubelet.
-func SetKubeletFields(class *awsv1.EC2NodeClass, fields map[string]any) error {
-	encoded, err := json.Marshal(fields)
-	if err != nil {
-		return err
-	}
-	class.Spec.Kubelet = nil
-	return json.Unmarshal(encoded, &class.Spec.Kubelet)
-}

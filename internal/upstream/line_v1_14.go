@@ -13,11 +13,15 @@ import (
 	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype"
+	opmetrics "github.com/awslabs/operatorpkg/metrics"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
@@ -32,6 +36,8 @@ import (
 const (
 	ConditionRebooting    = "Rebooting"
 	DoNotRepairAnnotation = "karpenter.sh/do-not-repair"
+
+	DisruptionReasonUnhealthy karpv1.DisruptionReason = "Unhealthy"
 )
 
 // IsLaunchable tells whether an offering is available. A full reservation is not.
@@ -117,3 +123,11 @@ func (intercept ResolverInterceptor) Resolve(class *awsv1.EC2NodeClass, claim *k
 		return resolver.Resolve(class, claim, types, capacityType, tenancy, options, placementGroup, partition)
 	})
 }
+
+// NewGauge registers a gauge of the kind that upstream's metric stores take.
+func NewGauge(options prometheus.GaugeOpts, labels ...string) opmetrics.GaugeMetric {
+	return opmetrics.NewPrometheusGauge(crmetrics.Registry, options, labels)
+}
+
+// AddDefaultSpreads does nothing: the scheduler has no default spreads.
+func AddDefaultSpreads(context.Context, client.Client, *corev1.Pod) {}

@@ -14,12 +14,18 @@ import (
 	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype"
+	opmetrics "github.com/awslabs/operatorpkg/metrics"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
@@ -30,6 +36,8 @@ import (
 const (
 	ConditionRebooting    = karpv1.ConditionTypeRebooting
 	DoNotRepairAnnotation = karpv1.DoNotRepairAnnotationKey
+
+	DisruptionReasonUnhealthy = karpv1.DisruptionReasonUnhealthy
 )
 
 // IsLaunchable tells whether an offering is available and, if it is a reservation, has room.
@@ -128,4 +136,15 @@ func (intercept ResolverInterceptor) Resolve(ctx context.Context, class *awsv1.E
 	return intercept(claim, func(resolver amifamily.Resolver) ([]*amifamily.LaunchTemplate, error) {
 		return resolver.Resolve(ctx, class, claim, types, capacityType, tenancy, options, placementGroup, partition)
 	})
+}
+
+// NewGauge registers a gauge of the kind that upstream's metric stores take.
+func NewGauge(options prometheus.GaugeOpts, labels ...string) opmetrics.GaugeMetric {
+	described := lo.Map(labels, func(name string, _ int) opmetrics.Label { return opmetrics.Label{Name: name} })
+	return opmetrics.NewPrometheusGauge(crmetrics.Registry, options, described, opmetrics.Beta)
+}
+
+// AddDefaultSpreads gives a pod that has no spread of its own those that the scheduler would.
+func AddDefaultSpreads(ctx context.Context, kube client.Client, pod *corev1.Pod) {
+	scheduler.NewDefaultTopologySpreadInjector(kube).Inject(ctx, []*corev1.Pod{pod})
 }

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 
@@ -22,6 +21,7 @@ import (
 	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/running"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // cluster is one frozen view, and what has been worked out from it so far.
@@ -110,7 +110,7 @@ func (c *cluster) readMembers(ctx context.Context) error {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.name(), b.name()))
 	})
 
-	counted, disrupting := disruption.NodePoolStatsFromNodes(stateNodes, karpv1.DisruptionReasonUnderutilized)
+	counted, disrupting := upstream.BudgetUsage(stateNodes)
 	c.usage = lo.MapValues(counted, func(n int, pool string) nodecause.Usage {
 		return nodecause.Usage{Nodes: n, Disrupting: disrupting[pool]}
 	})

@@ -24,6 +24,7 @@ import (
 	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 // move is what Karpenter would do with a node if no annotation, budget or setting held it.
@@ -96,6 +97,9 @@ func (s *simulator) judgeAlone(ctx context.Context, m *member, drifted, held boo
 		return undecided(nodecause.Unknown, nodecause.OfClaim(m.Claim, ""), "Karpenter's own check sets the node aside: %s.", err), nil
 	case candidate.IsEmpty() && !drifted:
 		return move{verdict: Delete, empty: true, saving: m.price()}, nil
+	case line.From(ctx).EmptyByCost && candidate.RescheduleDisruptionCost <= upstream.BaseDisruptionCost && !drifted:
+		return undecided(nodecause.Unknown, nodecause.OfClaim(m.Claim, ""),
+			"Its pods cost nothing to evict, by their priority or deletion cost. Karpenter %s may then delete it as empty, which is not simulated here.", line.From(ctx)), nil
 	}
 	t := trial{without: m, consolidating: !drifted, price: candidate.Price, pods: s.respelled(lo.Filter(m.Pods, func(pod *corev1.Pod, _ int) bool {
 		// A drift with a grace period does not wait for protected pods, so it does not look for their place either.

@@ -14,13 +14,13 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/pace"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 const (
@@ -140,8 +140,7 @@ func (g *merger) hasRoomForMore(ctx context.Context) (bool, error) {
 		return *g.roomForMore, nil
 	}
 	g.stage()
-	results, err := disruption.SimulateScheduling(ctx, g.kube, g.state, g.provisioner, clock.RealClock{}, snapshot.NoEvents{},
-		[]scheduler.Options{scheduler.IsConsolidationSimulation}, disruption.SimulationOptions{}, g.tried...)
+	results, err := upstream.SimulateConsolidation(ctx, g.kube, g.state, g.provisioner, clock.RealClock{}, snapshot.NoEvents{}, g.tried...)
 	g.roomForMore = new(err == nil && len(results.NewNodeClaims) <= 1)
 	return *g.roomForMore, ignoreNoPools(err)
 }

@@ -25,6 +25,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/catalog"
 	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/snapshot"
@@ -184,7 +185,8 @@ func TestVerdictsAgreeWithKarpenters(t *testing.T) {
 
 		theirs := upstreamVerdicts(ctx, gen.Fleet, types)
 		for _, ours := range ask(t, gen.Fleet, types, "nodes").Nodes {
-			g.Expect(lo.Ternary(ours.Verdict == whynode.Leaving, whynode.Keep, ours.Verdict)).To(Equal(lo.ValueOr(theirs, ours.Name, whynode.Keep)), "seed %d: %+v", seed, ours)
+			staysAlone := ours.Verdict == whynode.Leaving || ours.Cause == nodecause.MayMerge
+			g.Expect(lo.Ternary(staysAlone, whynode.Keep, ours.Verdict)).To(Equal(lo.ValueOr(theirs, ours.Name, whynode.Keep)), "seed %d: %+v", seed, ours)
 			g.Expect(ours.Verdict != whynode.Keep || len(ours.Reasons) > 0).To(BeTrue(), "seed %d: %s stays for no reason", seed, ours.Name)
 			seen[string(ours.Verdict)]++
 			seen[string(ours.Cause)]++

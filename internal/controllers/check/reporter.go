@@ -7,17 +7,16 @@ import (
 	"sync"
 	"time"
 
-	opmetrics "github.com/awslabs/operatorpkg/metrics"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/metrics"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/pkg/check"
 )
 
@@ -31,11 +30,11 @@ const (
 	messageLimit    = 500
 )
 
-var problems = opmetrics.NewPrometheusGauge(crmetrics.Registry, prometheus.GaugeOpts{
+var problems = upstream.NewGauge(prometheus.GaugeOpts{
 	Namespace: "plumbline",
 	Name:      "configuration_problems",
 	Help:      "Problems found in a NodePool or EC2NodeClass. A series exists only while its problem does.",
-}, []opmetrics.Label{{Name: "kind"}, {Name: "name"}, {Name: "code"}, {Name: "severity"}}, opmetrics.Beta)
+}, "kind", "name", "code", "severity")
 
 // toldElsewhere holds, by kind, the annotation whose bad values get an event from the feature that reads it. That event
 // knows more, such as the valid AZ IDs, so here they are only counted.

@@ -17,11 +17,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 
 	"github.com/plumbline/plumbline/internal/nodecause"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 const countInterval = 15 * time.Second
@@ -82,10 +82,10 @@ func (g *Gauge) count(ctx context.Context) (map[series]int, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing PodDisruptionBudgets: %w", err)
 	}
-	counted, disrupting := disruption.NodePoolStatsFromNodes(lo.Map(subjects, func(s nodecause.Subject, _ int) *state.StateNode {
+	counted, disrupting := upstream.BudgetUsage(lo.Map(subjects, func(s nodecause.Subject, _ int) *state.StateNode {
 		// Karpenter's code writes to a claim's conditions as it reads them.
 		return &state.StateNode{Node: s.Node, NodeClaim: &karpv1.NodeClaim{ObjectMeta: s.Claim.ObjectMeta, Status: *s.Claim.Status.DeepCopy()}}
-	}), karpv1.DisruptionReasonDrifted)
+	}))
 	counts := map[series]int{}
 	for _, s := range subjects {
 		reasons, err := g.reasons(ctx, s, budgets, nodecause.Usage{Nodes: counted[s.Pool.Name], Disrupting: disrupting[s.Pool.Name]})

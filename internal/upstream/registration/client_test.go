@@ -13,11 +13,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
-	"sigs.k8s.io/karpenter/pkg/state/nodepoolhealth"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
+	"github.com/plumbline/plumbline/internal/upstream/upstreamtest"
 )
 
 // This runs Karpenter's real lifecycle controller, so it fails if upstream registers nodes in another way.
@@ -58,7 +57,7 @@ func TestRegistration(t *testing.T) {
 				},
 			})
 			recorder := &templatetest.Recorder{}
-			controller := lifecycle.NewController(clocktesting.NewFakeClock(time.Now()), Decorate(cluster, recorder), templatetest.Cloud{}, recorder, nil, nodepoolhealth.NewState(), nil)
+			controller := upstreamtest.NewLifecycleController(clocktesting.NewFakeClock(time.Now()), Decorate(cluster, recorder), templatetest.Cloud{}, recorder)
 
 			g.Expect(controller.Reconcile(t.Context(), claim)).Error().NotTo(HaveOccurred())
 			g.Expect(stored).To(HaveLen(1), "one write both opens the node and taints it")

@@ -11,6 +11,8 @@ import (
 	"github.com/aws/karpenter-provider-aws/pkg/providers/subnet"
 	"github.com/patrickmn/go-cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 // TypeSources are what upstream's provider of instance types is made from.
@@ -25,4 +27,11 @@ type TypeSources struct {
 	Unavailable                  *awscache.UnavailableOfferings
 	Shifts                       arczonalshift.Provider
 	Client                       client.Client
+}
+
+// NeedsNewest skips a test on an older line. It is for the plugin, which is only ever built on the newest.
+func NeedsNewest(t interface{ Skip(...any) }) {
+	if line.Built != line.Newest {
+		t.Skip("it tests the plugin by what only the newest line has")
+	}
 }

@@ -7,8 +7,14 @@ import (
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype"
 	"github.com/samber/lo"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/node/legacyrepair"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/reboot"
+	"sigs.k8s.io/karpenter/pkg/events"
+	"sigs.k8s.io/karpenter/pkg/state/nodepoolhealth"
 )
 
 // RepairControllers returns the names of the controllers that delete an unhealthy node's claim.
@@ -26,4 +32,9 @@ func NewTypeProvider(s TypeSources) *instancetype.DefaultProvider {
 	expressions := lo.Must(cel.NewEnvironment())
 	return instancetype.NewDefaultProvider(s.Types, s.Offerings, s.Discovered, s.EC2, s.Subnets, s.Prices, s.Reservations, s.PlacementGroups,
 		s.Unavailable, instancetype.NewDefaultResolver(s.Region, expressions), s.Shifts, s.Client, expressions)
+}
+
+// NewLifecycleController returns upstream's controller of claims, with no hooks.
+func NewLifecycleController(clk clock.Clock, kube client.Client, cloud cloudprovider.CloudProvider, recorder events.Recorder) *lifecycle.Controller {
+	return lifecycle.NewController(clk, kube, cloud, recorder, nil, nodepoolhealth.NewState(), nil)
 }

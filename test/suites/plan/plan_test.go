@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	"github.com/plumbline/plumbline/internal/version"
 	. "github.com/plumbline/plumbline/test/environment"
 	. "github.com/plumbline/plumbline/test/environment/suite"
@@ -193,6 +194,23 @@ var _ = Describe("plan", func() {
 		Expect(planned.StrandedPods).To(HaveLen(2), "those in a and b, which the pool can serve today")
 		Delete(NodePool("web", "main"))
 		Eventually(func() []karpv1.NodeClaim { return Claims() }).Should(BeEmpty())
+	})
+
+	// There is one plugin, so on an older line this holds its answers against a hash that it does not have.
+	It("is right about spec.kubelet on this line, or says that it does not know", Parity, func() {
+		StartStock()
+		f := newFleet("a")
+		const dns = "  kubelet: {clusterDNS: [10.0.0.1, 10.0.0.2]}\n"
+		f.edit("Replace", withoutTags, withoutTags+dns)
+		original := Claims()[0].Name
+		Delete(&Claims()[0])
+		Eventually(func() []karpv1.NodeClaim { return Claims() }).Should(ConsistOf(And(Not(HaveField("Name", original)), HaveField("Status.NodeName", Not(BeEmpty())))))
+
+		reordered := strings.Replace(f.manifests, "10.0.0.1, 10.0.0.2", "10.0.0.2, 10.0.0.1", 1)
+		planned, _ := plan(reordered, "-f", "-")
+		Expect(planned.Nodes).To(ConsistOf(HaveField("Action", lo.Ternary(line.Built.TypedKubelet, "Unknown", "Replace"))))
+		f.edit("Keep", sameInOtherWords...)
+		f.edit("Replace", "kubelet: {", "kubelet: {maxPods: 20, ")
 	})
 
 	It("does so under Plumbline, with edits in place, zone IDs and server-side apply", Ours, func() {
