@@ -105,4 +105,4 @@ lines: ## Bring the older lines' module files and recorded CRDs into step with g
 clean: ## Remove what was built or installed
 	rm -rf bin dist .cache
 
--include hack/release.mk hack/upstream.mk
+-include $(sort $(wildcard hack/*.mk))

@@ -19,6 +19,8 @@ karpenter:
       fastPath: true
       # It follows explain, unless it is set.
       # disruptionReports: true
+      # It follows fastPath, unless it is set.
+      # consolidationFastPath: true
     # The most zonal launch templates that may exist at once. With null, the controller's default.
     launchTemplateBudget: null
 

@@ -11,22 +11,24 @@ import (
 
 // Gates switches Plumbline's features. With all of them false, the controller is stock.
 type Gates struct {
-	ZoneIDAtBoot      bool
-	ZoneIDTopology    bool
-	TemplateSync      bool
-	Explain           bool
-	FastPath          bool
-	DisruptionReports bool
+	ZoneIDAtBoot          bool
+	ZoneIDTopology        bool
+	TemplateSync          bool
+	Explain               bool
+	FastPath              bool
+	DisruptionReports     bool
+	ConsolidationFastPath bool
 }
 
 func (g *Gates) byName() map[string]*bool {
 	return map[string]*bool{
-		"ZoneIDAtBoot":      &g.ZoneIDAtBoot,
-		"ZoneIDTopology":    &g.ZoneIDTopology,
-		"TemplateSync":      &g.TemplateSync,
-		"Explain":           &g.Explain,
-		"FastPath":          &g.FastPath,
-		"DisruptionReports": &g.DisruptionReports,
+		"ZoneIDAtBoot":          &g.ZoneIDAtBoot,
+		"ZoneIDTopology":        &g.ZoneIDTopology,
+		"TemplateSync":          &g.TemplateSync,
+		"Explain":               &g.Explain,
+		"FastPath":              &g.FastPath,
+		"DisruptionReports":     &g.DisruptionReports,
+		"ConsolidationFastPath": &g.ConsolidationFastPath,
 	}
 }
 
@@ -35,8 +37,9 @@ func GateNames() []string {
 	return slices.Sorted(maps.Keys(new(Gates).byName()))
 }
 
-// ParseGates reads Karpenter's "A=true,B=false" form. A gate that is not named is true, but for DisruptionReports, which
-// then follows Explain. So a list that turns off the five older gates still gives the official controller's behaviour.
+// ParseGates reads Karpenter's "A=true,B=false" form. A gate that is not named is true, but DisruptionReports then
+// follows Explain, and ConsolidationFastPath follows FastPath. So a list that turns off the five older gates still gives
+// the official controller's behaviour.
 func ParseGates(value string) (Gates, error) {
 	invalid := func(cause error) (Gates, error) {
 		return Gates{}, fmt.Errorf("invalid %s %q: %w; write Gate=true or Gate=false, separated by commas; the valid gates are %s",
@@ -60,6 +63,9 @@ func ParseGates(value string) (Gates, error) {
 	}
 	if _, named := given["DisruptionReports"]; !named {
 		gates.DisruptionReports = gates.Explain
+	}
+	if _, named := given["ConsolidationFastPath"]; !named {
+		gates.ConsolidationFastPath = gates.FastPath
 	}
 	return gates, nil
 }

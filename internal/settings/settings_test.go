@@ -19,6 +19,12 @@ func TestDisruptionReportsFollowExplainUnlessNamed(t *testing.T) {
 	}
 }
 
+func TestConsolidationFollowsFastPathUnlessNamed(t *testing.T) {
+	for value, want := range map[string]bool{"": true, "FastPath=false": false, "FastPath=false,ConsolidationFastPath=true": true, "ConsolidationFastPath=false": false} {
+		NewWithT(t).Expect(settings.ParseGates(value)).To(HaveField("ConsolidationFastPath", want), value)
+	}
+}
+
 func TestBadGatesListTheValidOnes(t *testing.T) {
 	for _, value := range []string{"ZoneIdAtBoot=true", "Explain", "Explain=maybe", "Explain=true;FastPath=false", "NodeRepair=true"} {
 		_, err := settings.ParseGates(value)

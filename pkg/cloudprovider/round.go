@@ -25,8 +25,8 @@ type round struct {
 
 type roundKey struct{}
 
-// StartSchedulingRound returns the context for one pass of Karpenter's provisioner, whose cloud provider must be
-// decorated by [WithUsableOfferings]. ctx must hold Karpenter's options.
+// StartSchedulingRound returns the context for one pass of Karpenter's provisioner, or for its simulations. Its cloud
+// provider must be decorated by [WithUsableOfferings]. ctx must hold Karpenter's options.
 func StartSchedulingRound(ctx context.Context) context.Context {
 	r := &round{configured: options.FromContext(ctx), effective: *options.FromContext(ctx)}
 	r.effective.FeatureGates.ReservedCapacity = false
@@ -34,7 +34,7 @@ func StartSchedulingRound(ctx context.Context) context.Context {
 }
 
 // WithUsableOfferings lists only the offerings that a pool can use, to a caller within [StartSchedulingRound]. Every
-// other caller sees them all, as drift and consolidation must. Put it outside the NodeOverlay decorator.
+// other caller sees them all, as drift and the pricing of existing nodes must. Put it outside the NodeOverlay decorator.
 func WithUsableOfferings(inner cloudprovider.CloudProvider) cloudprovider.CloudProvider {
 	return usableOfferings{inner}
 }

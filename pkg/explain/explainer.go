@@ -18,13 +18,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/respell"
 	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
@@ -141,7 +141,7 @@ type inquiry struct {
 
 func (e *Explainer) newInquiry(ctx context.Context, pod *corev1.Pod) *inquiry {
 	q := &inquiry{Explainer: e, pod: pod.DeepCopy()}
-	scheduler.NewDefaultTopologySpreadInjector(e.client).Inject(ctx, []*corev1.Pod{q.pod})
+	upstream.AddDefaultSpreads(ctx, e.client, q.pod)
 	q.avoiders = q.findAvoiders()
 	return q
 }

@@ -3,6 +3,7 @@ package operator
 import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/plumbline/plumbline/internal/lean"
 	"github.com/plumbline/plumbline/internal/respell"
 )
 
@@ -22,6 +23,9 @@ func newCoreClient(b base) coreClient {
 	if b.Gates.ZoneIDTopology {
 		kube.respelling = respell.NewClient(kube.Client, b.zones.Map)
 		kube.Client = kube.respelling
+	}
+	if b.Gates.FastPath {
+		kube.Client = lean.Client{Client: kube.Client}
 	}
 	return kube
 }

@@ -12,7 +12,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/overlay"
 
+	"github.com/plumbline/plumbline/internal/consolidation"
 	"github.com/plumbline/plumbline/internal/controllers/retry"
+	"github.com/plumbline/plumbline/internal/lean"
 	"github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/pkg/providers/instance"
 	"github.com/plumbline/plumbline/pkg/providers/instancetype"
@@ -59,8 +61,14 @@ func newCloudProviders(ctx context.Context, b base, p providers) cloudProviders 
 	}
 	c := cloudProviders{withoutOverlays: metrics.Decorate(aws), capacityErrors: retry.NewSignal()}
 	c.whole = overlay.Decorate(c.withoutOverlays, b.GetClient(), b.InstanceTypeStore)
+	if b.Gates.FastPath || b.Gates.ConsolidationFastPath {
+		c.whole = cloudprovider.WithUsableOfferings(c.whole)
+	}
+	if b.Gates.ConsolidationFastPath {
+		c.whole = consolidation.WithNarrowing(c.whole)
+	}
 	if b.Gates.FastPath {
-		c.whole, c.forCollector = cloudprovider.WithNewInstancesSpared(cloudprovider.WithUsableOfferings(c.whole), b.GetClient())
+		c.whole, c.forCollector = cloudprovider.WithNewInstancesSpared(lean.Provider{CloudProvider: c.whole}, b.GetClient())
 		c.whole = cloudprovider.WithCapacityErrorHook(c.whole, c.capacityErrors.Raise)
 	}
 	return c

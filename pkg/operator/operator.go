@@ -98,6 +98,9 @@ func newControllers(ctx context.Context, p parts) (controllers []controller.Cont
 		{p.Gates.TemplateSync, templateSync},
 		{p.Gates.Explain, explanations},
 		{p.Gates.DisruptionReports, disruptionReports},
+		{p.Gates.ConsolidationFastPath, func(p parts, all []controller.Controller) ([]controller.Controller, error) {
+			return fastConsolidation(ctx, p, all)
+		}},
 		{p.Gates.FastPath, fastPath},
 	} {
 		if !f.on {

@@ -112,6 +112,8 @@ func Fetch(ctx context.Context, url string) ([]byte, error) {
 type Sample struct {
 	Labels map[string]string
 	Value  float64
+	// Sum is that of a histogram's observations.
+	Sum float64
 }
 
 // Samples scrapes one metric.
@@ -133,6 +135,7 @@ func (c *Controller) Samples(ctx context.Context, name string) ([]Sample, error)
 		return Sample{
 			Labels: lo.SliceToMap(metric.GetLabel(), func(pair *dto.LabelPair) (string, string) { return pair.GetName(), pair.GetValue() }),
 			Value:  metric.GetCounter().GetValue() + metric.GetGauge().GetValue() + float64(metric.GetHistogram().GetSampleCount()),
+			Sum:    metric.GetHistogram().GetSampleSum(),
 		}
 	}), err
 }

@@ -28,6 +28,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/plumbline/plumbline/internal/lean"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
@@ -106,7 +107,8 @@ func (s *scenario) fill() {
 func (s *scenario) selector() environment.PodOption {
 	nothing := func(*corev1.PodTemplateSpec) {}
 	return oneOf(s, nothing, nothing, nothing, environment.Selecting(environment.ZoneLabel, s.zone().Name), environment.Selecting(environment.ZoneIDLabel, s.zone().ID),
-		environment.Selecting(corev1.LabelArchStable, "arm64"), environment.Selecting(capacityTypeKey, oneOf(s, "spot", "on-demand")))
+		environment.Selecting(corev1.LabelArchStable, "arm64"), environment.Selecting(awsv1.LabelInstanceCategory, "m"), environment.Selecting("beta.kubernetes.io/arch", "amd64"),
+		environment.Selecting(capacityTypeKey, oneOf(s, "spot", "on-demand")))
 }
 
 // addOverlay changes a capacity, or a price, which may be that of offerings that the pool cannot use.
@@ -128,8 +130,8 @@ func (s *scenario) addOverlay() {
 // round schedules all the pods anew, and launches the claims.
 func (s *scenario) round() {
 	cluster := state.NewCluster(clock.RealClock{}, s.kube, s.provider)
-	provisioner := provisioning.NewProvisioner(s.kube, silence{}, s.provider, cluster, clock.RealClock{}, nil, nil)
-	results := lo.Must(provisioner.Schedule(lo.Ternary(s.fast, ourcloudprovider.StartSchedulingRound(s.ctx), s.ctx)))
+	provisioner := provisioning.NewProvisioner(lean.Client{Client: s.kube}, silence{}, lean.Provider{CloudProvider: s.provider}, cluster, clock.RealClock{}, nil, nil)
+	results := lo.Must(provisioner.Schedule(lo.Ternary(s.fast, lean.StartRound(ourcloudprovider.StartSchedulingRound(s.ctx), s.kube, cluster), s.ctx)))
 	s.note("unschedulable", lo.MapToSlice(results.PodErrors, func(pod *corev1.Pod, err error) string {
 		return fmt.Sprint(pod.Name, " deferred=", scheduler.IsReservedOfferingError(err))
 	}))

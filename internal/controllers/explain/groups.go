@@ -127,8 +127,9 @@ func (c *Controller) keyOf(pod *corev1.Pod, last taps.Verdict, now time.Time) (g
 	if key != (groupKey{}) {
 		return key, true
 	}
-	if age >= patience {
-		key.nodeClaim = c.State.PodNodeClaimMapping(client.ObjectKeyFromObject(pod))
+	// An old pod that has only now been planned for has not waited for that node. In a burst, each node would be a group.
+	if name := client.ObjectKeyFromObject(pod); age >= patience && now.Sub(c.State.PodSchedulingSuccessTime(name)) >= patience {
+		key.nodeClaim = c.State.PodNodeClaimMapping(name)
 	}
 	return key, age >= firstLook
 }

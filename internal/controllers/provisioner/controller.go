@@ -1,5 +1,5 @@
 // Package provisioner runs upstream's provisioner so that each of its passes is a scheduling round, in which the cloud
-// provider hides the offerings that a pool cannot use. See designs/fast-path.md.
+// provider hides the offerings that a pool cannot use, and the labels that no pod looks at. See designs/fast-path.md.
 package provisioner
 
 import (
@@ -8,17 +8,27 @@ import (
 	"github.com/awslabs/operatorpkg/reconciler"
 	"github.com/awslabs/operatorpkg/singleton"
 	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
+	"github.com/plumbline/plumbline/internal/lean"
 	"github.com/plumbline/plumbline/pkg/cloudprovider"
 )
 
 // Controller stands in for upstream's provisioner, under its name.
-type Controller struct{ *provisioning.Provisioner }
+type Controller struct {
+	*provisioning.Provisioner
+	kube    client.Reader
+	cluster *state.Cluster
+}
 
-// NewController takes a provisioner whose cloud provider is decorated by [cloudprovider.WithUsableOfferings].
-func NewController(upstream *provisioning.Provisioner) Controller { return Controller{upstream} }
+// NewController takes a provisioner whose cloud provider is decorated by [cloudprovider.WithUsableOfferings] and
+// [lean.Provider], and whose client by [lean.Client].
+func NewController(upstream *provisioning.Provisioner, kube client.Reader, cluster *state.Cluster) Controller {
+	return Controller{upstream, kube, cluster}
+}
 
 // Register adds the controller to the manager.
 func (c Controller) Register(_ context.Context, m manager.Manager) error {
@@ -27,5 +37,5 @@ func (c Controller) Register(_ context.Context, m manager.Manager) error {
 
 // Reconcile runs one round.
 func (c Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
-	return c.Provisioner.Reconcile(cloudprovider.StartSchedulingRound(ctx))
+	return c.Provisioner.Reconcile(lean.StartRound(cloudprovider.StartSchedulingRound(ctx), c.kube, c.cluster))
 }

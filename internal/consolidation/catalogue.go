@@ -1,0 +1,136 @@
+package consolidation
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/upstream"
+)
+
+// A catalogue keeps, for each pool, the least list of types with which a simulation ends as it would with all of them.
+type catalogue struct {
+	// selected has the labels that some pod or DaemonSet looks at, and counted those that some topology is by. Both only grow.
+	selected, counted sets.Set[string]
+	// inUse has the pool and the type of each node, whose limits on volumes the scheduler looks up.
+	inUse sets.Set[[2]string]
+	// forkingDaemons is true if a DaemonSet has several terms. What it takes of a node then depends on every pool's types,
+	// and on their order.
+	forkingDaemons bool
+	lists          map[listing][]*cloudprovider.InstanceType
+}
+
+type listing struct {
+	pool       string
+	generation int64
+	// wanted is false if no pod of the simulation could run in the pool.
+	wanted bool
+}
+
+func newCatalogue(ctx context.Context, s *Survey, nodes state.StateNodes) *catalogue {
+	c := &catalogue{
+		selected: lean.NewLabels(), counted: sets.New(upstream.DefaultSpreadKeys(ctx)...),
+		inUse: sets.New[[2]string](), lists: map[listing][]*cloudprovider.InstanceType{},
+	}
+	for _, node := range nodes {
+		c.inUse.Insert([2]string{node.Labels()[karpv1.NodePoolLabelKey], node.Labels()[corev1.LabelInstanceTypeStable]})
+	}
+	for _, d := range s.daemons {
+		maps.Copy(c.selected, d.keys)
+		c.forkingDaemons = c.forkingDaemons || len(d.terms) > 1
+	}
+	s.Cluster.ForPodsWithAntiAffinity(func(pod *corev1.Pod, _ *corev1.Node) bool {
+		c.counted.Insert(lean.CountedBy(&pod.Spec)...)
+		return true
+	})
+	c.learn(s.bystanders)
+	return c
+}
+
+// learn notes the labels that the pods look at. A new one makes the lists out of date.
+func (c *catalogue) learn(demands []*demand) {
+	known := len(c.selected) + len(c.counted)
+	for _, d := range demands {
+		maps.Copy(c.selected, d.keys)
+		for _, alternative := range d.volumes {
+			maps.Copy(c.selected, alternative.Keys())
+		}
+		c.counted.Insert(lean.CountedBy(&d.pod.Spec)...)
+	}
+	if len(c.selected)+len(c.counted) > known {
+		clear(c.lists)
+	}
+}
+
+// narrow may change the types, which are the caller's own.
+func (c *catalogue) narrow(p *pool, types []*cloudprovider.InstanceType, wanted bool) []*cloudprovider.InstanceType {
+	kept, rest := lo.FilterReject(types, func(it *cloudprovider.InstanceType, _ int) bool { return p.allows(it) })
+	if !wanted && !c.forkingDaemons {
+		kept = fewestToStayValid(p, kept)
+		rest = lo.Without(types, kept...)
+	}
+	domains := sets.New[[2]string]()
+	for _, it := range kept {
+		c.addDomains(domains, it)
+	}
+	// The scheduler learns the room in a reservation from every pool's types.
+	kept = append(kept, lo.Filter(rest, func(it *cloudprovider.InstanceType, _ int) bool {
+		return c.addDomains(domains, it) || c.inUse.Has([2]string{p.Name, it.Name}) || lean.IsReserved(it)
+	})...)
+	if len(kept) == 0 {
+		// With no type at all, upstream would also forget the domains that the pool names itself.
+		kept = lo.Slice(types, 0, 1)
+	}
+	lean.Trim(kept, p.labels.Requirements, c.selected.Union(c.counted))
+	prices := lo.SliceToMap(kept, func(it *cloudprovider.InstanceType) (*cloudprovider.InstanceType, float64) { return it, cheapest(it) })
+	// Upstream's order comes from a map. Its own sort by price, which is slow at each comparison, needs few for this one.
+	if !c.forkingDaemons {
+		slices.SortFunc(kept, func(a, b *cloudprovider.InstanceType) int { return cmp.Compare(prices[a], prices[b]) })
+	}
+	return kept
+}
+
+// fewestToStayValid keeps a pool that no pod wants from being reported as having no type, or too few for its minValues.
+func fewestToStayValid(p *pool, allowed cloudprovider.InstanceTypes) []*cloudprovider.InstanceType {
+	var valid cloudprovider.InstanceTypes
+	for _, it := range allowed {
+		if !slices.ContainsFunc(it.AllocatableOfferingsList(), func(group cloudprovider.AllocatableOfferings) bool {
+			return resources.Fits(nil, group.Allocatable) && group.Offerings.HasCompatible(p.labels.Requirements)
+		}) {
+			continue
+		}
+		if valid = append(valid, it); !p.labels.HasMinValues() {
+			return valid
+		}
+	}
+	needed, _, _ := valid.SatisfiesMinValues(p.labels.Requirements)
+	return valid[:needed]
+}
+
+// addDomains tells whether the type has values, for a label that is counted by, that no earlier type had.
+func (c *catalogue) addDomains(domains sets.Set[[2]string], it *cloudprovider.InstanceType) bool {
+	known := len(domains)
+	for key := range c.counted {
+		domains.Insert([2]string{key, spell(it.Requirements[key])})
+	}
+	return len(domains) > known
+}
+
+func spell(requirement *scheduling.Requirement) string {
+	if requirement == nil {
+		return ""
+	}
+	return string(requirement.Operator()) + " " + strings.Join(slices.Sorted(slices.Values(requirement.Values())), " ")
+}

@@ -1,0 +1,128 @@
+package disruption
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+)
+
+// surveyLife is how long a pass goes by one survey. A command is as old as that when upstream validates it.
+const surveyLife = 15 * time.Second
+
+// single hands upstream's single-node consolidation one candidate at a time, but for those that are proven to stay.
+type single struct {
+	wrapper
+	order    func(context.Context, []*disruption.Candidate) []*disruption.Candidate
+	reporter *reporter
+	// reached has, for each node that a pass judged before it ran out of time, when that was.
+	reached map[string]time.Time
+	// disputed has the nodes whose last command did not survive its validation's simulation. They get no shortcut next time.
+	disputed sets.Set[string]
+}
+
+func newSingle(stock *disruption.SingleNodeConsolidation, w wrapper) *single {
+	return &single{
+		wrapper: w, order: stock.SortCandidates, reporter: newReporter(w.from.Recorder),
+		reached: map[string]time.Time{}, disputed: sets.New[string](),
+	}
+}
+
+// ComputeCommands implements [disruption.Method]. As upstream's, it ends at the first command, or after three minutes.
+func (s *single) ComputeCommands(ctx context.Context, budgets map[string]int, candidates ...*disruption.Candidate) ([]disruption.Command, error) {
+	state, deadline := s.from.Cluster.ConsolidationState(), s.from.Clock.Now().Add(disruption.SingleNodeConsolidationTimeoutDuration)
+	if s.settled.Equal(state) {
+		return nil, nil
+	}
+	allowed := withinBudgets(budgets, s.order(ctx, candidates))
+	slices.SortStableFunc(allowed, func(a, b *disruption.Candidate) int { return s.reached[a.Name()].Compare(s.reached[b.Name()]) })
+	p, scores := &pass{single: s}, disruption.NewBalancedEvaluator(s.totals, s.from.Recorder)
+	for i, candidate := range allowed {
+		if s.from.Clock.Now().After(deadline) {
+			s.giveUp(ctx, allowed, i)
+			return nil, nil
+		}
+		if !scores.CanPassThreshold(candidate) {
+			continue
+		}
+		simulation, stays := p.prepare(ctx, candidate)
+		if stays {
+			continue
+		}
+		judged.WithLabelValues(bySimulation).Inc()
+		result, err := s.run(ctx, simulation, budgets, candidate)
+		if result.disputed && simulation != ctx {
+			s.disputed.Insert(candidate.Name())
+		}
+		if err != nil || result.validated {
+			return result.commands, err
+		}
+	}
+	clear(s.reached)
+	clear(s.disputed)
+	if len(allowed) == len(candidates) {
+		s.settled = state
+	}
+	return nil, nil
+}
+
+// giveUp has the next pass begin with the candidates that this one did not reach.
+func (s *single) giveUp(ctx context.Context, candidates []*disruption.Candidate, judged int) {
+	disruption.ConsolidationTimeoutsTotal.Inc(map[string]string{disruption.ConsolidationTypeLabel: s.ConsolidationType()})
+	log.FromContext(ctx).V(1).Info("single-node consolidation is out of time, and will go on from here", "judged", judged, "candidates", len(candidates))
+	reached, now := map[string]time.Time{}, s.from.Clock.Now()
+	for i, candidate := range candidates {
+		reached[candidate.Name()] = lo.Ternary(i < judged, now, s.reached[candidate.Name()])
+	}
+	s.reached = reached
+}
+
+// A pass is one walk through the candidates.
+type pass struct {
+	*single
+	// view is valid if usable is true. Either way, it is not taken anew until it expires.
+	view    view
+	usable  bool
+	expires time.Time
+}
+
+// prepare proves that the candidate stays, or returns the context to simulate it in. In any doubt, that is ctx itself.
+func (p *pass) prepare(ctx context.Context, candidate *disruption.Candidate) (simulation context.Context, stays bool) {
+	if p.disputed.Has(candidate.Name()) {
+		p.disputed.Delete(candidate.Name())
+		fallbacks.WithLabelValues(fallbackValidation).Inc()
+		return ctx, false
+	}
+	if now := p.from.Clock.Now(); now.After(p.expires) {
+		p.expires = now.Add(surveyLife)
+		p.usable = attempt(ctx, func() (err error) {
+			p.view, err = p.survey(ctx)
+			return err
+		})
+	}
+	if !p.usable || !attempt(ctx, func() (err error) {
+		simulation, stays, err = p.shortcut(candidate)
+		return err
+	}) {
+		return ctx, false
+	}
+	return simulation, stays
+}
+
+func (p *pass) shortcut(candidate *disruption.Candidate) (simulation context.Context, stays bool, err error) {
+	pods, err := p.view.PodsOf(p.view.round, candidate)
+	if err != nil {
+		return nil, false, err
+	}
+	reason, stays, err := p.view.Keeps(p.view.round, candidate, pods)
+	if err != nil || !stays {
+		return p.view.Narrow(p.view.round, pods), false, err
+	}
+	judged.WithLabelValues(byProof).Inc()
+	p.reporter.report(candidate, reason)
+	return nil, true, nil
+}

@@ -1,0 +1,47 @@
+// Package nodemetrics paces upstream's controller of the karpenter_nodes_* gauges. That builds every node's series
+// anew every five seconds, which in a large cluster at rest is the most of what the process does.
+package nodemetrics
+
+import (
+	"context"
+	"time"
+
+	"github.com/awslabs/operatorpkg/reconciler"
+	"github.com/awslabs/operatorpkg/singleton"
+	"k8s.io/utils/clock"
+	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+)
+
+const (
+	// restFactor keeps the work to a hundredth of a core, until the rest reaches longestRest, a usual scrape interval.
+	restFactor  = 100
+	longestRest = 30 * time.Second
+)
+
+// Upstream is the controller that is paced.
+type Upstream interface {
+	singleton.Reconciler
+	Name() string
+}
+
+// Controller stands in for upstream's, under its name.
+type Controller struct {
+	Upstream
+	Clock clock.PassiveClock
+}
+
+// Register adds the controller to the manager.
+func (c Controller) Register(_ context.Context, m manager.Manager) error {
+	return controllerruntime.NewControllerManagedBy(m).Named(c.Name()).WatchesRawSource(singleton.Source()).Complete(singleton.AsReconciler(c))
+}
+
+// Reconcile never asks to run sooner than upstream does.
+func (c Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
+	began := c.Clock.Now()
+	result, err := c.Upstream.Reconcile(ctx)
+	if err == nil {
+		result.RequeueAfter = max(result.RequeueAfter, min(restFactor*c.Clock.Since(began), longestRest))
+	}
+	return result, err
+}

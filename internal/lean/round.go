@@ -1,0 +1,101 @@
+package lean
+
+// Upstream's provisioner lists its pods, and only then each pool's types. So a decorated client overhears what the pods
+// look at, and a decorated cloud provider trims the types to that.
+
+import (
+	"context"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/upstream"
+)
+
+// A round is one pass of the provisioner.
+type round struct {
+	kube    client.Reader
+	cluster *state.Cluster
+	read    Labels
+	// heard is true once pods have been listed, and closed once types have.
+	heard, closed bool
+	// doubt is true if something may look at labels that are not known here: a volume, a device or a buffer's pod.
+	doubt bool
+}
+
+type roundKey struct{}
+
+// StartRound returns the context for one pass of a provisioner that has a [Client] and a [Provider].
+func StartRound(ctx context.Context, kube client.Reader, cluster *state.Cluster) context.Context {
+	return context.WithValue(ctx, roundKey{}, &round{
+		kube: kube, cluster: cluster, read: NewLabels(upstream.DefaultSpreadKeys(ctx)...), doubt: options.FromContext(ctx).FeatureGates.CapacityBuffer,
+	})
+}
+
+// Client overhears the pods that are listed within a round. Put it outside any decorator that changes pods.
+type Client struct{ client.Client }
+
+// List implements [client.Reader].
+func (c Client) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	err := c.Client.List(ctx, list, opts...)
+	pods, isPods := list.(*corev1.PodList)
+	if r, inRound := ctx.Value(roundKey{}).(*round); inRound && isPods && !r.closed {
+		r.heard = true
+		for i := range pods.Items {
+			r.learn(&pods.Items[i])
+		}
+	}
+	return err
+}
+
+func (r *round) learn(pod *corev1.Pod) {
+	r.read.Insert(SelectedBy(&pod.Spec)...).Insert(CountedBy(&pod.Spec)...)
+	r.doubt = r.doubt || podutils.HasDRARequirements(pod) ||
+		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+}
+
+// close adds what the scheduler reads after the types: DaemonSets, and running pods that repel others.
+func (r *round) close(ctx context.Context) {
+	var daemons appsv1.DaemonSetList
+	r.closed, r.doubt = true, r.doubt || !r.heard || r.kube.List(ctx, &daemons) != nil
+	if r.doubt {
+		return
+	}
+	for i := range daemons.Items {
+		r.read.Insert(SelectedBy(&daemons.Items[i].Spec.Template.Spec)...)
+		if running := r.cluster.GetDaemonSetPod(&daemons.Items[i]); running != nil {
+			r.read.Insert(SelectedBy(&running.Spec)...)
+		}
+	}
+	r.cluster.ForPodsWithAntiAffinity(func(pod *corev1.Pod, _ *corev1.Node) bool {
+		r.read.Insert(CountedBy(&pod.Spec)...)
+		return true
+	})
+}
+
+// Provider trims the types that are listed within a round. Put it outside any decorator that changes types.
+type Provider struct{ cloudprovider.CloudProvider }
+
+// GetInstanceTypes implements [cloudprovider.CloudProvider].
+func (p Provider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
+	types, err := p.CloudProvider.GetInstanceTypes(ctx, pool)
+	r, inRound := ctx.Value(roundKey{}).(*round)
+	if !inRound {
+		return types, err
+	}
+	if !r.closed {
+		r.close(ctx)
+	}
+	if !r.doubt && err == nil {
+		Trim(types, scheduler.NewNodeClaimTemplate(pool).Requirements, r.read)
+	}
+	return types, err
+}

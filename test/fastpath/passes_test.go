@@ -1,0 +1,144 @@
+package fastpath
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/plumbline/plumbline/test/environment"
+)
+
+// fullFleet has that many nodes that must stay, and after them in Karpenter's order one that can go.
+func fullFleet(t *testing.T, full int) (f *fleet, pool *karpv1.NodePool, spare *corev1.Node) {
+	f = newFleet(t, 1)
+	pool = f.poolOf("main", "m5.large")
+	for range full {
+		f.pod(f.node(pool, "m5.large", 0), "large", environment.CPU("1200m"))
+	}
+	spare = f.node(pool, "m5.large", 0)
+	f.pod(spare, "small", environment.CPU("400m"))
+	f.pod(spare, "small", environment.CPU("400m"))
+	return f, pool, spare
+}
+
+// meddling calls a function before each list. An error fails the list.
+type meddling struct {
+	client.Client
+	before func(list client.ObjectList, options *client.ListOptions) error
+}
+
+func (m meddling) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	if err := m.before(list, new(client.ListOptions).ApplyOptions(options)); err != nil {
+		return err
+	}
+	return m.Client.List(ctx, list, options...)
+}
+
+// isTheProofs tells the list with which a proof begins from upstream's, which copy.
+func isTheProofs(options *client.ListOptions) bool {
+	return options.FieldSelector != nil && lo.FromPtr(options.UnsafeDisableDeepCopy)
+}
+
+func (r *running) count(reason string) int {
+	return lo.CountBy(r.published, func(e events.Event) bool { return e.Reason == reason })
+}
+
+func TestAPassIsBoundAsUpstreamsIs(t *testing.T) {
+	for name, c := range map[string]struct {
+		hold func(*fleet, *karpv1.NodePool, *corev1.Node)
+		want string
+	}{
+		"by nothing": {func(*fleet, *karpv1.NodePool, *corev1.Node) {}, "delete"},
+		"by a budget": {func(_ *fleet, pool *karpv1.NodePool, _ *corev1.Node) {
+			pool.Spec.Disruption.Budgets[0].Nodes = "0"
+		}, keep},
+		"by do-not-disrupt": {func(_ *fleet, _ *karpv1.NodePool, spare *corev1.Node) {
+			spare.Annotations = map[string]string{karpv1.DoNotDisruptAnnotationKey: "true"}
+		}, keep},
+		"by a PodDisruptionBudget": {func(f *fleet, _ *karpv1.NodePool, _ *corev1.Node) {
+			f.objects = append(f.objects, &policyv1.PodDisruptionBudget{
+				ObjectMeta: metav1.ObjectMeta{Namespace: environment.Namespace, Name: "small"},
+				Spec:       policyv1.PodDisruptionBudgetSpec{Selector: environment.Pods("small", 0).Spec.Selector},
+			})
+		}, keep},
+	} {
+		f, pool, spare := fullFleet(t, 3)
+		c.hold(f, pool, spare)
+		r := f.open()
+		_, single := r.ours()
+		NewWithT(t).Expect(r.pass(single)).To(And(HavePrefix(c.want), Equal(r.pass(r.stockSingle()))), name)
+	}
+}
+
+func TestAPassThatABudgetHeldUpIsRepeated(t *testing.T) {
+	f, _, spare := fullFleet(t, 3)
+	g, r := NewWithT(t), f.open()
+	_, single := r.ours()
+	g.Expect(describe(single.ComputeCommands(r.ctx, map[string]int{"main": 0}, r.candidates(single)...))).To(Equal(keep))
+	g.Expect(r.pass(single)).To(Equal("delete\n" + spare.Name))
+}
+
+func TestASettledFleetIsJudgedAgainOnlyAfterAChange(t *testing.T) {
+	f, _, spare := fullFleet(t, 3)
+	spare.Annotations = map[string]string{karpv1.DoNotDisruptAnnotationKey: "true"}
+	g, r, proofs := NewWithT(t), f.open(), 0
+	r.Kube = meddling{r.Kube, func(_ client.ObjectList, options *client.ListOptions) error {
+		proofs += lo.Ternary(isTheProofs(options), 1, 0)
+		return nil
+	}}
+	_, single := r.ours()
+	g.Expect([]any{r.pass(single), r.pass(single), proofs}).To(Equal([]any{keep, keep, 3}))
+	f.clock.Step(time.Second)
+	r.Cluster.MarkUnconsolidated()
+	g.Expect([]any{r.pass(single), proofs}).To(Equal([]any{keep, 6}))
+}
+
+func TestAPassThatRunsOutOfTimeGoesOnWhereItStopped(t *testing.T) {
+	f, _, spare := fullFleet(t, 5)
+	g, r := NewWithT(t), f.open()
+	r.Kube = meddling{r.Kube, func(_ client.ObjectList, options *client.ListOptions) error {
+		if isTheProofs(options) {
+			f.clock.Step(time.Minute)
+		}
+		return nil
+	}}
+	_, single := r.ours()
+	g.Expect(r.pass(single)).To(Equal(keep), "four candidates take over three minutes")
+	g.Expect(r.pass(single)).To(Equal("delete\n" + spare.Name))
+}
+
+func TestAShortcutThatFailsLeavesUpstreamsDecision(t *testing.T) {
+	for name, fail := range map[string]func() error{"an error": func() error { return errors.New("broken") }, "a panic": func() error { panic("broken") }} {
+		f, _, spare := fullFleet(t, 3)
+		g, r, failures := NewWithT(t), f.open(), 0
+		r.Kube = meddling{r.Kube, func(_ client.ObjectList, options *client.ListOptions) error {
+			if !isTheProofs(options) {
+				return nil
+			}
+			failures++
+			return fail()
+		}}
+		multi, single := r.ours()
+		g.Expect([]any{r.pass(multi), r.pass(single), failures}).To(Equal([]any{keep, "delete\n" + spare.Name, 5}), name)
+	}
+}
+
+func TestProofsDoNotFloodTheEventQueue(t *testing.T) {
+	f, _, _ := fullFleet(t, 300)
+	g, r := NewWithT(t), f.open()
+	_, single := r.ours()
+	g.Expect(r.pass(single)).To(HavePrefix("delete"))
+	g.Expect(r.count(events.Unconsolidatable)).To(And(BeNumerically(">=", 2*250), BeNumerically("<", 2*300)), "for the node and the claim")
+	g.Expect(fmt.Sprint(r.published)).To(ContainSubstring("Can't replace with a cheaper node. Pod default/large-"))
+}
