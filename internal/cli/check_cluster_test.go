@@ -65,7 +65,7 @@ func (c soundCluster) require(key string, values ...string) {
 
 func TestCheckPassesASoundCluster(t *testing.T) {
 	NewWithT(t).Expect(execute(t, newSoundCluster(apis.Report).reader(), "", "check", "--swap")).To(And(HaveField("Code", exitClean), HaveField("Stdout", MatchRegexp(
-		`^Checked 3 Karpenter objects: 0 errors, 0 notes.\n\nDeployment kube-system/renamed runs the official Karpenter .*\nSwapping the image: safe\n$`))))
+		`^Checked 3 Karpenter objects: 0 errors, 0 notes.\n\nDeployment kube-system/renamed runs the official Karpenter .*\nSwapping the image: safe\n  The image for this cluster .*\n$`))))
 }
 
 func TestCheckReportsPoolsAndDivergedNodes(t *testing.T) {

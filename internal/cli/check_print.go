@@ -42,6 +42,9 @@ func (a *app) printCheck(report checkReport) error {
 		for _, reason := range judged.Reasons {
 			fmt.Fprintln(&out, "  -", text.Line(reason, 1000))
 		}
+		if judged.ImageTag != "" {
+			fmt.Fprintf(&out, "  The image for this cluster has the tag %s. To build it: make push KARPENTER=%s\n", judged.ImageTag, judged.Line)
+		}
 		for _, note := range judged.Notes {
 			fmt.Fprintln(&out, "  note:", text.Line(note, 1000))
 		}

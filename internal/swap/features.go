@@ -112,6 +112,24 @@ func (d direction) notes(fleet snapshot.Fleet) []string {
 	return notes
 }
 
+// stockReach is about how many candidates the official controller judges before its pass runs out of time.
+const stockReach = 100
+
+// consolidationNotes warns of the nodes that a pass would reach for the first time.
+func (d direction) consolidationNotes(fleet snapshot.Fleet) []string {
+	consolidating := lo.SliceToMap(fleet.Pools, func(pool *karpv1.NodePool) (string, bool) {
+		policy := pool.Spec.Disruption
+		return pool.Name, pool.Spec.Replicas == nil && policy.ConsolidateAfter.Duration != nil && policy.ConsolidationPolicy != karpv1.ConsolidationPolicyWhenEmpty
+	})
+	candidates := lo.CountBy(fleet.Nodes, func(node *corev1.Node) bool { return consolidating[node.Labels[karpv1.NodePoolLabelKey]] })
+	if !d.to.ConsolidationFastPath || candidates <= stockReach {
+		return nil
+	}
+	return []string{fmt.Sprintf("%d nodes are in pools that consolidate. The official controller may run out of time after about %d, and Plumbline judges them all, "+
+		"so it may remove or replace nodes that have stayed until now, within the pools' budgets. To see which, run: kubectl plumbline why nodes. "+
+		"To keep today's pace, set %s to ConsolidationFastPath=false.", candidates, stockReach, settings.GatesVariable)}
+}
+
 func (d direction) classNotes(class *awsv1.EC2NodeClass) []string {
 	var notes []string
 	if value, annotated := class.Annotations[apis.ZoneIDsAnnotation]; annotated && d.to.ZoneIDTopology {

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
-	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/nodetemplate"
@@ -18,6 +17,7 @@ import (
 	"github.com/plumbline/plumbline/internal/settings"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	"github.com/plumbline/plumbline/internal/version"
 )
 
@@ -36,6 +36,9 @@ type Report struct {
 	Running Controller `json:"running"`
 	Verdict Verdict    `json:"verdict"`
 	Reasons []string   `json:"reasons,omitempty"`
+	// Line and ImageTag name Plumbline's image for a cluster that runs the official one, if there is such an image.
+	Line     string `json:"line,omitempty"`
+	ImageTag string `json:"imageTag,omitempty"`
 	// Notes are what else would differ. They leave the verdict alone.
 	Notes []string `json:"notes,omitempty"`
 	// Nodes are those that the swap itself would replace or edit, or may.
@@ -56,7 +59,7 @@ func Judge(ctx context.Context, reader client.Reader, controller Controller, fle
 		d.from, d.to = d.to, d.from
 	}
 	nodes, err := plan.Swap(ctx, snapshot.New(reader), d.from, d.to)
-	report := &Report{Running: controller, Verdict: Safe, Notes: d.notes(fleet),
+	report := &Report{Running: controller, Verdict: Safe, Notes: append(d.consolidationNotes(fleet), d.notes(fleet)...),
 		Nodes: lo.Filter(nodes, func(node plan.Node, _ int) bool { return node.Action != plan.Keep && !node.Already })}
 	unsure, sure := lo.FilterReject(report.Nodes, func(node plan.Node, _ int) bool { return node.Action == plan.Unknown })
 
@@ -66,7 +69,10 @@ func Judge(ctx context.Context, reader client.Reader, controller Controller, fle
 		doubts = append(doubts, fmt.Sprintf("What it does to nodes is not known: %v.", err))
 	}
 	if controller.Karpenter == "" {
-		doubts = append(doubts, fmt.Sprintf("The running version is not known: %s. Make sure that it is %s.", controller.WhyUnknown, minor(version.Get().Provider)))
+		doubts = append(doubts, fmt.Sprintf("The running version is not known: %s. Make sure that it is %s.", controller.WhyUnknown, line.From(ctx)))
+	}
+	if suits, served := line.Of(lo.CoalesceOrEmpty(controller.Karpenter, line.From(ctx).Name)); served && !controller.Plumbline {
+		report.Line, report.ImageTag = suits.Name, version.Get().Plumbline+version.TagInfix+suits.Provider()
 	}
 	if len(report.Reasons) > 0 {
 		report.Verdict = Unsafe
@@ -89,21 +95,12 @@ func wordNodes(nodes []plan.Node) []string {
 	})
 }
 
-func minor(full string) string {
-	parsed, err := utilversion.ParseGeneric(full)
-	if err != nil {
-		return full
-	}
-	return fmt.Sprintf("v%d.%d", parsed.Major(), parsed.Minor())
-}
-
 func versionMismatch(controller Controller) []string {
-	supported := minor(version.Get().Provider)
-	switch {
-	case controller.Karpenter == "", minor(controller.Karpenter) == supported:
+	switch _, served := line.Of(controller.Karpenter); {
+	case controller.Karpenter == "", served:
 		return nil
 	case controller.Plumbline:
-		return []string{fmt.Sprintf("It is built on Karpenter %s, and this plugin on %s. Check with the plugin of the same release.", controller.Karpenter, supported)}
+		return []string{fmt.Sprintf("It is built on Karpenter %s, and this plugin serves %s. Check with the plugin of the same release.", controller.Karpenter, line.Choices())}
 	}
-	return []string{fmt.Sprintf("Karpenter is %s, and Plumbline is built on %s. Move the official controller and its CRDs to %[2]s first, or nodes may be replaced.", controller.Karpenter, supported)}
+	return []string{fmt.Sprintf("Karpenter is %s, and Plumbline is built on %s. Move the official controller and its CRDs there first, or nodes may be replaced.", controller.Karpenter, line.Choices())}
 }

@@ -95,3 +95,15 @@ func TestASwapCoversWhatOnlyOneControllerReads(t *testing.T) {
 		NewWithT(t).Expect(swap.Judge(ctx, view, cluster.controller, lo.Must(view.Fleet(ctx)), []nodetemplate.Subject{cluster.Subject})).To(c.want, name)
 	}
 }
+
+func TestASwapWarnsOfNodesThatConsolidationWouldNowReach(t *testing.T) {
+	notes := func(nodes int, after, gates string, plumbline bool) []string {
+		c := newCluster(plumbline)
+		c.Pool.Spec.Disruption.ConsolidateAfter, c.controller.Variables = karpv1.MustParseNillableDuration(after), map[string]string{settings.GatesVariable: gates}
+		fleet := snapshot.Fleet{Pools: []*karpv1.NodePool{c.Pool}, Nodes: lo.Times(nodes, func(int) *corev1.Node { return c.Node })}
+		return swap.Judge(offline.WithDefaults(t.Context()), snapshot.Of(), c.controller, fleet, nil).Notes
+	}
+	g := NewWithT(t)
+	g.Expect(notes(101, "1m", "", false)).To(ConsistOf(ContainSubstring("101 nodes are in pools that consolidate")))
+	g.Expect([][]string{notes(100, "1m", "", false), notes(101, "Never", "", false), notes(101, "1m", "FastPath=false", false), notes(101, "1m", "", true)}).To(HaveEach(BeEmpty()))
+}
