@@ -39,6 +39,10 @@ func compare(b *testing.B, run func(environment.Binary) figures) figures {
 	if value := os.Getenv("PAIRS"); value != "" {
 		pairs = lo.Must(strconv.Atoi(value))
 	}
+	if pairs == 0 {
+		fmt.Printf("    Plumbline alone: %s\n", run(environment.Plumbline))
+		return nil
+	}
 	var stock, ours []figures
 	for pair := range pairs {
 		stock = append(stock, run(environment.Stock))
@@ -83,6 +87,18 @@ func newEnvironment(b *testing.B) *environment.Environment {
 
 func until(ctx context.Context, interval time.Duration, done func() bool) {
 	lo.Must0(wait.PollUntilContextTimeout(ctx, interval, 20*time.Minute, true, func(context.Context) (bool, error) { return done(), nil }))
+}
+
+// awaitQuiet waits, for up to two minutes, until the control plane has digested a benchmark's set-up.
+func awaitQuiet(ctx context.Context) {
+	machine := lo.Must(procfs.NewDefaultFS())
+	busy := func() float64 { cpu := lo.Must(machine.Stat()).CPUTotal; return cpu.User + cpu.System }
+	before := busy()
+	_ = wait.PollUntilContextTimeout(ctx, 5*time.Second, 2*time.Minute, false, func(context.Context) (bool, error) {
+		used := busy() - before
+		before += used
+		return used < 2, nil
+	})
 }
 
 // createReadyPools creates the class "main" and the pools, and has stock make them Ready.
@@ -152,6 +168,7 @@ func start(ctx context.Context, b *testing.B, env *environment.Environment, bina
 	controller := lo.Must(env.StartController(ctx, binary, environment.Variables{"ENABLE_PROFILING": strconv.FormatBool(dir != "")}))
 	if dir != "" {
 		go func() {
+			time.Sleep(time.Duration(lo.Must(strconv.Atoi(lo.CoalesceOrEmpty(os.Getenv("PROFILE_AFTER"), "0")))) * time.Second)
 			if profile, err := environment.Fetch(ctx, controller.MetricsURL+"/debug/pprof/profile?seconds="+lo.CoalesceOrEmpty(os.Getenv("PROFILE_SECONDS"), "5")); err == nil {
 				name := filepath.Base(b.Name()) + "-" + filepath.Base(string(binary)) + ".pprof"
 				lo.Must0(os.WriteFile(filepath.Join(dir, name), profile, 0o600))

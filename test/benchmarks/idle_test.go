@@ -6,6 +6,7 @@ import (
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -24,18 +25,17 @@ const (
 
 // BenchmarkIdle measures a controller that has nothing to do, over nodes that each run one pod.
 func BenchmarkIdle(b *testing.B) {
+	b.Run("when-empty", func(b *testing.B) { idle(b, karpv1.ConsolidationPolicyWhenEmpty) })
+	b.Run("consolidating", func(b *testing.B) { idle(b, karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized) })
+}
+
+func idle(b *testing.B, policy karpv1.ConsolidationPolicy) {
+	b.Helper()
 	ctx, env := b.Context(), newEnvironment(b)
 	pool := environment.NodePool("default", "main", environment.In(awsv1.LabelInstanceCPU, "2"))
-	pool.Spec.Disruption.ConsolidationPolicy = karpv1.ConsolidationPolicyWhenEmpty
-	pool.Spec.Disruption.ConsolidateAfter = karpv1.MustParseNillableDuration("5m")
 	createReadyPools(ctx, env, pool)
 	createPendingPods(ctx, env, idleNodes, func(int) corev1.PodTemplateSpec { return environment.Pods("web", 1).Spec.Template })
-	launcher := start(ctx, b, env, environment.Plumbline)
-	awaitNodes(ctx, env, idleNodes, karpv1.NodeInitializedLabelKey, "true")
-	skipTagging(ctx, env)
-	// Neither controller is left launch templates to delete.
-	until(ctx, time.Second, func() bool { return len(env.AWS.Templates()) == 0 })
-	launcher.Kill()
+	settle(ctx, env, idleNodes, policy)
 
 	compare(b, func(binary environment.Binary) figures {
 		controller := start(ctx, b, env, binary)
@@ -45,6 +45,7 @@ func BenchmarkIdle(b *testing.B) {
 		api, aws, before := apiCalls(), len(env.AWS.Calls()), usage(controller)
 		time.Sleep(idleWindow)
 		after, calls := usage(controller), env.AWS.Calls()[aws:]
+		NewWithT(b).Expect(decisions(ctx, controller)).To(BeZero(), "the fleet is not at rest")
 		fmt.Printf("    %s: %v\n", binary, lo.CountValuesBy(calls, func(call awssim.Call) string { return call.Action }))
 		return figures{"cpu-s": after["cpu-s"] - before["cpu-s"], "MiB": after["MiB"], "api-calls": apiCalls() - api, "aws-calls": float64(len(calls))}
 	})

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/whynode"
 	"github.com/plumbline/plumbline/internal/whynode/fleettest"
 	"github.com/plumbline/plumbline/test/environment"
@@ -48,11 +50,17 @@ func BenchmarkWhyNodes(b *testing.B) {
 		var report whynode.Report
 		g.Expect(json.Unmarshal(output, &report)).To(Succeed(), "%v", err)
 		verdicts := lo.CountValuesBy(report.Nodes, func(a whynode.Answer) string { return string(a.Verdict) + " " + string(a.Cause) })
-		b.Logf("why %s used %s of CPU: %v", target, cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime(), verdicts)
-		g.Expect(lo.CountBy(report.Nodes, func(a whynode.Answer) bool { return a.State == "Running" && a.Verdict != whynode.Undecided })).To(Equal(nodes))
+		b.Logf("why %s took %s, on %s of CPU: %v", target, took, cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime(), verdicts)
+		g.Expect(lo.CountBy(report.Nodes, func(a whynode.Answer) bool {
+			return a.State == "Running" && (a.Verdict != whynode.Undecided || a.Cause == nodecause.MayMerge)
+		})).To(Equal(nodes))
 		return took
 	}
-	one, fleet := timed("node/node-0-0", 1), timed("nodes", whyNodes)
+	median := func(target string, nodes int) time.Duration {
+		return slices.Sorted(slices.Values(lo.Times(3, func(int) time.Duration { return timed(target, nodes) })))[1]
+	}
+	awaitQuiet(ctx)
+	one, fleet := median("node/node-0-0", 1), median("nodes", whyNodes)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(one.Seconds(), "s/node")
 	b.ReportMetric(fleet.Seconds(), "s/fleet")

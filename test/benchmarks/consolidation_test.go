@@ -1,0 +1,213 @@
+package benchmarks_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/aws/karpenter-provider-aws/pkg/providers/pricing"
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/plumbline/plumbline/test/environment"
+	"github.com/plumbline/plumbline/test/environment/awssim"
+)
+
+const teams = 12
+
+// teamPools allow every size of the c, m and r families.
+func teamPools(tainted bool) []*karpv1.NodePool {
+	return lo.Times(teams, func(i int) *karpv1.NodePool {
+		pool := environment.NodePool(fmt.Sprint("team-", i), "main", environment.Requirement(awsv1.LabelInstanceCPU, corev1.NodeSelectorOpExists))
+		if tainted {
+			pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: pool.Name, Effect: corev1.TaintEffectNoSchedule}}
+		}
+		return pool
+	})
+}
+
+func createDaemonSets(ctx context.Context, env *environment.Environment, count int) {
+	for i := range count {
+		like := environment.Pods(fmt.Sprint("daemon-", i), 0, environment.CPU("50m"))
+		like.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		lo.Must0(env.Client.Create(ctx, &appsv1.DaemonSet{ObjectMeta: like.ObjectMeta, Spec: appsv1.DaemonSetSpec{Selector: like.Spec.Selector, Template: like.Spec.Template}}))
+	}
+}
+
+// BenchmarkPass times one pass, single-node plus multi-node, over 60 nodes that cannot be improved.
+func BenchmarkPass(b *testing.B) {
+	b.Run("tainted", func(b *testing.B) {
+		pass(b, teamPools(true), func(team string) *appsv1.Deployment {
+			return environment.Pods(team, 60/teams, environment.Tolerating(team), environment.OnePerNode())
+		})
+	})
+	// Any pod can run in any pool, so none can be hidden.
+	b.Run("spread", func(b *testing.B) {
+		pass(b, teamPools(false), func(team string) *appsv1.Deployment {
+			return environment.Pods(team, 60/teams, environment.SpreadOver(3, environment.ZoneLabel), func(pod *corev1.PodTemplateSpec) {
+				pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
+			})
+		})
+	})
+}
+
+func pass(b *testing.B, pools []*karpv1.NodePool, workload func(team string) *appsv1.Deployment) {
+	b.Helper()
+	g, ctx, env := NewWithT(b), b.Context(), newEnvironment(b)
+	createReadyPools(ctx, env, pools...)
+	createDaemonSets(ctx, env, 6)
+	for _, pool := range pools {
+		lo.Must0(env.Client.Create(ctx, workload(pool.Name)))
+	}
+	settle(ctx, env, 60, karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized)
+	compare(b, func(binary environment.Binary) figures {
+		controller := start(ctx, b, env, binary)
+		defer controller.Kill()
+		var ended map[string]environment.Sample
+		until(ctx, 5*time.Second, func() bool { ended = passes(ctx, controller); return ended["single"].Value > 0 })
+		result := usage(controller)
+		result["s"] = ended["single"].Sum + ended["multi"].Sum
+		g.Expect(controller.Metric(ctx, "karpenter_voluntary_disruption_eligible_nodes", "reason", "underutilized")).To(BeEquivalentTo(60))
+		g.Expect(decisions(ctx, controller)).To(BeZero())
+		return result
+	})
+}
+
+// BenchmarkLargeFleet has 20 nodes that can go among 1,000. They run more pods than the others, so Karpenter's order
+// has them last. Stock gets one pass, and then Plumbline runs until a pass finds nothing.
+func BenchmarkLargeFleet(b *testing.B) {
+	const nodes, removable = 1000, 20
+	g, ctx, env := NewWithT(b), b.Context(), newEnvironment(b)
+	pools := teamPools(true)
+	createReadyPools(ctx, env, pools...)
+	createPendingPods(ctx, env, nodes, func(i int) corev1.PodTemplateSpec {
+		team := pools[i%teams].Name
+		return environment.Pods(team, 1, environment.Tolerating(team), environment.CPU("1200m"), environment.Selecting(awsv1.LabelInstanceCPU, "2")).Spec.Template
+	})
+	settle(ctx, env, nodes, karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized)
+	spare := lo.Times(removable, func(i int) string { return splitPod(ctx, env, fmt.Sprintf("team-%d.%d", i*49%teams, i*49)) })
+	left := func() int {
+		return lo.CountBy(env.AWS.Instances(), func(i awssim.Instance) bool { return lo.Contains(spare, i.ID) })
+	}
+
+	stock := start(ctx, b, env, environment.Stock)
+	until(ctx, 10*time.Second, func() bool { return passes(ctx, stock)["single"].Value > 0 })
+	fmt.Printf("    stock's first pass: %.0f s, %.0f timeouts, %.0f commands; %s\n", passes(ctx, stock)["single"].Sum, timeouts(ctx, stock), decisions(ctx, stock), usage(stock))
+	stock.Kill()
+
+	began, ours := time.Now(), start(ctx, b, env, environment.Plumbline)
+	defer ours.Kill()
+	until(ctx, time.Second, func() bool { return left() == 0 })
+	took := time.Since(began)
+	judged := func() float64 { return lo.Must(ours.Metric(ctx, "plumbline_consolidation_candidates_total")) }
+	// An edit of the pools starts a pass over what is left, between two that take no time.
+	time.Sleep(30 * time.Second)
+	before, judgedBefore := passes(ctx, ours), judged()
+	setDisruption(ctx, env, `{"budgets": [{"nodes": "99%"}]}`)
+	until(ctx, 5*time.Second, func() bool { return judged()-judgedBefore >= nodes-removable })
+	after := passes(ctx, ours)
+	whole := after["single"].Sum + after["multi"].Sum - before["single"].Sum - before["multi"].Sum
+	fmt.Printf("    Plumbline: all gone after %.0f s, then %.0f candidates judged in %.1f s; %s\n", took.Seconds(), judged()-judgedBefore, whole, usage(ours))
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(whole, "s/pass")
+	g.Expect(timeouts(ctx, ours)).To(BeZero())
+	g.Expect(len(listClaims(ctx, env))).To(Equal(nodes - removable))
+}
+
+// splitPod puts two pods that fit anywhere in the place of one that fits nowhere else, and returns their instance's ID.
+func splitPod(ctx context.Context, env *environment.Environment, name string) string {
+	var large corev1.Pod
+	lo.Must0(env.Client.Get(ctx, client.ObjectKey{Namespace: environment.Namespace, Name: name}, &large))
+	lo.Must0(env.Client.Delete(ctx, &large, client.GracePeriodSeconds(0)))
+	for i := range 2 {
+		small := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: environment.Namespace, Name: fmt.Sprint(name, ".", i)},
+			Spec:       environment.Pods("small", 1, environment.Tolerating(large.Labels["app"]), environment.CPU("400m")).Spec.Template.Spec,
+		}
+		small.Spec.NodeName = large.Spec.NodeName
+		lo.Must0(env.Client.Create(ctx, small))
+	}
+	id, _, _ := strings.Cut(large.Spec.NodeName, ".")
+	return id
+}
+
+// BenchmarkHalfEmpty ends one of the two pods on each of 200 nodes, and measures until the fleet has settled.
+func BenchmarkHalfEmpty(b *testing.B) {
+	const nodes = 200
+	ctx, env := b.Context(), newEnvironment(b)
+	compare(b, func(binary environment.Binary) figures {
+		lo.Must0(env.Reset(ctx, seed))
+		pools := lo.Times(4, func(i int) *karpv1.NodePool {
+			pool := environment.NodePool(fmt.Sprint("team-", i), "main", environment.In(awsv1.LabelInstanceCPU, "2"))
+			pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: pool.Name, Effect: corev1.TaintEffectNoSchedule}}
+			return pool
+		})
+		createReadyPools(ctx, env, pools...)
+		// Each node gets one pod that stays, and fits a second like it once the filler has gone.
+		workload := func(name, team string, options ...environment.PodOption) *appsv1.Deployment {
+			return environment.Pods(name+"-"+team, int32(nodes/len(pools)), append(options, environment.Tolerating(team))...)
+		}
+		for _, pool := range pools {
+			lo.Must0(env.Client.Create(ctx, workload("filler", pool.Name, environment.CPU("1"))))
+		}
+		settle(ctx, env, nodes, karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized)
+		for _, pool := range pools {
+			lo.Must0(env.Client.Create(ctx, workload("web", pool.Name, environment.CPU("900m"))))
+		}
+		awaitRunning(ctx, env, 2*nodes)
+		for _, pool := range pools {
+			lo.Must0(env.Client.Patch(ctx, workload("filler", pool.Name), client.RawPatch(types.MergePatchType, []byte(`{"spec": {"replicas": 0}}`))))
+		}
+		awaitRunning(ctx, env, nodes)
+		return untilSettled(ctx, env, start(ctx, b, env, binary), nodes)
+	})
+}
+
+// running counts the pods, or returns -1 if one of them is not running.
+func running(ctx context.Context, env *environment.Environment) int {
+	var pods corev1.PodList
+	lo.Must0(env.Client.List(ctx, &pods, client.InNamespace(environment.Namespace)))
+	return lo.Ternary(lo.EveryBy(pods.Items, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }), len(pods.Items), -1)
+}
+
+func awaitRunning(ctx context.Context, env *environment.Environment, count int) {
+	until(ctx, 2*time.Second, func() bool { return running(ctx, env) == count })
+}
+
+// untilSettled ends when two single-node passes in a row have left the fleet as it is, with every pod running.
+func untilSettled(ctx context.Context, env *environment.Environment, controller *environment.Controller, pods int) figures {
+	defer controller.Kill()
+	var (
+		began, state = time.Now(), ""
+		passesThen   float64
+		claims       []karpv1.NodeClaim
+	)
+	until(ctx, 10*time.Second, func() bool {
+		claims = listClaims(ctx, env)
+		busy := running(ctx, env) != pods || lo.SomeBy(claims, func(claim karpv1.NodeClaim) bool {
+			return claim.DeletionTimestamp != nil || claim.StatusConditions().IsTrue(karpv1.ConditionTypeDisruptionReason)
+		})
+		now, ended := fmt.Sprint(lo.Map(claims, func(claim karpv1.NodeClaim, _ int) string { return claim.Name })), passes(ctx, controller)["single"].Value
+		if busy || now != state {
+			state, passesThen = now, ended
+		}
+		return ended >= passesThen+2
+	})
+	result := usage(controller)
+	result["s"], result["nodes"] = time.Since(began).Seconds(), float64(len(claims))
+	result["dollars-a-day"] = 24 * lo.SumBy(claims, func(claim karpv1.NodeClaim) float64 {
+		return pricing.InitialOnDemandPricesAWS[awssim.Region][ec2types.InstanceType(claim.Labels[corev1.LabelInstanceTypeStable])]
+	})
+	return result
+}
