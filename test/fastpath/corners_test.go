@@ -83,7 +83,7 @@ func TestConsolidationDecidesAsUpstreamDoesAtTheEdges(t *testing.T) {
 			s.pod(s.candidate, "a", cpu("1500m"))
 		}, "proven"},
 		"a type that is only a little cheaper": {func(s *scene) {
-			larger(s, "m5a.xlarge")
+			larger(s, "c5.xlarge")
 			s.pod(s.candidate, "a", cpu("3"))
 		}, "replace"},
 		"an on-demand node for which only spot is cheaper": {func(s *scene) {
@@ -110,6 +110,12 @@ func TestConsolidationDecidesAsUpstreamDoesAtTheEdges(t *testing.T) {
 			larger(s, "m5.large")
 			s.pod(s.other, "a", cpu("100m"))
 			s.pod(s.candidate, "a", environment.SpreadBy(corev1.LabelArchStable))
+		}, keep},
+		"a pending pod that needs the largest type of a pool that no other pod wants": {func(s *scene) {
+			closed := s.poolOf("closed", "c5.large", "c6g.large", "c7i.large", "m7a.large", "m6g.large", "m6i.large", "r5.large", "r6g.large", "r5.4xlarge")
+			closed.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "closed", Effect: corev1.TaintEffectNoSchedule}}
+			s.pod(nil, "b", cpu("10"), environment.Tolerating("closed"))
+			s.pod(s.candidate, "a", cpu("100m"))
 		}, keep},
 		"minValues in a pool that no pod wants": {func(s *scene) {
 			larger(s, "m5.large")
