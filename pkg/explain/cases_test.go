@@ -45,10 +45,10 @@ func (c stuckCase) run(t *testing.T) {
 	if len(w.pools) > 4 || len(w.pod.Spec.TopologySpreadConstraints) > 0 {
 		w.catalog = smallCatalog
 	}
-	g.Expect(w.schedulable(t)).To(Equal(c.scheduled))
+	g.Expect(w.everSchedulable(t)).To(Equal(c.scheduled))
 	for _, fix := range e.Fixes {
 		if len(fix.Patches) > 0 && len(e.Remaining) == 0 {
-			g.Expect(w.patched(fix).schedulable(t)).To(BeTrue(), fix.Text)
+			g.Expect(w.patched(fix).everSchedulable(t)).To(BeTrue(), fix.Text)
 		}
 	}
 }

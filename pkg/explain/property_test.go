@@ -258,7 +258,7 @@ func (s *scene) judge(t *testing.T, e explain.Explanation, object, field string)
 		return "does not fit in an event"
 	}
 	for _, fix := range e.Fixes {
-		if !slices.ContainsFunc(s.follow(fix), func(w *world) bool { return w.schedulable(t) }) {
+		if !slices.ContainsFunc(s.follow(fix), func(w *world) bool { return w.everSchedulable(t) }) {
 			return "has a fix that does not work: " + fix.Text
 		}
 	}
@@ -279,7 +279,8 @@ func TestAPlantedFaultIsNamedAndEveryFixWorks(t *testing.T) {
 		ctx, _, _ := s.cluster(t)
 		lo.Must(s.GetInstanceTypes(ctx, nil))
 		object, field := faults[name](s)
-		e, harmless := s.explain(t), s.schedulable(t)
+		e := s.explain(t)
+		harmless := lo.Ternary(e.Stuck(), s.schedulable, s.everSchedulable)(t)
 		if innocent += 1 + lo.Ternary(harmless, 1, 0); before.Stuck() || (harmless && e.Stuck()) {
 			t.Errorf("seed %d (%s): a schedulable pod is blamed: %s / %s", seed, name, before.Message(), e.Message())
 		}

@@ -260,15 +260,19 @@ func (w *world) explain(t testing.TB) explain.Explanation {
 }
 
 // schedulable is the judge: upstream's whole provisioner, on the whole cluster, with none of the engine's code.
-func (w *world) schedulable(t testing.TB) bool {
+// With a spread, the scheduler chooses at random among equal domains, so a "no" is wrong about once in a hundred.
+func (w *world) schedulable(t testing.TB) bool { return w.schedulableWithin(t, 40) }
+
+// everSchedulable is for a "no" that would fail a test. It is slow to give one.
+func (w *world) everSchedulable(t testing.TB) bool { return w.schedulableWithin(t, 600) }
+
+func (w *world) schedulableWithin(t testing.TB, tries int) bool {
 	ctx, kube, cluster := w.cluster(t)
 	if w.zoneIDTopology {
 		ctx, kube = injection.WithControllerName(ctx, "provisioner"), respell.NewClient(kube, zonemap.NewAccount().Map)
 	}
 	provisioner := provisioning.NewProvisioner(kube, snapshot.NoEvents{}, w, cluster.State, cluster.Clock, nil, nil)
-	// With a spread, the scheduler chooses at random among equal domains.
-	tries := lo.Ternary(len(w.pod.Spec.TopologySpreadConstraints) > 0, 40, 1)
-	for range tries {
+	for range lo.Ternary(len(w.pod.Spec.TopologySpreadConstraints) > 0, tries, 1) {
 		var listed corev1.PodList
 		lo.Must0(kube.List(ctx, &listed))
 		pods := lo.Filter(lo.ToSlicePtr(listed.Items), func(pod *corev1.Pod, _ int) bool { return pod.UID == w.pod.UID })

@@ -23,7 +23,7 @@ func TestAnswersFollowTheZoneIDTopologyGate(t *testing.T) {
 			w.addFullNode(zoneA, "2")
 			w.addFullNode(zoneB, "2")
 			g, e := NewWithT(t), w.explain(t)
-			g.Expect(w.schedulable(t)).To(Equal(gate), name)
+			g.Expect(w.everSchedulable(t)).To(Equal(gate), name)
 			g.Expect(e.Stuck()).To(Equal(!gate), "%s: %s", name, e.Message())
 		}
 	}
