@@ -87,7 +87,7 @@ func TestConsolidationDecidesAsUpstreamDoesAtTheEdges(t *testing.T) {
 			s.pod(s.candidate, "a", cpu("3"))
 		}, "replace"},
 		"an on-demand node for which only spot is cheaper": {func(s *scene) {
-			larger(s)
+			larger(s, "r5.xlarge")
 			s.pool.Spec.Template.Spec.Requirements[1] = environment.In(karpv1.CapacityTypeLabelKey, karpv1.CapacityTypeSpot, karpv1.CapacityTypeOnDemand)
 			s.pod(s.candidate, "a", cpu("3"))
 		}, "replace"},
