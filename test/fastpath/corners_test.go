@@ -83,7 +83,7 @@ func TestConsolidationDecidesAsUpstreamDoesAtTheEdges(t *testing.T) {
 			s.pod(s.candidate, "a", cpu("1500m"))
 		}, "proven"},
 		"a type that is only a little cheaper": {func(s *scene) {
-			larger(s, "c5.xlarge")
+			larger(s, "c7i.xlarge")
 			s.pod(s.candidate, "a", cpu("3"))
 		}, "replace"},
 		"an on-demand node for which only spot is cheaper": {func(s *scene) {
@@ -94,6 +94,13 @@ func TestConsolidationDecidesAsUpstreamDoesAtTheEdges(t *testing.T) {
 		"a DaemonSet that is not for the cheaper type": {func(s *scene) {
 			larger(s, "c5.large")
 			s.daemons(cpu("1"), environment.Selecting(awsv1.LabelInstanceFamily, "m5"))
+			s.pod(s.candidate, "a", cpu("1500m"))
+		}, "replace"},
+		"a DaemonSet whose first term upstream drops at a type of a pool that no pod wants": {func(s *scene) {
+			larger(s, "m5.large")
+			closed := s.poolOf("closed", "m5.large", "m5.xlarge", "m6g.large", "m6g.xlarge", "m6i.large", "m6i.xlarge", "m7a.large", "m7a.xlarge", "r5.large")
+			closed.Spec.Weight, closed.Spec.Template.Spec.Taints = new(int32(10)), s.other.Spec.Taints
+			s.daemons(cpu("1"), environment.Tolerating("closed"), requiring(term(awsv1.LabelInstanceCategory, "In", "m"), term("team", "Exists")))
 			s.pod(s.candidate, "a", cpu("1500m"))
 		}, "replace"},
 		"a pod that rules out the cheapest type by a label of the pool's": {func(s *scene) {
