@@ -122,7 +122,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(whole, "s/pass")
 	g.Expect(timeouts(ctx, ours)).To(BeZero())
-	g.Expect(len(listClaims(ctx, env))).To(Equal(nodes - removable))
+	g.Expect(listClaims(ctx, env)).To(HaveLen(nodes - removable))
 }
 
 // splitPod puts two pods that fit anywhere in the place of one that fits nowhere else, and returns their instance's ID.
