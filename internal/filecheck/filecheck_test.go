@@ -12,6 +12,7 @@ import (
 	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/internal/manifest"
 	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 const clean = `apiVersion: karpenter.sh/v1
@@ -95,7 +96,7 @@ func TestSchema(t *testing.T) {
 		"misspelt field":   with("expireAfter", "expiresAfter").gives(`12 UnknownField .*Write expireAfter\.`),
 		"wrong level":      with("weight: 10", "expireAfter: 1h").gives(`6 UnknownField .*Move it to spec.template.spec.expireAfter\.`),
 		"unknown parent":   with("weight: 10", "metadata: {labels: {a: b}}").gives(`6 Misplaced spec.metadata.labels`),
-		"kubelet":          with("maxPods", "maxPod").gives(`29 Invalid .*maxPod`),
+		"kubelet":          with("maxPods", "maxPod").gives(`29 ` + lo.Ternary(line.Built == line.Newest, "Invalid", "UnknownField") + ` .*maxPod`),
 		"duplicate key":    with("expireAfter: 720h", "taints: []").gives(`14 Invalid .*given twice.*line 12`),
 		"several at once":  with(`["2"]`, `[2]`, "use1-az1", "us-east-1a").gives(`16 Invalid`, `17 ZoneValue`),
 		"spec is text":     with("spec:\n  role", "spec: x\nother:\n  role").gives(`24 Invalid spec is "x"`, `25 UnknownField`),

@@ -21,6 +21,8 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 const taintsFlag = "register-with-taints"
@@ -124,7 +126,7 @@ func readUserData(class *awsv1.EC2NodeClass) (userData, error) {
 // split has Karpenter render the user data and drops the part that it appends, so that what counts as
 // an archive, a NodeConfig or a script is Karpenter's decision.
 func split(text *string) (archive.Archive, error) {
-	renderer := bootstrap.Nodeadm{Options: bootstrap.Options{ClusterCIDR: new("unused"), CustomUserData: text}}
+	renderer := bootstrap.Nodeadm{Options: bootstrap.Options{ClusterCIDR: new("unused"), KubeletConfig: &upstream.KubeletSettings{}, CustomUserData: text}}
 	rendered, err := decode(renderer.Script(context.Background()))
 	if err != nil {
 		return nil, err

@@ -14,6 +14,8 @@ import (
 	archive "github.com/aws/karpenter-provider-aws/pkg/providers/amifamily/bootstrap/mime"
 	"github.com/samber/lo"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // User data may hold secrets, and findings become events. So they name its lines and parts, and never quote it.
@@ -193,7 +195,7 @@ func linuxParts(class *awsv1.EC2NodeClass, family string, pools []*karpv1.NodePo
 // receivedParts has Karpenter render the user data and drops the part that it adds, so that what counts as an archive,
 // a NodeConfig or a script is Karpenter's decision.
 func receivedParts(data, family string) (archive.Archive, error) {
-	options := bootstrap.Options{ClusterCIDR: new("unused"), CustomUserData: &data}
+	options := bootstrap.Options{ClusterCIDR: new("unused"), KubeletConfig: &upstream.KubeletSettings{}, CustomUserData: &data}
 	renderer := lo.Ternary[bootstrap.Bootstrapper](family == awsv1.AMIFamilyAL2, bootstrap.EKS{Options: options}, bootstrap.Nodeadm{Options: options})
 	script, err := renderer.Script(context.Background())
 	if err != nil {
