@@ -53,10 +53,15 @@ func (s *scenario) selectionOf(sel selector, o *outlook) selection {
 	if o.before != nil && equivalent(sel.terms(o.before), sel.terms(o.after)) && (!ofSubnets || !s.mayWiden(o)) {
 		return exactly(sel.found(o.before))
 	}
-	return resolve(sel.terms(o.after), lo.Map(s.settledClasses(), func(class *awsv1.EC2NodeClass, _ int) sighting {
+	selected := resolve(sel.terms(o.after), lo.Map(s.settledClasses(), func(class *awsv1.EC2NodeClass, _ int) sighting {
 		_, narrowed := narrowing(class, s.from.ZoneIDTopology)
 		return sighting{terms: sel.terms(class), found: sel.found(class), partial: ofSubnets && narrowed}
 	}))
+	// A class that is not settled bounds nothing, but what its status lists may be selected again.
+	if selected.open && o.before != nil {
+		selected.maybe = selected.maybe.Union(sets.KeySet(sel.found(o.before))).Difference(selected.sure)
+	}
+	return selected
 }
 
 // mayWiden tells whether subnets that plumbline/zone-ids keeps out of the class's status today may come back.

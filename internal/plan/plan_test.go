@@ -92,6 +92,12 @@ func TestWhatTheClusterShowsIsExactAndTheRestUnknown(t *testing.T) {
 	}
 }
 
+func TestAClassThatIsNotReadyMayKeepItsSubnets(t *testing.T) {
+	w := threeNodes(false, teamPool, idClass)
+	w.apply(merged(idClass, `{spec: {securityGroupSelectorTerms: [{name: misspelt}]}}`))
+	NewWithT(t).Expect(actions(w.plan(merged(idClass, `{spec: {subnetSelectorTerms: [{tags: {cluster: prod}}]}}`)))).To(Equal("Unknown Unknown Unknown"))
+}
+
 func TestAnotherClassShowsWhatATermSelects(t *testing.T) {
 	w := threeNodes(false, teamPool, idClass)
 	w.apply(otherClass)
