@@ -57,7 +57,7 @@ func (q *inquiry) onNode(ctx context.Context, node *state.StateNode) Explanation
 		}
 	}
 	if node.Initialized() {
-		return q.onUsableNode(node)
+		return q.onUsableNode(ctx, node)
 	}
 	reason, advice := q.stalled(node)
 	if advice == "" {
@@ -68,7 +68,7 @@ func (q *inquiry) onNode(ctx context.Context, node *state.StateNode) Explanation
 }
 
 // onUsableNode is for a node in which no difference was found. kube-scheduler may still have a reason of its own.
-func (q *inquiry) onUsableNode(node *state.StateNode) Explanation {
+func (q *inquiry) onUsableNode(ctx context.Context, node *state.StateNode) Explanation {
 	e := Explanation{Cause: CauseNone, NodePool: node.Labels()[karpv1.NodePoolLabelKey],
 		Summary: fmt.Sprintf("Karpenter expects the pod to fit on node %s, so it launches nothing.", node.Name())}
 	message, waited := q.refusal()
@@ -77,6 +77,9 @@ func (q *inquiry) onUsableNode(node *state.StateNode) Explanation {
 	}
 	if e.TooEarly = waited < bindingPatience; e.TooEarly {
 		return e
+	}
+	if explanation, found := q.missingStaticVolume(ctx); found {
+		return explanation
 	}
 	statement := fmt.Sprintf("Karpenter expects the pod to fit on node %s and launches nothing, but %s refuses it", node.Name(), cmp.Or(q.pod.Spec.SchedulerName, "its scheduler"))
 	e.Cause, e.Waiting, e.Summary = CauseNodeMismatch, WaitingUnlikely, statement+": "+message+"."

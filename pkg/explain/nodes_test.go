@@ -207,6 +207,14 @@ func TestVolumesAndNewObjects(t *testing.T) {
 			_, class := w.addUnboundClaim(storagev1.VolumeBindingWaitForFirstConsumer)
 			class.AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: zoneIDKey, Values: []string{"use1-az2"}}}}}
 		}},
+		"a StorageClass with no provisioner and no volume": {cause: explain.CauseVolume, says: []string{"gp3 has no provisioner", "Create such a PersistentVolume"}, given: func(w *world) {
+			_, class := w.addUnboundClaim(storagev1.VolumeBindingWaitForFirstConsumer)
+			class.Provisioner = "kubernetes.io/no-provisioner"
+			w.launch(time.Hour)
+		}},
+		"a Windows pod and a Linux class": {cause: explain.CauseSelector, says: []string{"has a Windows AMI"}, omits: []string{"Remove", "allow linux"}, given: func(w *world) {
+			w.pod.Spec.NodeSelector[corev1.LabelOSStable] = "windows"
+		}},
 		"a claim of three seconds": {cause: explain.CauseNone, tooEarly: true, given: func(w *world) {
 			claim, _ := w.addUnboundClaim(storagev1.VolumeBindingImmediate)
 			claim.CreationTimestamp = ago(3 * time.Second)

@@ -100,6 +100,10 @@ func (p *problem) selectorCorrections(part string, r *scheduling.Requirement, ed
 func (p *problem) removal(part string, r *scheduling.Requirement, s *solution, edits selectorEdits) remedy {
 	advice := fmt.Sprintf("Remove %s from the pod's %s", edits.key, part)
 	values := lo.Reject(s.values(r.Key), func(value string, _ int) bool { return r.Has(value) })
+	// A container runs on the operating system that it was built for, so that selector is no mistake.
+	if r.Key == corev1.LabelOSStable && len(values) > 0 && r.Len() == 1 && (r.Has(string(corev1.Windows)) || r.Has(string(corev1.Linux))) {
+		return remedy{text: fmt.Sprintf("Add a NodePool for the pod, whose EC2NodeClass has a %s AMI.", lo.Capitalize(r.Any()))}
+	}
 	switch instead := ownerOfLabel(r.Key).instead; {
 	case instead != "":
 		advice += ", and select by " + instead + " instead"

@@ -176,6 +176,25 @@ func (q *inquiry) unprovisioned(ctx context.Context, v podVolume) Explanation {
 		Conflict: append([]Constraint{newConstraint(v.object(), "status.phase", statement)}, out.origins...)}
 }
 
+// missingStaticVolume is for a pod that has had a node for a while. Until then, an agent there may be about to publish a disk.
+func (q *inquiry) missingStaticVolume(ctx context.Context) (Explanation, bool) {
+	for _, v := range q.volumes(ctx) {
+		if v.class == nil || v.class.Provisioner != volumehelpers.NotSupportedProvisioner {
+			continue
+		}
+		var volumes corev1.PersistentVolumeList
+		q.fail(q.client.List(ctx, &volumes))
+		if !slices.ContainsFunc(volumes.Items, func(pv corev1.PersistentVolume) bool {
+			return pv.Spec.StorageClassName == v.class.Name && pv.Status.Phase == corev1.VolumeAvailable
+		}) {
+			return volumeExplanation(v.object(), "spec.storageClassName",
+				fmt.Sprintf("claim %s can get no volume: StorageClass %s has no provisioner, and no PersistentVolume of that class is Available", v.claim.Name, v.class.Name),
+				"Create such a PersistentVolume, or make the claim again with a StorageClass that has a provisioner.", WaitingUnlikely), true
+		}
+	}
+	return Explanation{}, false
+}
+
 // unboundAdvice is for a volume that makes Karpenter ignore the pod.
 func (v podVolume) unboundAdvice() string {
 	switch {
