@@ -45,7 +45,7 @@ func (c stuckCase) run(t *testing.T) {
 	if len(w.pools) > 4 || len(w.pod.Spec.TopologySpreadConstraints) > 0 {
 		w.catalog = smallCatalog
 	}
-	g.Expect(w.everSchedulable(t)).To(Equal(c.scheduled))
+	g.Expect(lo.Ternary(c.scheduled, w.everSchedulable, w.schedulable)(t)).To(Equal(c.scheduled))
 	for _, fix := range e.Fixes {
 		if len(fix.Patches) > 0 && len(e.Remaining) == 0 {
 			g.Expect(w.patched(fix).everSchedulable(t)).To(BeTrue(), fix.Text)

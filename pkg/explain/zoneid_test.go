@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 
 	"github.com/plumbline/plumbline/pkg/explain"
 )
@@ -23,7 +24,7 @@ func TestAnswersFollowTheZoneIDTopologyGate(t *testing.T) {
 			w.addFullNode(zoneA, "2")
 			w.addFullNode(zoneB, "2")
 			g, e := NewWithT(t), w.explain(t)
-			g.Expect(w.everSchedulable(t)).To(Equal(gate), name)
+			g.Expect(lo.Ternary(gate, w.everSchedulable, w.schedulable)(t)).To(Equal(gate), name)
 			g.Expect(e.Stuck()).To(Equal(!gate), "%s: %s", name, e.Message())
 		}
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/findings"
 	"github.com/plumbline/plumbline/internal/plan"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	. "github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
 	. "github.com/plumbline/plumbline/test/environment/suite"
@@ -155,7 +156,8 @@ var _ = Describe("kubectl plumbline", func() {
 			{`["2"]`, `[2]`, 1},
 			{`["2"]`, `["2", "3"]`, 1},
 			{"  template:", "  limits: {cpu: 1.5}\n  template:", 1},
-			{"  template:", "  disruption: {consolidationPolicy: WhenEmpty}\n  template:", 0},
+			// v1.14 has no default for consolidateAfter.
+			{"  template:", "  disruption: {consolidationPolicy: WhenEmpty}\n  template:", lo.Ternary(line.Built.Name == "1.14", 1, 0)},
 			{"  template:", "  template:\n    metadata: {labels: {gpu: on}}", 1},
 			{"  template:", "  wieght: 1\n  template:", 1},
 			{"  role:", "  instanceProfile: nodes\n  role:", 1},
@@ -163,7 +165,7 @@ var _ = Describe("kubectl plumbline", func() {
 			Expect(example).To(ContainSubstring(c.old))
 			manifest := strings.Replace(example, c.old, c.replacement, 1)
 			server, serverCode := kubectl(manifest, "create", "--dry-run=server", "-f", "-")
-			ours, ourCode := kubectl(manifest, "plumbline", "check", "-f", "-")
+			ours, ourCode := kubectl(manifest, "plumbline", "check", "-f", "-", "--karpenter", line.Built.Name)
 			Expect([]int{serverCode, ourCode}).To(HaveEach(c.code), "%s\n%s%s", c.replacement, server, ours)
 		}
 	})
