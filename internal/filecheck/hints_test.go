@@ -10,11 +10,11 @@ func TestAHintPointsToWhereTheFieldBelongs(t *testing.T) {
 	edits := map[string]edit{}
 	for _, c := range []struct{ old, replacement, hint string }{
 		{"weight: 10", "kubeletConfiguration: {}", "EC2NodeClass's spec.kubelet in v1."},
-		{"weight: 10", "disruption: {expireAfter: 1h}", "Move it to spec.template.spec.expireAfter."},
+		{"weight: 10", "disruption: {consolidateAfter: 1m, expireAfter: 1h}", "Move it to spec.template.spec.expireAfter."},
 		{"weight: 10", "ttlSecondsAfterEmpty: 30", "spec.disruption.consolidateAfter"},
-		{"weight: 10", "disruption: {consolidationPolicy: WhenUnderutilized}", "Write WhenEmptyOrUnderutilized"},
+		{"weight: 10", "disruption: {consolidateAfter: 1m, consolidationPolicy: WhenUnderutilized}", "Write WhenEmptyOrUnderutilized"},
 		{"weight: 10", "budgets: []", "Move it to spec.disruption.budgets."},
-		{"weight: 10", "disruption: {nodes: 10%}", "Move it to spec.disruption.budgets[].nodes."},
+		{"weight: 10", "disruption: {consolidateAfter: 1m, nodes: 10%}", "Move it to spec.disruption.budgets[].nodes."},
 		{"weight: 10", "requirement: []", "Write it as spec.template.spec.requirements."},
 		{"weight: 10", "name: main", "Check its spelling"},
 		{"{cpu: 100}", "{resources: {cpu: 100}}", "Move its entries up to spec.limits"},
@@ -47,7 +47,7 @@ func TestAPlaceholderIsANoteAndHidesNothingBesideIt(t *testing.T) {
 		"a constant is no placeholder": with("NoSchedule", "NO_SCHEDULE").gives(`14 Invalid`),
 		"capitals in a label":          with("team: a", "NODE_TYPE: BUILD_ID"),
 		"in one of our annotations":    with("  name: default", "  name: default\n  annotations: {plumbline/zone-ids: 'use1-az2,<B>'}").gives(`24 UnexpandedVariable`),
-		"in a budget":                  with("weight: 10", `disruption: {budgets: [{nodes: "${N}"}, {nodes: 50%}]}`).gives(`6 UnexpandedVariable`),
+		"in a budget":                  with("weight: 10", `disruption: {consolidateAfter: 1m, budgets: [{nodes: "${N}"}, {nodes: 50%}]}`).gives(`6 UnexpandedVariable`),
 		"in a NodeConfig":              with("role: nodes", "role: nodes\n  userData: |\n    kind: NodeConfig\n    spec: {{ .spec }}"),
 		"for the kind":                 with("kind: NodePool", "kind: {{ .kind }}").gives(`2 NotChecked`),
 		"for the spec":                 with(clean, "apiVersion: karpenter.sh/v1\nkind: NodePool\nmetadata: {name: a}\nspec:\n  {{- toYaml . | nindent 2 }}").gives(`4 UnexpandedVariable`),
