@@ -14,24 +14,7 @@ if [[ $bin != "$prefix/bin" ]]; then
   exit 0
 fi
 
-# The stamp is written last, so an interrupted install or a changed pin starts again.
-stamp=$prefix/installed
-[[ -f $stamp && $(<"$stamp") == "${packages[*]}" ]] && exit 0
-
-for installer in micromamba mamba conda; do
-  command -v "$installer" >/dev/null || continue
-  echo "Installing ${packages[*]} from conda-forge with $installer"
-  rm -rf "$prefix"
-  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
-  echo "${packages[*]}" >"$stamp"
-  exit 0
-done
-
-cat >&2 <<MESSAGE
-The sandbox needs Kubernetes binaries, and none of micromamba, mamba or conda is on the PATH to install them. Either:
-  - install micromamba, one file that needs no root:
-    https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html
-  - or put your own ${programs[*]}
-    in one folder, and add KUBERNETES_BIN=/that/folder to the make command.
-MESSAGE
-exit 1
+"$(dirname "$0")/conda.sh" "$prefix" "${packages[@]}" || {
+  echo "Or put your own ${programs[*]} in one folder, and add KUBERNETES_BIN=/that/folder to the make command." >&2
+  exit 1
+}
