@@ -25,6 +25,7 @@ import (
 	"github.com/samber/lo"
 	"golang.org/x/sys/unix"
 
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	. "github.com/plumbline/plumbline/test/environment"
 	. "github.com/plumbline/plumbline/test/environment/suite"
 )
@@ -43,7 +44,7 @@ var _ = Describe("The image", Ordered, Parity, func() {
 		again := GinkgoT().TempDir()
 		output(makeCommand("image", version, "DIST="+again))
 		sum := func(dir string) [sha256.Size]byte {
-			return sha256.Sum256(lo.Must(os.ReadFile(filepath.Join(dir, "image.tar"))))
+			return sha256.Sum256(lo.Must(os.ReadFile(imageIn(dir))))
 		}
 		Expect(sum(again)).To(Equal(sum(dist)))
 	})
@@ -51,7 +52,7 @@ var _ = Describe("The image", Ordered, Parity, func() {
 	It("passes the official chart's probes and brings up a node", func(ctx context.Context) {
 		container := takeDeployment(render(officialChart(), "--set", "settings.clusterName=prod")).Spec.Template.Spec.Containers[0]
 		Expect(container.Command).To(BeEmpty())
-		cmd, variables := unpack(filepath.Join(dist, "image.tar"), uint32(*container.SecurityContext.RunAsUser))
+		cmd, variables := unpack(imageIn(dist), uint32(*container.SecurityContext.RunAsUser))
 		// The kubelet fills these in from the container's resources.
 		controller, err := Env().StartCommand(ctx, cmd, variables, Variables{"CPU_REQUESTS": "1000", "MEMORY_LIMIT": "1073741824"})
 		Expect(err).NotTo(HaveOccurred())
@@ -92,6 +93,11 @@ var _ = Describe("The image", Ordered, Parity, func() {
 		Expect(Get(stock).Spec).To(BeComparableTo(stock.Spec))
 	})
 })
+
+// imageIn returns where make image leaves this line's image.
+func imageIn(dist string) string {
+	return filepath.Join(dist, lo.Ternary(line.Built == line.Newest, "", line.Built.Name), "image.tar")
+}
 
 // unpack returns the image's entrypoint. With the privilege, it runs as user, in the image's own read-only root.
 func unpack(path string, user uint32) (*exec.Cmd, Variables) {
