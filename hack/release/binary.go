@@ -36,7 +36,7 @@ func readBinary(file string) (binary, error) {
 	return binary{content, settings["GOOS"], settings["GOARCH"], info.GoVersion, info.Deps}, err
 }
 
-var licenceName = regexp.MustCompile(`(?i)^(licen[sc]e|copying|notice|patents|third[-_]party[-_]licenses)([-.](txt|md|mit|bsd|apache[-.0-9]*|libyaml))?$`)
+var licenceName = regexp.MustCompile(`(?i)^(licen[sc]e|copying|notice|patents|third[-_]party[-_]licenses)([-.](txt|md|mit|bsd|apache|[0-9]+|libyaml))*$`)
 
 // licences returns the licence files of Plumbline, of Go and of each module, under a folder named licenses.
 func (r *release) licences(ctx context.Context, modules []*debug.Module) ([]file, error) {

@@ -163,3 +163,9 @@ func TestCLIArchivesMatchTheirChecksumsAndTheKrewManifest(t *testing.T) {
 	}
 	g.Expect((&release{version: "0123abc"}).krewManifest(nil, "")["spec"]).To(HaveKeyWithValue("version", "v0.0.0-g0123abc"))
 }
+
+func TestLicenceFilesAreKnownByTheirNames(t *testing.T) {
+	names := []string{"LICENSE", "LICENSE-APACHE-2.0.txt", "LICENSE.libyaml", "License.md", "NOTICE.txt"}
+	found := lo.Filter(append(names, "license.go", "license_test.go"), func(name string, _ int) bool { return licenceName.MatchString(name) })
+	NewWithT(t).Expect(found).To(Equal(names))
+}
