@@ -1,7 +1,6 @@
 package consolidation
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -41,7 +40,7 @@ type listing struct {
 
 func newCatalogue(ctx context.Context, s *Survey, nodes state.StateNodes) *catalogue {
 	c := &catalogue{
-		selected: lean.NewLabels(), counted: sets.New(upstream.DefaultSpreadKeys(ctx)...),
+		selected: sets.New(lean.ZoneLabels...), counted: sets.New(upstream.DefaultSpreadKeys(ctx)...),
 		inUse: sets.New[[2]string](), lists: map[listing][]*cloudprovider.InstanceType{},
 	}
 	for _, node := range nodes {
@@ -94,10 +93,8 @@ func (c *catalogue) narrow(p *pool, types []*cloudprovider.InstanceType, wanted 
 		kept = lo.Slice(types, 0, 1)
 	}
 	lean.Trim(kept, p.labels.Requirements, c.selected.Union(c.counted))
-	prices := lo.SliceToMap(kept, func(it *cloudprovider.InstanceType) (*cloudprovider.InstanceType, float64) { return it, cheapest(it) })
-	// Upstream's order comes from a map. Its own sort by price, which is slow at each comparison, needs few for this one.
 	if !c.forkingDaemons {
-		slices.SortFunc(kept, func(a, b *cloudprovider.InstanceType) int { return cmp.Compare(prices[a], prices[b]) })
+		lean.SortByPrice(kept)
 	}
 	return kept
 }

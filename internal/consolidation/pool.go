@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 
@@ -18,6 +17,7 @@ import (
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/lean"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -74,14 +74,10 @@ func (s *Survey) menuOf(ctx context.Context, p *pool) ([]choice, error) {
 		if !p.allows(it) {
 			return choice{}, false
 		}
-		return choice{it, upstream.Launchable(it.Offerings), cheapest(it), sync.OnceValue(func() corev1.ResourceList { return overheadOn(it, daemons) })}, true
+		return choice{it, upstream.Launchable(it.Offerings), lean.LowestPrice(it), sync.OnceValue(func() corev1.ResourceList { return overheadOn(it, daemons) })}, true
 	})
 	slices.SortFunc(p.menu, func(a, b choice) int { return cmp.Compare(a.cheapest, b.cheapest) })
 	return p.menu, nil
-}
-
-func cheapest(it *cloudprovider.InstanceType) float64 {
-	return lo.Reduce(upstream.Launchable(it.Offerings), func(least float64, o *cloudprovider.Offering, _ int) float64 { return min(least, o.Price) }, math.MaxFloat64)
 }
 
 func (c choice) holds(requests corev1.ResourceList) bool {

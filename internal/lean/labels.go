@@ -16,10 +16,8 @@ import (
 // Labels are the node labels that something in a run looks at.
 type Labels = sets.Set[string]
 
-// NewLabels starts with the zone's labels, which so much looks at that it is not worth finding out.
-func NewLabels(keys ...string) Labels {
-	return sets.New(keys...).Insert(corev1.LabelTopologyZone, awsv1.LabelTopologyZoneID)
-}
+// ZoneLabels are the two spellings of a node's zone.
+var ZoneLabels = []string{corev1.LabelTopologyZone, awsv1.LabelTopologyZoneID}
 
 // SelectedBy returns the labels in a pod's node selector and node affinity, under the names that Karpenter gives them.
 func SelectedBy(spec *corev1.PodSpec) []string {

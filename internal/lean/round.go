@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -36,7 +37,7 @@ type roundKey struct{}
 // StartRound returns the context for one pass of a provisioner that has a [Client] and a [Provider].
 func StartRound(ctx context.Context, kube client.Reader, cluster *state.Cluster) context.Context {
 	return context.WithValue(ctx, roundKey{}, &round{
-		kube: kube, cluster: cluster, read: NewLabels(upstream.DefaultSpreadKeys(ctx)...), doubt: options.FromContext(ctx).FeatureGates.CapacityBuffer,
+		kube: kube, cluster: cluster, read: sets.New(upstream.DefaultSpreadKeys(ctx)...), doubt: options.FromContext(ctx).FeatureGates.CapacityBuffer,
 	})
 }
 
@@ -79,9 +80,13 @@ func (r *round) close(ctx context.Context) {
 		r.read.Insert(CountedBy(&pod.Spec)...)
 		return true
 	})
+	// A rule about one spelling of the zone may be shown to the scheduler in the other.
+	if r.read.HasAny(ZoneLabels...) {
+		r.read.Insert(ZoneLabels...)
+	}
 }
 
-// Provider trims the types that are listed within a round. Put it outside any decorator that changes types.
+// Provider trims the types that are listed within a round or a launch. Put it outside any decorator that changes types.
 type Provider struct{ cloudprovider.CloudProvider }
 
 // GetInstanceTypes implements [cloudprovider.CloudProvider].

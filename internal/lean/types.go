@@ -17,7 +17,8 @@ import (
 func Trim(types []*cloudprovider.InstanceType, pool scheduling.Requirements, read Labels) {
 	// A type that the pool allows meets the pool's requirements for as long as no pod narrows them, so it need not have
 	// those labels, unless minValues counts them. The other types keep them, to be refused by.
-	ofAllowed, ofOthers := read.UnsortedList(), read.Union(pool.Keys()).UnsortedList()
+	asked := read.Union(pool.Keys())
+	ofAllowed, ofOthers := read.UnsortedList(), asked.UnsortedList()
 	for key, requirement := range pool {
 		if upstream.MinValues(requirement) != nil {
 			ofAllowed = append(ofAllowed, key)
@@ -25,6 +26,7 @@ func Trim(types []*cloudprovider.InstanceType, pool scheduling.Requirements, rea
 	}
 	// Where there is a reservation, the scheduler adds requirements of its own.
 	reserved := slices.ContainsFunc(types, IsReserved)
+	offerings := NewOfferingTrimmer(asked)
 	for _, it := range types {
 		allowed := it.Requirements.Intersects(pool) == nil
 		it.Requirements = lo.PickByKeys(it.Requirements, lo.Ternary(allowed, ofAllowed, ofOthers))
@@ -36,18 +38,17 @@ func Trim(types []*cloudprovider.InstanceType, pool scheduling.Requirements, rea
 		it.Capacity = lo.OmitBy(it.Capacity, func(name corev1.ResourceName, amount resource.Quantity) bool {
 			return amount.IsZero() && !lo.HasKey(overhead, name)
 		})
-		if !reserved {
-			it.Offerings = lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering { return trimOffering(*o, pool, read) })
+		if reserved {
+			continue
+		}
+		it.Offerings = offerings.Trim(it.Offerings)
+		if !read.HasAny(ZoneLabels...) && lo.EveryBy(it.Offerings, isPlain) {
+			mergeZones(it, pool)
+			if !read.Has(karpv1.CapacityTypeLabelKey) {
+				suitEveryPod(it)
+			}
 		}
 	}
-}
-
-// trimOffering drops the labels that the offering is said to lack, where nothing asks for them.
-func trimOffering(o cloudprovider.Offering, pool scheduling.Requirements, read Labels) *cloudprovider.Offering {
-	o.Requirements = lo.OmitBy(o.Requirements, func(key string, requirement *scheduling.Requirement) bool {
-		return requirement.Operator() == corev1.NodeSelectorOpDoesNotExist && !read.Has(key) && !pool.Has(key)
-	})
-	return &o
 }
 
 // IsReserved tells whether a type has a capacity reservation, with or without room.

@@ -29,6 +29,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/upstream"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
@@ -113,16 +114,20 @@ func (s *scenario) selector() environment.PodOption {
 
 // addOverlay changes a capacity, or a price, which may be that of offerings that the pool cannot use.
 func (s *scenario) addOverlay() {
-	s.options().FeatureGates.NodeOverlay = true
-	overlay := &v1alpha1.NodeOverlay{ObjectMeta: metav1.ObjectMeta{Name: "overlay"}}
+	var overlay v1alpha1.NodeOverlaySpec
 	on := oneOf(s, [2]string{awsv1.LabelInstanceCategory, "m"}, [2]string{capacityTypeKey, "spot"}, [2]string{environment.ZoneLabel, "us-east-1f"})
-	overlay.Spec.Requirements = []v1alpha1.NodeSelectorRequirement{{Key: on[0], Operator: "In", Values: on[1:]}}
+	overlay.Requirements = []v1alpha1.NodeSelectorRequirement{{Key: on[0], Operator: "In", Values: on[1:]}}
 	if s.IntN(3) == 0 {
-		overlay.Spec.Capacity = corev1.ResourceList{"hugepages-2Mi": resource.MustParse("1Gi")}
+		overlay.Capacity = corev1.ResourceList{"hugepages-2Mi": resource.MustParse("1Gi")}
 	} else {
-		overlay.Spec.PriceAdjustment = new("-40%")
+		overlay.PriceAdjustment = new("-40%")
 	}
-	lo.Must0(s.kube.Create(s.ctx, overlay))
+	s.apply(overlay)
+}
+
+func (s *scenario) apply(overlay v1alpha1.NodeOverlaySpec) {
+	s.options().FeatureGates.NodeOverlay = true
+	lo.Must0(s.kube.Create(s.ctx, &v1alpha1.NodeOverlay{ObjectMeta: metav1.ObjectMeta{Name: "overlay"}, Spec: overlay}))
 	cluster := state.NewCluster(clock.RealClock{}, s.kube, s.provider)
 	lo.Must(nodeoverlay.NewController(clock.RealClock{}, s.kube, s.belowOverlays, s.overlays, cluster).Reconcile(s.ctx, reconcile.Request{}))
 }
@@ -138,8 +143,9 @@ func (s *scenario) round() {
 	for _, planned := range results.NewNodeClaims {
 		claim := planned.ToNodeClaim()
 		s.note("claim", claim)
+		s.note("prices", prices(planned))
 		sent := len(s.fleets())
-		launched, err := s.provider.Create(s.ctx, claim)
+		launched, err := lean.Provider{CloudProvider: s.provider}.Create(s.ctx, claim)
 		for _, fleet := range s.fleets()[sent:] {
 			request := *fleet
 			request.ClientToken = nil
@@ -151,6 +157,14 @@ func (s *scenario) round() {
 			s.note("launched", []any{launched.Labels, launched.Status})
 		}
 	}
+}
+
+// prices decide which types a claim keeps if it has too many.
+func prices(planned *scheduler.NodeClaim) map[string]float64 {
+	return lo.SliceToMap(planned.InstanceTypeOptions, func(it *cloudprovider.InstanceType) (string, float64) {
+		usable := upstream.Launchable(it.Offerings).Compatible(planned.Requirements)
+		return it.Name, lo.Min(lo.Map(usable, func(o *cloudprovider.Offering, _ int) float64 { return o.Price }))
+	})
 }
 
 func (s *scenario) fleets() []*ec2.CreateFleetInput {

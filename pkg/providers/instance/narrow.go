@@ -6,14 +6,16 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instance"
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/lean"
 )
 
 // WithClaimedTypesOnly gives a launch only the types that its claim names, and the offerings of its capacity type.
-// Upstream passes over the others too, but by comparing every requirement of each, and again at each step of its sort.
+// Upstream passes over the others too, but by comparing every requirement of each, and again at each step of its sort,
+// which is shorter when the types come in order of price.
 // It replaces the Offerings of the types that Create is given, so they must be the caller's own, as upstream's are.
 func WithClaimedTypesOnly(inner instance.Provider) instance.Provider { return claimedTypesOnly{inner} }
 
@@ -23,15 +25,17 @@ func (n claimedTypesOnly) Create(ctx context.Context, class *awsv1.EC2NodeClass,
 	types []*cloudprovider.InstanceType,
 ) (*instance.Instance, error) {
 	allowed := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
-	named, capacityTypes := allowed.Get(corev1.LabelInstanceTypeStable), allowed.Get(karpv1.CapacityTypeLabelKey)
-	types = lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return named.Has(it.Name) })
+	capacityTypes := allowed.Get(karpv1.CapacityTypeLabelKey)
+	types = lean.NamedBy(allowed, types)
 	// The filters that weigh one capacity type against another also look at offerings that cannot be launched.
 	if capacityTypes.Len() == 1 && !capacityTypes.Has(karpv1.CapacityTypeReserved) {
+		trimmer := lean.NewOfferingTrimmer(allowed.Keys())
 		for _, it := range types {
-			it.Offerings = lo.Filter(it.Offerings, func(o *cloudprovider.Offering, _ int) bool {
+			it.Offerings = trimmer.Trim(lo.Filter(it.Offerings, func(o *cloudprovider.Offering, _ int) bool {
 				return o.Available && o.Requirements.Get(karpv1.CapacityTypeLabelKey).HasIntersection(capacityTypes)
-			})
+			}))
 		}
+		lean.SortByPrice(types)
 	}
 	return n.Provider.Create(ctx, class, claim, tags, types)
 }
