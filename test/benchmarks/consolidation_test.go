@@ -85,7 +85,7 @@ func pass(b *testing.B, pools []*karpv1.NodePool, workload func(team string) *ap
 }
 
 // BenchmarkLargeFleet has 20 nodes that can go among 1,000. They run more pods than the others, so Karpenter's order
-// has them last. Stock gets one pass, and then Plumbline runs until a pass finds nothing.
+// has them last. The pairs compare the first pass. Then Plumbline runs alone, until a pass finds nothing.
 func BenchmarkLargeFleet(b *testing.B) {
 	const nodes, removable = 1000, 20
 	g, ctx, env := NewWithT(b), b.Context(), newEnvironment(b)
@@ -100,17 +100,29 @@ func BenchmarkLargeFleet(b *testing.B) {
 	left := func() int {
 		return lo.CountBy(env.AWS.Instances(), func(i awssim.Instance) bool { return lo.Contains(spare, i.ID) })
 	}
+	judgedBy := func(controller *environment.Controller) float64 {
+		return lo.Must(controller.Metric(ctx, "plumbline_consolidation_candidates_total"))
+	}
 
-	stock := start(ctx, b, env, environment.Stock)
-	until(ctx, 10*time.Second, func() bool { return passes(ctx, stock)["single"].Value > 0 })
-	fmt.Printf("    stock's first pass: %.0f s, %.0f timeouts, %.0f commands; %s\n", passes(ctx, stock)["single"].Sum, timeouts(ctx, stock), decisions(ctx, stock), usage(stock))
-	stock.Kill()
+	// Plumbline is stopped while it waits to validate its first command, so every run has the same fleet.
+	compare(b, func(binary environment.Binary) figures {
+		began, controller := time.Now(), start(ctx, b, env, binary)
+		defer controller.Kill()
+		until(ctx, 5*time.Second, func() bool {
+			if binary == environment.Stock {
+				return passes(ctx, controller)["single"].Value > 0
+			}
+			return judgedBy(controller) > nodes-removable
+		})
+		g.Expect(decisions(ctx, controller)).To(BeZero())
+		return lo.Assign(usage(controller), figures{"s": time.Since(began).Seconds(), "timeouts": timeouts(ctx, controller)})
+	})
 
 	began, ours := time.Now(), start(ctx, b, env, environment.Plumbline)
 	defer ours.Kill()
 	until(ctx, time.Second, func() bool { return left() == 0 })
 	took := time.Since(began)
-	judged := func() float64 { return lo.Must(ours.Metric(ctx, "plumbline_consolidation_candidates_total")) }
+	judged := func() float64 { return judgedBy(ours) }
 	// An edit of the pools starts a pass over what is left, between two that take no time.
 	time.Sleep(30 * time.Second)
 	before, judgedBefore := passes(ctx, ours), judged()

@@ -2,6 +2,7 @@ package benchmarks_test
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/samber/lo"
@@ -9,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/test/environment"
 )
@@ -23,6 +25,7 @@ func settle(ctx context.Context, env *environment.Environment, nodes int, policy
 		lo.Must0(env.Client.List(ctx, &unbound, client.MatchingFields{"spec.nodeName": ""}, client.Limit(1)))
 		return len(unbound.Items) == 0
 	})
+	removeSpareNodes(ctx, env)
 	skipTagging(ctx, env)
 	setDisruption(ctx, env, `{"consolidateAfter": "0s", "consolidationPolicy": "`+string(policy)+`", "budgets": [{"nodes": "0"}]}`)
 	until(ctx, 3*time.Second, func() bool {
@@ -30,10 +33,29 @@ func settle(ctx context.Context, env *environment.Environment, nodes int, policy
 			return claim.StatusConditions().IsTrue(karpv1.ConditionTypeConsolidatable)
 		})
 	})
-	// Neither controller is left launch templates to delete.
-	until(ctx, time.Second, func() bool { return len(env.AWS.Templates()) == 0 })
 	launcher.Kill()
+	env.AWS.DeleteTemplates() // Neither controller is left any to delete.
 	setDisruption(ctx, env, `{"budgets": [{"nodes": "100%"}]}`)
+}
+
+// removeSpareNodes deletes the claims that got no pod. A large launch now and then leaves one or two, and the first
+// controller to be measured would remove them.
+func removeSpareNodes(ctx context.Context, env *environment.Environment) {
+	var pods corev1.PodList
+	lo.Must0(env.Client.List(ctx, &pods, client.InNamespace(environment.Namespace)))
+	used := lo.FilterSliceToMap(pods.Items, func(pod corev1.Pod) (string, bool, bool) {
+		return pod.Spec.NodeName, true, !podutils.IsOwnedByDaemonSet(&pod)
+	})
+	until(ctx, 3*time.Second, func() bool {
+		spare := lo.Reject(listClaims(ctx, env), func(claim karpv1.NodeClaim, _ int) bool { return used[claim.Status.NodeName] })
+		for _, claim := range spare {
+			if claim.DeletionTimestamp == nil {
+				fmt.Printf("    removing the spare claim %s\n", claim.Name)
+				lo.Must0(env.Client.Delete(ctx, &claim))
+			}
+		}
+		return len(spare) == 0
+	})
 }
 
 func setDisruption(ctx context.Context, env *environment.Environment, fields string) {

@@ -1,6 +1,7 @@
 package benchmarks_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -40,13 +41,22 @@ func idle(b *testing.B, policy karpv1.ConsolidationPolicy) {
 	compare(b, func(binary environment.Binary) figures {
 		controller := start(ctx, b, env, binary)
 		defer controller.Kill()
-		apiCalls := func() float64 { return lo.Must(controller.Metric(ctx, "client_go_request_total")) }
 		time.Sleep(idleSettling)
-		api, aws, before := apiCalls(), len(env.AWS.Calls()), usage(controller)
+		apiBefore, aws, before := apiCalls(ctx, controller), len(env.AWS.Calls()), usage(controller)
 		time.Sleep(idleWindow)
 		after, calls := usage(controller), env.AWS.Calls()[aws:]
 		NewWithT(b).Expect(decisions(ctx, controller)).To(BeZero(), "the fleet is not at rest")
-		fmt.Printf("    %s: %v\n", binary, lo.CountValuesBy(calls, func(call awssim.Call) string { return call.Action }))
-		return figures{"cpu-s": after["cpu-s"] - before["cpu-s"], "MiB": after["MiB"], "api-calls": apiCalls() - api, "aws-calls": float64(len(calls))}
+		api := lo.OmitByValues(lo.MapValues(apiCalls(ctx, controller), func(count float64, kind string) float64 { return count - apiBefore[kind] }), []float64{0})
+		fmt.Printf("    %s: %v %v\n", binary, api, lo.CountValuesBy(calls, func(call awssim.Call) string { return call.Action }))
+		return figures{"cpu-s": after["cpu-s"] - before["cpu-s"], "MiB": after["MiB"], "api-calls": lo.Sum(lo.Values(api)), "aws-calls": float64(len(calls))}
 	})
+}
+
+// apiCalls counts a controller's requests so far, by verb and kind.
+func apiCalls(ctx context.Context, controller *environment.Controller) map[string]float64 {
+	counts := map[string]float64{}
+	for _, sample := range lo.Must(controller.Samples(ctx, "client_go_request_duration_seconds")) {
+		counts[sample.Labels["verb"]+" "+sample.Labels["kind"]] += sample.Value
+	}
+	return counts
 }
