@@ -6,6 +6,7 @@ package registration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -14,12 +15,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
-	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
@@ -79,18 +80,20 @@ func (d *decorator) complete(ctx context.Context, node *corev1.Node) (*corev1.No
 	if registered(joined) {
 		return nodetemplate.Rejoin(joined, node), nil, nil
 	}
-	var claims karpv1.NodeClaimList
-	if err := d.List(ctx, &claims, nodeclaimutils.ForProviderID(node.Spec.ProviderID)); err != nil {
-		return nil, nil, fmt.Errorf("listing NodeClaims: %w", err)
+	// Karpenter has just made the claim the Node's owner. In a burst, the claim's stored status may not name the node yet.
+	owner, _, found := lo.FindLastIndexOf(node.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "NodeClaim" })
+	if !found {
+		return nil, nil, errors.New("no NodeClaim owns the node")
 	}
-	if len(claims.Items) != 1 {
-		return nil, nil, fmt.Errorf("found %d NodeClaims for the node", len(claims.Items))
+	claim := &karpv1.NodeClaim{}
+	if err := d.Get(ctx, client.ObjectKey{Name: owner.Name}, claim); err != nil {
+		return nil, nil, fmt.Errorf("getting the NodeClaim: %w", err)
 	}
 	class := &awsv1.EC2NodeClass{}
-	if err := d.Get(ctx, client.ObjectKey{Name: claims.Items[0].Spec.NodeClassRef.Name}, class); err != nil {
+	if err := d.Get(ctx, client.ObjectKey{Name: claim.Spec.NodeClassRef.Name}, class); err != nil {
 		return nil, nil, fmt.Errorf("getting the EC2NodeClass: %w", err)
 	}
-	completed, added := nodetemplate.Join(&claims.Items[0], class, joined, node)
+	completed, added := nodetemplate.Join(claim, class, joined, node)
 	return completed, added, nil
 }
 
