@@ -2,15 +2,14 @@ package benchmarks_test
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/test/environment"
 )
@@ -18,14 +17,14 @@ import (
 // settle launches that many nodes for the pending pods, and leaves each of them a candidate under the policy, with no
 // controller running. The pools' budgets are closed meanwhile, so the fleet is as it was launched.
 func settle(ctx context.Context, env *environment.Environment, nodes int, policy karpv1.ConsolidationPolicy) {
+	pending := listPods(ctx, env)
 	launcher := lo.Must(env.StartController(ctx, environment.Plumbline))
 	awaitNodes(ctx, env, nodes, karpv1.NodeInitializedLabelKey, "true")
 	until(ctx, 3*time.Second, func() bool {
-		var unbound corev1.PodList
-		lo.Must0(env.Client.List(ctx, &unbound, client.MatchingFields{"spec.nodeName": ""}, client.Limit(1)))
-		return len(unbound.Items) == 0
+		restoreEvicted(ctx, env, pending, listPods(ctx, env))
+		pods := listPods(ctx, env)
+		return len(pods) >= len(pending) && lo.EveryBy(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil })
 	})
-	removeSpareNodes(ctx, env)
 	skipTagging(ctx, env)
 	setDisruption(ctx, env, `{"consolidateAfter": "0s", "consolidationPolicy": "`+string(policy)+`", "budgets": [{"nodes": "0"}]}`)
 	until(ctx, 3*time.Second, func() bool {
@@ -38,24 +37,23 @@ func settle(ctx context.Context, env *environment.Environment, nodes int, policy
 	setDisruption(ctx, env, `{"budgets": [{"nodes": "100%"}]}`)
 }
 
-// removeSpareNodes deletes the claims that got no pod. A large launch now and then leaves one or two, and the first
-// controller to be measured would remove them.
-func removeSpareNodes(ctx context.Context, env *environment.Environment) {
+// restoreEvicted creates the pods of before again, if they are gone and have no controller to do that. On a busy
+// machine, Kubernetes now and then evicts a pod for the unregistered taint that its node has just lost. That would
+// leave an empty node, for the first controller that is measured to remove.
+func restoreEvicted(ctx context.Context, env *environment.Environment, before, now []corev1.Pod) {
+	present := lo.KeyBy(now, func(pod corev1.Pod) string { return pod.Name })
+	for _, pod := range before {
+		if len(pod.OwnerReferences) == 0 && !lo.HasKey(present, pod.Name) {
+			again := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels}, Spec: pod.Spec}
+			lo.Must0(env.Client.Create(ctx, again))
+		}
+	}
+}
+
+func listPods(ctx context.Context, env *environment.Environment) []corev1.Pod {
 	var pods corev1.PodList
 	lo.Must0(env.Client.List(ctx, &pods, client.InNamespace(environment.Namespace)))
-	used := lo.FilterSliceToMap(pods.Items, func(pod corev1.Pod) (string, bool, bool) {
-		return pod.Spec.NodeName, true, !podutils.IsOwnedByDaemonSet(&pod)
-	})
-	until(ctx, 3*time.Second, func() bool {
-		spare := lo.Reject(listClaims(ctx, env), func(claim karpv1.NodeClaim, _ int) bool { return used[claim.Status.NodeName] })
-		for _, claim := range spare {
-			if claim.DeletionTimestamp == nil {
-				fmt.Printf("    removing the spare claim %s\n", claim.Name)
-				lo.Must0(env.Client.Delete(ctx, &claim))
-			}
-		}
-		return len(spare) == 0
-	})
+	return pods.Items
 }
 
 func setDisruption(ctx context.Context, env *environment.Environment, fields string) {
