@@ -31,7 +31,7 @@ func fastConsolidation(ctx context.Context, p parts, controllers []controller.Co
 	}, queue)
 	costs := cost.NewClusterCost(ctx, provider, kube)
 	err = errors.Join(err,
-		rebuild(controllers, upstream.NewDisruptionController(ctx, p.Clock, cluster, kube, provisioner, provider, p.EventRecorder, queue, costs, methods)),
+		rebuild(controllers, upstream.NewDisruptionController(ctx, p.Clock, cluster, disruption.Client{Client: kube}, provisioner, provider, p.EventRecorder, queue, costs, methods)),
 		rebuild(controllers, informer.NewNodePoolController(kube, provider, cluster, costs)),
 		rebuild(controllers, informer.NewNodeClaimController(kube, provider, cluster, costs)),
 		rebuild(controllers, informer.NewPricingController(kube, provider, costs)))

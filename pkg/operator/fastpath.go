@@ -3,7 +3,10 @@ package operator
 import (
 	"github.com/aws/karpenter-provider-aws/pkg/controllers/nodeclaim/garbagecollection"
 	"github.com/awslabs/operatorpkg/controller"
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	metricsnode "sigs.k8s.io/karpenter/pkg/controllers/metrics/node"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 
@@ -14,11 +17,16 @@ import (
 )
 
 // fastPath wraps the provisioner, and rebuilds the collector of instances so that faster launches cannot outrun their claims.
-// It also paces the gauges of nodes, unless the user has turned those off.
+// It also paces the gauges of nodes and claims, unless the user has turned those off.
 func fastPath(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
 	controllers = lo.Map(controllers, func(c controller.Controller, _ int) controller.Controller {
-		if gauges, found := c.(*metricsnode.Controller); found {
-			return nodemetrics.Controller{Upstream: gauges, Clock: p.Clock}
+		switch stock := c.(type) {
+		case *metricsnode.Controller:
+			return nodemetrics.Controller{Upstream: stock, Clock: p.Clock}
+		case *status.GenericObjectController[*corev1.Node]:
+			return nodemetrics.OfNodes(stock)
+		case *status.Controller[*karpv1.NodeClaim]:
+			return nodemetrics.OfClaims(stock)
 		}
 		return c
 	})

@@ -1,5 +1,5 @@
-// Package nodemetrics paces upstream's controller of the karpenter_nodes_* gauges. That builds every node's series
-// anew every five seconds, which in a large cluster at rest is the most of what the process does.
+// Package nodemetrics paces upstream's controllers of the gauges that have a series for each node. They set every series
+// anew every five or ten seconds, which in a large cluster at rest is the most of what the process does.
 package nodemetrics
 
 import (
@@ -25,7 +25,7 @@ type Upstream interface {
 	Name() string
 }
 
-// Controller stands in for upstream's, under its name.
+// Controller stands in for upstream's controller of the karpenter_nodes_* gauges, under its name.
 type Controller struct {
 	Upstream
 	Clock clock.PassiveClock
