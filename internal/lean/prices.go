@@ -19,6 +19,8 @@ func LowestPrice(it *cloudprovider.InstanceType) float64 {
 // SortByPrice spares upstream's own sort most of its comparisons, each of which is slow. Upstream takes the order of
 // its types from a map, so this is one that it could have had, and types of equal price stay in that chance order.
 func SortByPrice(types []*cloudprovider.InstanceType) {
-	prices := lo.SliceToMap(types, func(it *cloudprovider.InstanceType) (*cloudprovider.InstanceType, float64) { return it, LowestPrice(it) })
+	prices := lo.SliceToMap(types, func(it *cloudprovider.InstanceType) (*cloudprovider.InstanceType, float64) {
+		return it, LowestPrice(it)
+	})
 	slices.SortStableFunc(types, func(a, b *cloudprovider.InstanceType) int { return cmp.Compare(prices[a], prices[b]) })
 }
