@@ -146,8 +146,15 @@ func delaysFor(s spec) awssim.Delays {
 	return delays
 }
 
+// chaosPort is held by a Chaos spec. Each serves metrics on port 8080, and panics if that is taken.
+var chaosPort sync.Mutex
+
 // run runs one spec, with the conditions that the AWS provider's Makefile passes.
 func (c *cluster) run(ctx context.Context, s spec, logPath string) (result, error) {
+	if strings.HasPrefix(s.name, "Chaos ") {
+		chaosPort.Lock()
+		defer chaosPort.Unlock()
+	}
 	report := filepath.Join(c.Dir, "report.json")
 	if err := errors.Join(os.RemoveAll(report), os.RemoveAll(logPath), c.writeNodePool(s)); err != nil {
 		return result{}, err
