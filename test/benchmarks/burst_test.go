@@ -79,10 +79,9 @@ func burst(b *testing.B, pods int, pools []*karpv1.NodePool, template func(int) 
 
 // allPlaced tells whether every claim has an instance, and the claims have room for all the pods.
 func allPlaced(ctx context.Context, env *environment.Environment, launched, pods int) bool {
-	var claims karpv1.NodeClaimList
-	lo.Must0(env.Client.List(ctx, &claims))
-	room := lo.SumBy(claims.Items, func(claim karpv1.NodeClaim) int { return int(claim.Spec.Resources.Requests.Pods().Value()) })
-	return len(claims.Items) == launched && room >= pods
+	claims := listClaims(ctx, env)
+	room := lo.SumBy(claims, func(claim karpv1.NodeClaim) int { return int(claim.Spec.Resources.Requests.Pods().Value()) })
+	return len(claims) == launched && room >= pods
 }
 
 // BenchmarkCapacityError measures from EC2's refusal of the preferred pool's only type to the launch in the next pool.

@@ -127,19 +127,16 @@ func createPendingPods(ctx context.Context, env *environment.Environment, count 
 		lo.Must0(env.Client.Create(ctx, pod))
 	})
 	until(ctx, 2*time.Second, func() bool {
-		var pods corev1.PodList
-		lo.Must0(env.Client.List(ctx, &pods, client.InNamespace(environment.Namespace)))
-		return lo.EveryBy(lo.ToSlicePtr(pods.Items), podutils.IsProvisionable)
+		return lo.EveryBy(lo.ToSlicePtr(listPods(ctx, env)), podutils.IsProvisionable)
 	})
 }
 
 // skipTagging marks every claim's instance as tagged. Karpenter would take a second for each, before it came to rest.
 func skipTagging(ctx context.Context, env *environment.Environment) {
-	var claims karpv1.NodeClaimList
-	lo.Must0(env.Client.List(ctx, &claims))
+	claims := listClaims(ctx, env)
 	tagged := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true",%q:"true"}}}`, awsv1.AnnotationInstanceTagged, awsv1.AnnotationClusterNameTaggedCompatability)
-	workqueue.ParallelizeUntil(ctx, 4, len(claims.Items), func(i int) {
-		lo.Must0(env.Client.Patch(ctx, &claims.Items[i], client.RawPatch(types.MergePatchType, tagged)))
+	workqueue.ParallelizeUntil(ctx, 4, len(claims), func(i int) {
+		lo.Must0(env.Client.Patch(ctx, &claims[i], client.RawPatch(types.MergePatchType, tagged)))
 	})
 }
 

@@ -122,15 +122,14 @@ func BenchmarkLargeFleet(b *testing.B) {
 	defer ours.Kill()
 	until(ctx, time.Second, func() bool { return left() == 0 })
 	took := time.Since(began)
-	judged := func() float64 { return judgedBy(ours) }
 	// An edit of the pools starts a pass over what is left, between two that take no time.
 	time.Sleep(30 * time.Second)
-	before, judgedBefore := passes(ctx, ours), judged()
+	before, judgedBefore := passes(ctx, ours), judgedBy(ours)
 	setDisruption(ctx, env, `{"budgets": [{"nodes": "99%"}]}`)
-	until(ctx, 5*time.Second, func() bool { return judged()-judgedBefore >= nodes-removable })
+	until(ctx, 5*time.Second, func() bool { return judgedBy(ours)-judgedBefore >= nodes-removable })
 	after := passes(ctx, ours)
 	whole := after["single"].Sum + after["multi"].Sum - before["single"].Sum - before["multi"].Sum
-	fmt.Printf("    Plumbline: all gone after %.0f s, then %.0f candidates judged in %.1f s; %s\n", took.Seconds(), judged()-judgedBefore, whole, usage(ours))
+	fmt.Printf("    Plumbline: all gone after %.0f s, then %.0f candidates judged in %.1f s; %s\n", took.Seconds(), judgedBy(ours)-judgedBefore, whole, usage(ours))
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(whole, "s/pass")
 	g.Expect(timeouts(ctx, ours)).To(BeZero())
@@ -188,9 +187,8 @@ func BenchmarkHalfEmpty(b *testing.B) {
 
 // running counts the pods, or returns -1 if one of them is not running.
 func running(ctx context.Context, env *environment.Environment) int {
-	var pods corev1.PodList
-	lo.Must0(env.Client.List(ctx, &pods, client.InNamespace(environment.Namespace)))
-	return lo.Ternary(lo.EveryBy(pods.Items, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }), len(pods.Items), -1)
+	pods := listPods(ctx, env)
+	return lo.Ternary(lo.EveryBy(pods, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }), len(pods), -1)
 }
 
 func awaitRunning(ctx context.Context, env *environment.Environment, count int) {

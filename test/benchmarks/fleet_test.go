@@ -21,8 +21,8 @@ func settle(ctx context.Context, env *environment.Environment, nodes int, policy
 	launcher := lo.Must(env.StartController(ctx, environment.Plumbline))
 	awaitNodes(ctx, env, nodes, karpv1.NodeInitializedLabelKey, "true")
 	until(ctx, 3*time.Second, func() bool {
-		restoreEvicted(ctx, env, pending, listPods(ctx, env))
 		pods := listPods(ctx, env)
+		restoreEvicted(ctx, env, pending, pods)
 		return len(pods) >= len(pending) && lo.EveryBy(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil })
 	})
 	skipTagging(ctx, env)
