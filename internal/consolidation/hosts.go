@@ -53,12 +53,13 @@ type admission struct {
 func newHosts(from Sources, nodes state.StateNodes, pools []*karpv1.NodePool) *hosts {
 	h := &hosts{kube: from.Kube, admitting: map[admission][]*host{}, occupied: map[[2]string]sets.Set[string]{}}
 	poolNamed := lo.KeyBy(pools, func(p *karpv1.NodePool) string { return p.Name })
+	known := labelCache{}
 	for _, node := range nodes {
 		// A simulation fails if it puts a candidate's pod on a node that is not initialized.
 		if !node.Initialized() {
 			continue
 		}
-		labels, room := scheduling.NewLabelRequirements(node.Labels()), node.Available()
+		labels, room := known.requirementsOf(node.Labels()), node.Available()
 		labels.Add(scheduling.NewRequirement(corev1.LabelHostname, corev1.NodeSelectorOpIn, node.HostName()))
 		owner := poolNamed[node.Labels()[karpv1.NodePoolLabelKey]]
 		h.all = append(h.all, &host{
@@ -69,6 +70,21 @@ func newHosts(from Sources, nodes state.StateNodes, pools []*karpv1.NodePool) *h
 	}
 	slices.SortFunc(h.all, func(a, b *host) int { return cmp.Compare(b.milliCPU, a.milliCPU) })
 	return h
+}
+
+// A labelCache has one requirement for each key and value. Most labels are the same on many nodes, and nothing writes to them.
+type labelCache map[[2]string]*scheduling.Requirement
+
+func (c labelCache) requirementsOf(labels map[string]string) scheduling.Requirements {
+	requirements := make(scheduling.Requirements, len(labels))
+	for key, value := range labels {
+		label := [2]string{key, value}
+		if c[label] == nil {
+			c[label] = scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, value)
+		}
+		requirements.Add(c[label])
+	}
+	return requirements
 }
 
 // find returns up to limit nodes, other than its own, that may take the pod if nothing else moves.

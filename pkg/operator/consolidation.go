@@ -19,6 +19,7 @@ import (
 
 // fastConsolidation builds the disruption controller again, with our methods. It needs the account of the cluster's
 // cost, and upstream hands out none. So each controller that shares that account is built again too, around a new one.
+// Those that fill the cluster state with Nodes and NodeClaims get a client that makes these smaller.
 func fastConsolidation(ctx context.Context, p parts, controllers []controller.Controller) ([]controller.Controller, error) {
 	provisioner, noProvisioner := upstream.Find[*provisioning.Provisioner](controllers)
 	queue, noQueue := upstream.Find[*coredisruption.Queue](controllers)
@@ -33,7 +34,8 @@ func fastConsolidation(ctx context.Context, p parts, controllers []controller.Co
 	err = errors.Join(err,
 		rebuild(controllers, upstream.NewDisruptionController(ctx, p.Clock, cluster, disruption.Client{Client: kube}, provisioner, provider, p.EventRecorder, queue, costs, methods)),
 		rebuild(controllers, informer.NewNodePoolController(kube, provider, cluster, costs)),
-		rebuild(controllers, informer.NewNodeClaimController(kube, provider, cluster, costs)),
+		rebuild(controllers, informer.NewNodeController(disruption.StateClient{Client: kube}, cluster)),
+		rebuild(controllers, informer.NewNodeClaimController(disruption.StateClient{Client: kube}, provider, cluster, costs)),
 		rebuild(controllers, informer.NewPricingController(kube, provider, costs)))
 	if !options.FromContext(ctx).DisableClusterStateObservability {
 		err = errors.Join(err, rebuild(controllers, metricsnodepool.NewController(kube, provider, costs)))

@@ -44,3 +44,13 @@ func identity(object client.Object) metav1.ObjectMeta {
 		CreationTimestamp: object.GetCreationTimestamp(), DeletionTimestamp: object.GetDeletionTimestamp().DeepCopy(),
 	}
 }
+
+// StateClient is for upstream's controllers that fill the cluster state, and that write nothing. Each simulation copies
+// every Node and NodeClaim of that state, and no reader of it looks at their managed fields.
+type StateClient struct{ client.Client }
+
+// Get implements [client.Reader].
+func (c StateClient) Get(ctx context.Context, key client.ObjectKey, object client.Object, opts ...client.GetOption) error {
+	defer object.SetManagedFields(nil)
+	return c.Client.Get(ctx, key, object, opts...)
+}
