@@ -77,7 +77,7 @@ func pass(b *testing.B, pools []*karpv1.NodePool, workload func(team string) *ap
 		var ended map[string]environment.Sample
 		until(ctx, 5*time.Second, func() bool { ended = passes(ctx, controller); return ended["single"].Value > 0 })
 		result := usage(controller)
-		result["s"] = ended["single"].Sum + ended["multi"].Sum
+		result["s"] = secondsOf(ended)
 		g.Expect(controller.Metric(ctx, "karpenter_voluntary_disruption_eligible_nodes", "reason", "underutilized")).To(BeEquivalentTo(60))
 		g.Expect(decisions(ctx, controller)).To(BeZero())
 		return result
@@ -85,7 +85,7 @@ func pass(b *testing.B, pools []*karpv1.NodePool, workload func(team string) *ap
 }
 
 // BenchmarkLargeFleet has 20 nodes that can go among 1,000. They run more pods than the others, so Karpenter's order
-// has them last. The pairs compare the first pass. Then Plumbline runs alone, until a pass finds nothing.
+// has them last. A run ends when a pass runs out of time, or when the 20 are gone and one more pass has found nothing.
 func BenchmarkLargeFleet(b *testing.B) {
 	const nodes, removable = 1000, 20
 	g, ctx, env := NewWithT(b), b.Context(), newEnvironment(b)
@@ -95,46 +95,57 @@ func BenchmarkLargeFleet(b *testing.B) {
 		team := pools[i%teams].Name
 		return environment.Pods(team, 1, environment.Tolerating(team), environment.CPU("1200m"), environment.Selecting(awsv1.LabelInstanceCPU, "2")).Spec.Template
 	})
-	settle(ctx, env, nodes, karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized)
-	spare := lo.Times(removable, func(i int) string { return splitPod(ctx, env, fmt.Sprintf("team-%d.%d", i*49%teams, i*49)) })
-	left := func() int {
-		return lo.CountBy(env.AWS.Instances(), func(i awssim.Instance) bool { return lo.Contains(spare, i.ID) })
+	workload := listPods(ctx, env)
+	var spare []string
+	gone := func() int {
+		return len(spare) - lo.CountBy(env.AWS.Instances(), func(i awssim.Instance) bool { return lo.Contains(spare, i.ID) })
 	}
-	judgedBy := func(controller *environment.Controller) float64 {
-		return lo.Must(controller.Metric(ctx, "plumbline_consolidation_candidates_total"))
+	// fill launches the fleet, or what the last run removed of it.
+	fill := func() {
+		setDisruption(ctx, env, `{"budgets": [{"nodes": "0"}]}`)
+		lo.Must0(env.Client.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(environment.Namespace), client.HasLabels{halfLabel}, client.GracePeriodSeconds(0)))
+		restoreEvicted(ctx, env, workload, listPods(ctx, env))
+		settle(ctx, env, nodes, karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized)
+		spare = lo.Times(removable, func(i int) string { return splitPod(ctx, env, fmt.Sprintf("team-%d.%d", i*49%teams, i*49)) })
+		g.Expect(listClaims(ctx, env)).To(HaveLen(nodes))
 	}
 
-	// Plumbline is stopped while it waits to validate its first command, so every run has the same fleet.
 	compare(b, func(binary environment.Binary) figures {
+		if spare == nil || gone() > 0 {
+			fill()
+		}
 		began, controller := time.Now(), start(ctx, b, env, binary)
 		defer controller.Kill()
-		until(ctx, 5*time.Second, func() bool {
-			if binary == environment.Stock {
-				return passes(ctx, controller)["single"].Value > 0
-			}
-			return judgedBy(controller) > nodes-removable
-		})
-		g.Expect(decisions(ctx, controller)).To(BeZero())
-		return lo.Assign(usage(controller), figures{"s": time.Since(began).Seconds(), "timeouts": timeouts(ctx, controller)})
+		until(ctx, 5*time.Second, func() bool { return timeouts(ctx, controller) > 0 || gone() == removable })
+		result := figures{"s": time.Since(began).Seconds(), "removed": float64(gone())}
+		if gone() == removable {
+			result["pass-s"] = timeWholePass(ctx, env, controller, nodes-removable)
+		} else {
+			result["pass-s"] = secondsOf(passes(ctx, controller))
+		}
+		result["timeouts"] = timeouts(ctx, controller)
+		if binary == environment.Plumbline {
+			g.Expect(result).To(HaveKeyWithValue("timeouts", 0.0))
+			g.Expect(listClaims(ctx, env)).To(HaveLen(nodes - removable))
+		}
+		return lo.Assign(result, usage(controller))
 	})
-
-	began, ours := time.Now(), start(ctx, b, env, environment.Plumbline)
-	defer ours.Kill()
-	until(ctx, time.Second, func() bool { return left() == 0 })
-	took := time.Since(began)
-	// An edit of the pools starts a pass over what is left, between two that take no time.
-	time.Sleep(30 * time.Second)
-	before, judgedBefore := passes(ctx, ours), judgedBy(ours)
-	setDisruption(ctx, env, `{"budgets": [{"nodes": "99%"}]}`)
-	until(ctx, 5*time.Second, func() bool { return judgedBy(ours)-judgedBefore >= nodes-removable })
-	after := passes(ctx, ours)
-	whole := after["single"].Sum + after["multi"].Sum - before["single"].Sum - before["multi"].Sum
-	fmt.Printf("    Plumbline: all gone after %.0f s, then %.0f candidates judged in %.1f s; %s\n", took.Seconds(), judgedBy(ours)-judgedBefore, whole, usage(ours))
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(whole, "s/pass")
-	g.Expect(timeouts(ctx, ours)).To(BeZero())
-	g.Expect(listClaims(ctx, env)).To(HaveLen(nodes - removable))
 }
+
+// timeWholePass has Plumbline judge every node of a settled fleet again, and returns the seconds that this took.
+func timeWholePass(ctx context.Context, env *environment.Environment, controller *environment.Controller, nodes int) float64 {
+	judged := func() int { return int(lo.Must(controller.Metric(ctx, "plumbline_consolidation_candidates_total"))) }
+	// An edit of the pools starts a pass, between two that take no time.
+	time.Sleep(30 * time.Second)
+	secondsBefore, judgedBefore := secondsOf(passes(ctx, controller)), judged()
+	setDisruption(ctx, env, `{"budgets": [{"nodes": "99%"}]}`)
+	until(ctx, 5*time.Second, func() bool { return judged()-judgedBefore >= nodes })
+	time.Sleep(time.Second) // A pass is timed just after its last verdict.
+	return secondsOf(passes(ctx, controller)) - secondsBefore
+}
+
+// halfLabel marks the pods that splitPod makes.
+const halfLabel = "half"
 
 // splitPod puts two pods that fit anywhere in the place of one that fits nowhere else, and returns their instance's ID.
 func splitPod(ctx context.Context, env *environment.Environment, name string) string {
@@ -143,7 +154,7 @@ func splitPod(ctx context.Context, env *environment.Environment, name string) st
 	lo.Must0(env.Client.Delete(ctx, &large, client.GracePeriodSeconds(0)))
 	for i := range 2 {
 		small := &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Namespace: environment.Namespace, Name: fmt.Sprint(name, ".", i)},
+			ObjectMeta: metav1.ObjectMeta{Namespace: environment.Namespace, Name: fmt.Sprint(name, ".", i), Labels: map[string]string{halfLabel: "true"}},
 			Spec:       environment.Pods("small", 1, environment.Tolerating(large.Labels["app"]), environment.CPU("400m")).Spec.Template.Spec,
 		}
 		small.Spec.NodeName = large.Spec.NodeName

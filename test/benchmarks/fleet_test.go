@@ -81,6 +81,11 @@ func passes(ctx context.Context, controller *environment.Controller) map[string]
 	return lo.KeyBy(samples, func(sample environment.Sample) string { return sample.Labels["consolidation_type"] })
 }
 
+// secondsOf adds up the time of the single-node and the multi-node passes.
+func secondsOf(ended map[string]environment.Sample) float64 {
+	return ended["single"].Sum + ended["multi"].Sum
+}
+
 func timeouts(ctx context.Context, controller *environment.Controller) float64 {
 	return lo.Must(controller.Metric(ctx, "karpenter_voluntary_disruption_consolidation_timeouts_total", "consolidation_type", "single"))
 }
