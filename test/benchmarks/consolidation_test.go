@@ -79,7 +79,7 @@ func pass(b *testing.B, pools []*karpv1.NodePool, workload func(team string) *ap
 		result := usage(controller)
 		result["s"] = secondsOf(ended)
 		g.Expect(controller.Metric(ctx, "karpenter_voluntary_disruption_eligible_nodes", "reason", "underutilized")).To(BeEquivalentTo(60))
-		g.Expect(decisions(ctx, controller)).To(BeZero())
+		expectAtRest(ctx, g, binary, controller)
 		return result
 	})
 }

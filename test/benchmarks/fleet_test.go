@@ -2,14 +2,17 @@ package benchmarks_test
 
 import (
 	"context"
+	"strings"
 	"time"
 
+	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/test/environment"
 )
@@ -25,6 +28,7 @@ func settle(ctx context.Context, env *environment.Environment, nodes int, policy
 		restoreEvicted(ctx, env, pending, pods)
 		return len(pods) >= len(pending) && lo.EveryBy(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil })
 	})
+	removeEmpty(ctx, env)
 	skipTagging(ctx, env)
 	setDisruption(ctx, env, `{"consolidateAfter": "0s", "consolidationPolicy": "`+string(policy)+`", "budgets": [{"nodes": "0"}]}`)
 	until(ctx, 3*time.Second, func() bool {
@@ -50,6 +54,21 @@ func restoreEvicted(ctx context.Context, env *environment.Environment, before, n
 	}
 }
 
+// removeEmpty ends the nodes that run nothing but DaemonSets. kube-scheduler does not follow Karpenter's plan, so the
+// last pods of a zone spread may find the free nodes in the wrong zones, and get new ones.
+func removeEmpty(ctx context.Context, env *environment.Environment) {
+	used := lo.FilterMap(lo.ToSlicePtr(listPods(ctx, env)), func(pod *corev1.Pod, _ int) (string, bool) {
+		return pod.Spec.NodeName, !podutils.IsOwnedByDaemonSet(pod)
+	})
+	until(ctx, time.Second, func() bool {
+		empty := lo.Reject(listClaims(ctx, env), func(claim karpv1.NodeClaim, _ int) bool { return lo.Contains(used, claim.Status.NodeName) })
+		for _, claim := range lo.ToSlicePtr(empty) {
+			lo.Must0(client.IgnoreNotFound(env.Client.Delete(ctx, claim)))
+		}
+		return len(empty) == 0
+	})
+}
+
 func listPods(ctx context.Context, env *environment.Environment) []corev1.Pod {
 	var pods corev1.PodList
 	lo.Must0(env.Client.List(ctx, &pods, client.InNamespace(environment.Namespace)))
@@ -70,9 +89,10 @@ func listClaims(ctx context.Context, env *environment.Environment) []karpv1.Node
 	return claims.Items
 }
 
-// decisions counts the commands that a controller has carried out.
-func decisions(ctx context.Context, controller *environment.Controller) float64 {
-	return lo.Must(controller.Metric(ctx, "karpenter_voluntary_disruption_decisions_total"))
+// expectAtRest fails if a controller has carried out a command, and quotes what it logged of that.
+func expectAtRest(ctx context.Context, g Gomega, binary environment.Binary, controller *environment.Controller) {
+	commands := lo.Filter(strings.Split(controller.Log(), "\n"), func(line string, _ int) bool { return strings.Contains(line, "disrupting node(s)") })
+	g.Expect(controller.Metric(ctx, "karpenter_voluntary_disruption_decisions_total")).To(BeZero(), "%s changed the fleet: %s", binary, commands)
 }
 
 // passes returns, by "single" and "multi", how many passes of consolidation have ended and how long they took in all.

@@ -45,7 +45,7 @@ func idle(b *testing.B, policy karpv1.ConsolidationPolicy) {
 		apiBefore, aws, before := apiCalls(ctx, controller), len(env.AWS.Calls()), usage(controller)
 		time.Sleep(idleWindow)
 		after, calls := usage(controller), env.AWS.Calls()[aws:]
-		NewWithT(b).Expect(decisions(ctx, controller)).To(BeZero(), "the fleet is not at rest")
+		expectAtRest(ctx, NewWithT(b), binary, controller)
 		api := lo.OmitByValues(lo.MapValues(apiCalls(ctx, controller), func(count float64, kind string) float64 { return count - apiBefore[kind] }), []float64{0})
 		fmt.Printf("    %s: %v %v\n", binary, api, lo.CountValuesBy(calls, func(call awssim.Call) string { return call.Action }))
 		return figures{"cpu-s": after["cpu-s"] - before["cpu-s"], "MiB": after["MiB"], "api-calls": lo.Sum(lo.Values(api)), "aws-calls": float64(len(calls))}
