@@ -81,7 +81,7 @@ test-race: ## Run the concurrent packages under the race detector, which needs a
 # Without a package argument, go test prints as it goes.
 BENCHMARK = go test -vet=off -ldflags='-s -w' -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 4h
 
-bench: kubernetes controllers ## Measure against the official controller, for over an hour; BENCH narrows by name
+bench: kubernetes controllers ## Measure against the official controller, for over three hours; BENCH narrows by name
 	cd pkg/providers/launchtemplate && $(BENCHMARK)
 	cd test/benchmarks && $(BENCHMARK)
 
