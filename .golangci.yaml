@@ -16,7 +16,7 @@ linters:
           deny:
             - {pkg: github.com/plumbline/plumbline/cmd, desc: only cmd imports it}
             - {pkg: github.com/plumbline/plumbline/pkg/operator, desc: only cmd imports it}
-            - {pkg: github.com/plumbline/plumbline/internal/cli, desc: only cmd imports it}
+            - {pkg: github.com/plumbline/plumbline/internal/plugin/cli, desc: only cmd imports it}
         below-the-controllers:
           files: ["**/pkg/**", "**/internal/**", "!**/pkg/operator/**", "!**/internal/controllers/**", "!$test"]
           deny:

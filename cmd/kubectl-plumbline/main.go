@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"github.com/plumbline/plumbline/internal/cli"
+	"github.com/plumbline/plumbline/internal/plugin/cli"
 )
 
 func main() {

@@ -21,9 +21,9 @@ import (
 	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/offline"
+	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/upstream"
-	. "github.com/plumbline/plumbline/internal/whynode/fleettest"
 )
 
 type scene struct {

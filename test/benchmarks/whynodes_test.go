@@ -21,8 +21,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/nodecause"
-	"github.com/plumbline/plumbline/internal/whynode"
-	"github.com/plumbline/plumbline/internal/whynode/fleettest"
+	"github.com/plumbline/plumbline/internal/plugin/whynode"
+	"github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 	"github.com/plumbline/plumbline/test/environment"
 )
 

@@ -24,8 +24,8 @@ import (
 	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/offline"
+	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 	"github.com/plumbline/plumbline/internal/upstream/deletions"
-	. "github.com/plumbline/plumbline/internal/whynode/fleettest"
 )
 
 func messages(ctx context.Context, kube client.Reader) []string {

@@ -1,0 +1,132 @@
+// Package clustercheck checks the pools, classes and nodes of a cluster, from what its API server shows.
+package clustercheck
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/plugin/check/findings"
+	"github.com/plumbline/plumbline/internal/plugin/check/swap"
+	"github.com/plumbline/plumbline/internal/plugin/plan"
+	"github.com/plumbline/plumbline/internal/running"
+	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/storagecheck"
+	"github.com/plumbline/plumbline/internal/zones"
+	"github.com/plumbline/plumbline/pkg/check"
+)
+
+const nodeDiverged check.Code = "NodeDiverged"
+
+// Run checks a cluster and fills in the report. recorded says that the catalogue may lack newer instance types.
+// It also judges a swap of the controller's image, which rests on the same objects.
+func Run(ctx context.Context, reader client.Reader, catalog *offline.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
+	view := snapshot.New(reader)
+	fleet, err := view.Fleet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var claims karpv1.NodeClaimList
+	if err := view.List(ctx, &claims); err != nil {
+		return nil, snapshot.ListError("NodeClaims", err)
+	}
+	subjects := subjectsOf(fleet, claims.Items)
+	controller := running.Find(ctx, reader)
+	costs := fixCosts{sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, view, controller) }), subjects}
+
+	report.Objects = len(fleet.Classes) + len(fleet.Pools) + len(subjects)
+	add := func(kind string, object client.Object, found []check.Finding) {
+		for _, finding := range found {
+			var cost plan.Cost
+			if kind == plan.KindPool || kind == plan.KindClass {
+				cost = costs.of(ctx, kind, object, finding)
+			}
+			report.Add(findings.Finding{Kind: kind, Name: object.GetName(), Finding: finding, Cost: &cost}, apis.IgnoredChecks(object.GetAnnotations()))
+		}
+	}
+	for _, class := range fleet.Classes {
+		add(plan.KindClass, class, check.NodeClass(class, fleet.PoolsOf(class), nil))
+	}
+	for _, pool := range fleet.Pools {
+		if provider := apis.OtherProvider(pool); provider != "" {
+			report.NotChecked = append(report.NotChecked, findings.OtherPool{Name: pool.Name, Provider: provider})
+			continue
+		}
+		facts := factsOf(ctx, pool, fleet, catalog)
+		facts.Recorded, facts.IgnoreMinValues = recorded, controller.BestEffortMinValues
+		add(plan.KindPool, pool, check.NodePool(ctx, pool, facts))
+	}
+	for _, subject := range subjects {
+		if finding, diverged := divergence(subject); diverged {
+			report.Add(finding, apis.IgnoredChecks(subject.Pool.Annotations))
+		}
+	}
+	// StorageClasses are not Karpenter's, so the check goes on for someone who may not list them.
+	var storage storagev1.StorageClassList
+	if view.List(ctx, &storage) == nil {
+		known := zonesOf(fleet)
+		for _, class := range lo.ToSlicePtr(storage.Items) {
+			add("StorageClass", class, storagecheck.StorageClass(class, known))
+		}
+	}
+	return swap.Judge(ctx, view, controller, fleet, subjects), nil
+}
+
+func factsOf(ctx context.Context, pool *karpv1.NodePool, fleet snapshot.Fleet, catalog *offline.Provider) check.Facts {
+	facts := check.Facts{Class: fleet.ClassOf(pool), ClassNames: lo.Map(fleet.Classes, func(class *awsv1.EC2NodeClass, _ int) string { return class.Name })}
+	if facts.ClassMissing = facts.Class == nil; !facts.ClassMissing {
+		// If the class has no subnets or cannot be resolved, its own findings and conditions say so.
+		facts.InstanceTypes, _ = catalog.Suitable(ctx, facts.Class)
+		facts.AllInstanceTypes = catalog.Anywhere(ctx, nil)
+	}
+	return facts
+}
+
+func zonesOf(fleet snapshot.Fleet) zones.Map {
+	known := zones.Map{}
+	for _, class := range fleet.Classes {
+		known.LearnClass(class)
+	}
+	for _, node := range fleet.Nodes {
+		known.LearnLabels(node.Labels)
+	}
+	return known
+}
+
+// subjectsOf pairs each claim of an EC2 pool with that pool and its node.
+func subjectsOf(fleet snapshot.Fleet, claims []karpv1.NodeClaim) []nodetemplate.Subject {
+	pools := lo.KeyBy(fleet.Pools, func(pool *karpv1.NodePool) string { return pool.Name })
+	nodes := lo.KeyBy(fleet.Nodes, func(node *corev1.Node) string { return node.Name })
+	return lo.FilterMap(lo.ToSlicePtr(claims), func(claim *karpv1.NodeClaim, _ int) (nodetemplate.Subject, bool) {
+		pool := pools[claim.Labels[karpv1.NodePoolLabelKey]]
+		return nodetemplate.Subject{Pool: pool, Claim: claim, Node: nodes[claim.Status.NodeName]}, pool != nil && check.ClassName(pool) != ""
+	})
+}
+
+// divergence reports a node that lacks what its pool declares, and whether it does.
+func divergence(s nodetemplate.Subject) (findings.Finding, bool) {
+	differences := nodetemplate.Divergence(s)
+	fix, cost := "Put them back with kubectl label or kubectl taint.", plan.Cost{}
+	if mode, _ := apis.SyncModeOf(s.Pool); mode == apis.Report {
+		fix += fmt.Sprintf(" Plumbline puts them back itself if the NodePool is annotated %s=%s.", apis.TemplateSyncAnnotation, apis.Repair)
+	}
+	if lo.SomeBy(differences, nodetemplate.Difference.Evicts) {
+		fix, cost = "Drain or replace the node: adding a NoExecute taint evicts pods regardless of their disruption budgets.", plan.Cost{Replace: 1}
+	}
+	return findings.Finding{Kind: "Node", Name: s.Claim.Status.NodeName, Cost: &cost, Finding: check.Finding{
+		Severity: check.Error, Code: nodeDiverged, Fix: fix,
+		Problem: fmt.Sprintf("It differs from NodePool %s: %s.", s.Pool.Name,
+			strings.Join(lo.Map(differences, func(d nodetemplate.Difference, _ int) string { return d.String() }), "; ")),
+	}}, len(differences) > 0
+}

@@ -1,0 +1,159 @@
+// Package filecheck checks manifests with no cluster: against upstream's CRD schemas, and then with pkg/check.
+package filecheck
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/plugin/check/findings"
+	"github.com/plumbline/plumbline/internal/plugin/manifest"
+	"github.com/plumbline/plumbline/internal/storagecheck"
+	"github.com/plumbline/plumbline/internal/upstream/line"
+	"github.com/plumbline/plumbline/pkg/check"
+)
+
+// The codes that only files can have.
+const (
+	Duplicate          check.Code = "Duplicate"
+	NotChecked         check.Code = "NotChecked"
+	RetiredAPI         check.Code = "RetiredAPI"
+	Syntax             check.Code = "Syntax"
+	UnexpandedVariable check.Code = "UnexpandedVariable"
+	UnknownField       check.Code = "UnknownField"
+)
+
+type pool struct {
+	*object
+	typed *karpv1.NodePool
+}
+
+type class struct {
+	*object
+	typed *awsv1.EC2NodeClass
+	pools []*karpv1.NodePool
+}
+
+// Run checks the input as a whole, so that a pool in one file meets its class in another, and fills in the report in
+// order of file and line. recorded says that the catalogue may lack newer instance types.
+func Run(ctx context.Context, input manifest.Input, catalog *offline.Provider, recorded bool, report *findings.Report) {
+	objects := lo.Map(input.Objects, func(o manifest.Object, _ int) *object { return newObject(o) })
+	report.Objects, report.PassedOver = len(objects), input.PassedOver
+	pools, classes := decode(ctx, objects)
+	classesByName := lo.GroupBy(classes, func(c *class) string { return c.name })
+	classNames := lo.Uniq(lo.FilterMap(objects, func(o *object, _ int) (string, bool) { return o.name, o.kind == nodeClassKind }))
+	for _, p := range pools {
+		if provider := apis.OtherProvider(p.typed); provider != "" {
+			report.NotChecked = append(report.NotChecked, findings.OtherPool{Name: p.name, Provider: provider})
+			continue
+		}
+		facts := check.Facts{Recorded: recorded, ClassNames: classNames, AllInstanceTypes: catalog.Anywhere(ctx, nil)}
+		facts.InstanceTypes = facts.AllInstanceTypes
+		if owner := classOf(p, classesByName); owner != nil {
+			owner.pools = append(owner.pools, p.typed)
+			if types := catalog.Anywhere(ctx, owner.typed); types != nil {
+				facts.Class, facts.InstanceTypes = owner.typed, types
+			}
+		}
+		p.add(check.NodePool(ctx, p.typed, facts))
+	}
+	for _, cl := range classes {
+		cl.add(lo.Reject(check.NodeClass(cl.typed, cl.pools, nil), func(f check.Finding, _ int) bool {
+			// There the CRD has judged it already.
+			return line.From(ctx).TypedKubelet && f.Code == check.Invalid && f.Field == "spec.kubelet"
+		}))
+	}
+	noteDuplicates(objects)
+
+	reportUnparsed(input, report)
+	for _, o := range append(objects, lo.Map(input.StorageClasses, checkStorageClass)...) {
+		o.addTo(report)
+	}
+	slices.SortStableFunc(report.Findings, func(a, b findings.Finding) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+	})
+}
+
+func reportUnparsed(input manifest.Input, report *findings.Report) {
+	for _, broken := range input.Broken {
+		report.Add(findings.Finding{File: broken.File, Line: broken.Line, Finding: check.Finding{
+			Severity: check.Error, Code: Syntax,
+			Problem: fmt.Sprintf("This is not valid YAML or JSON: %s.", broken.Cause), Fix: "Correct the syntax at or just above this line.",
+		}}, nil)
+	}
+	for _, unread := range input.Unread {
+		report.Add(findings.Finding{File: unread.File, Line: unread.Line, Finding: check.Finding{
+			Severity: check.Note, Code: NotChecked, Problem: "This was not checked. " + unread.Reason, Fix: unread.Fix,
+		}}, nil)
+	}
+}
+
+func decode(ctx context.Context, objects []*object) (pools []pool, classes []*class) {
+	for _, o := range objects {
+		if !o.validate(ctx) {
+			continue
+		}
+		if typed := new(karpv1.NodePool); o.kind == nodePoolKind && o.decode(typed) {
+			pools = append(pools, pool{o, typed})
+		}
+		if typed := new(awsv1.EC2NodeClass); o.kind == nodeClassKind && o.decode(typed) {
+			if family := o.root.Field("spec", "amiFamily"); o.skipped(family) {
+				typed.Spec.AMIFamily = new("") // it would override the alias, so the family is unknown
+			}
+			typed.Name = o.name
+			classes = append(classes, &class{object: o, typed: typed})
+		}
+	}
+	return pools, classes
+}
+
+// classOf prefers a class in the pool's own file, and then in its folder, since the input may hold several clusters.
+func classOf(p pool, byName map[string][]*class) *class {
+	named := byName[p.root.Field("spec", "template", "spec", "nodeClassRef", "name").Text()]
+	for _, place := range []func(file string) string{filepath.Dir, filepath.Clean} {
+		if near := lo.Filter(named, func(c *class, _ int) bool { return place(c.file) == place(p.file) }); len(near) > 0 {
+			named = near
+		}
+	}
+	if len(named) != 1 {
+		return nil
+	}
+	return named[0]
+}
+
+// noteDuplicates looks only within a file. Two files may be for two clusters, and so may a stream of rendered ones.
+func noteDuplicates(objects []*object) {
+	first := map[[3]string]*object{}
+	for _, o := range objects {
+		key := [3]string{o.file, o.kind, o.name}
+		if earlier := first[key]; earlier == nil {
+			first[key] = o
+		} else if o.name != "" && !manifest.HasPlaceholder(o.name) {
+			o.findings = append(o.findings, check.Finding{
+				Severity: check.Note, Code: Duplicate, Field: "metadata.name",
+				Problem: fmt.Sprintf("The %s at line %d has the same name, so in one cluster this one overwrites it.", o.kind, earlier.root.Line),
+				Fix:     "Rename or remove one of them.",
+			})
+		}
+	}
+}
+
+// checkStorageClass leaves a malformed class alone, since it is not Karpenter's.
+func checkStorageClass(source manifest.Object, _ int) *object {
+	o := newObject(source)
+	var typed storagev1.StorageClass
+	if runtime.DefaultUnstructuredConverter.FromUnstructured(source.Content(), &typed) == nil {
+		o.findings = storagecheck.StorageClass(&typed, nil)
+	}
+	return o
+}

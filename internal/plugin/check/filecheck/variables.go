@@ -1,0 +1,116 @@
+package filecheck
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/plumbline/plumbline/internal/plugin/manifest"
+	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/pkg/check"
+)
+
+// trialValues between them satisfy each of the CRDs' rules, whichever field a placeholder is in.
+var trialValues = []any{
+	"1", int64(0), int64(1), true, "Exists", "Custom", "interface", []any{"1"},
+	"al2@latest", "al2023@latest", "bottlerocket@latest", "windows2019@latest", "windows2022@latest", "windows2025@latest",
+}
+
+var (
+	// wordPlaceholder matches capitals that are left for sed or for a reader. Values such as ON_DEMAND are mistakes instead.
+	wordPlaceholder = regexp.MustCompile(`\b[A-Z0-9_]*(REPLACE|CHANGE_?ME|PLACEHOLDER|YOUR_|TODO)[A-Z0-9_]*|YYYYMMDD|[xX]{4,}|^\.\.\.$|` +
+		`\b([A-Z0-9]+_)*(NAME|IDS?|ARN|VERSION|REGION|ZONES?|TYPES?|FAMILY|ALIAS)(_[A-Z0-9]+)?\b|^your-[a-z-]+-id$`)
+	// freeText matches the fields in which such a word is as good a value as any.
+	freeText = regexp.MustCompile(`\.(labels|annotations|tags|userData|role|instanceProfile)\b|[tT]aints\[[0-9]+\]\.(key|value)$|\]\.key$`)
+)
+
+// placeholdersAt returns the placeholders that keep the field at path from being judged.
+func placeholdersAt(path string, n *manifest.Node) []string {
+	// In a script or someone else's annotation, a variable may be meant to stay, and the rest of the text can still be read.
+	prose := path == "spec.userData" || strings.Contains(path, "metadata.annotations") && !strings.Contains(path, "[plumbline/")
+	switch {
+	case strings.HasPrefix(path, "status"):
+		return nil
+	case len(n.Variables) == 0 && !freeText.MatchString(path):
+		return wordPlaceholder.FindAllString(n.Text(), -1)
+	case len(n.Variables) > 0 && prose && strings.TrimSpace(n.Text()) != n.Variables[0] && !manifest.HasPlaceholder(path):
+		return nil
+	}
+	return n.Variables
+}
+
+// noteVariables marks the fields that hold a placeholder, and names them in one note.
+func (o *object) noteVariables() {
+	var fields []string
+	first := ""
+	for path, n := range o.root.All() {
+		if placeholders := placeholdersAt(path, n); len(placeholders) > 0 {
+			o.unexpanded.Insert(n)
+			first = lo.CoalesceOrEmpty(first, path)
+			fields = append(fields, fmt.Sprintf("%s (%s)", path, strings.Join(lo.Uniq(placeholders), ", ")))
+		}
+	}
+	if len(fields) > 0 {
+		o.findings = append(o.findings, check.Finding{
+			Severity: check.Note, Code: UnexpandedVariable, Field: first,
+			Problem: fmt.Sprintf("Skipped fields that hold a variable or a placeholder: %s.", text.Truncate(strings.Join(fields, ", "), 600)),
+			Fix:     "To check them too, fill them in first, as in: envsubst < FILE | kubectl plumbline check -f -",
+		})
+	}
+}
+
+// isUnexpanded reports whether path leads to, or through, a field that holds a variable.
+func (o *object) isUnexpanded(path string) bool {
+	n, _ := o.root.Find(path)
+	return o.unexpanded.Has(n)
+}
+
+// brokenRules runs the CEL rules. A rule spans many fields, so its failure counts only if no trial value for the variables
+// clears it: one variable does not then hide a mistake beside it.
+func (o *object) brokenRules(ctx context.Context) field.ErrorList {
+	run := func(replace func(*manifest.Node) (any, bool)) field.ErrorList {
+		value := o.value(replace)
+		o.schema.PruneAndDefault(value)
+		return o.schema.ValidateRules(ctx, value)
+	}
+	errs := lo.Reject(run(nil), func(err *field.Error, _ int) bool {
+		return o.isUnexpanded(err.Field) || o.hasVariableKeyOrList(err.Field)
+	})
+	for _, trial := range trialValues {
+		if len(errs) == 0 || len(o.unexpanded) == 0 {
+			break
+		}
+		still := run(func(n *manifest.Node) (any, bool) { return trial, o.unexpanded.Has(n) && n.Scalar != nil })
+		errs = lo.Filter(errs, func(err *field.Error, _ int) bool {
+			return slices.ContainsFunc(still, func(other *field.Error) bool { return other.Field == err.Field && other.Detail == err.Detail })
+		})
+	}
+	return errs
+}
+
+// hasVariableKeyOrList reports whether the collection at path has a variable for a whole member, where no scalar can
+// stand in.
+func (o *object) hasVariableKeyOrList(path string) bool {
+	n, _ := o.root.Find(path)
+	for key, child := range n.Fields {
+		if o.unexpanded.Has(child) && (manifest.HasPlaceholder(key) || strings.HasSuffix(key, "Terms")) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(n.Items, o.unexpanded.Has)
+}
+
+// withoutVariablesInMetadata makes the metadata valid wherever it holds a variable.
+func (o *object) withoutVariablesInMetadata(n *manifest.Node) (any, bool) {
+	metadata := o.root.Field("metadata")
+	if n == metadata.Field("labels") || n == metadata.Field("annotations") {
+		fields, _ := n.Value(nil).(map[string]any)
+		return lo.OmitBy(fields, func(key string, _ any) bool { return o.unexpanded.Has(n.Fields[key]) }), n.Fields != nil || o.unexpanded.Has(n)
+	}
+	return "x", o.unexpanded.Has(n)
+}

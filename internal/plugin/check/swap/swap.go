@@ -1,0 +1,106 @@
+// Package swap decides whether the official image and Plumbline's can be exchanged without replacing or changing a node.
+// It plans the swap as package plan does any other change, and adds what differs for nodes that are yet to be launched.
+package swap
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/plumbline/plumbline/internal/nodetemplate"
+	"github.com/plumbline/plumbline/internal/plugin/plan"
+	"github.com/plumbline/plumbline/internal/running"
+	"github.com/plumbline/plumbline/internal/settings"
+	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream/line"
+	"github.com/plumbline/plumbline/internal/version"
+)
+
+// Verdict is whether a swap is safe.
+type Verdict string
+
+// The verdicts.
+const (
+	Safe    Verdict = "safe"
+	Unsafe  Verdict = "not safe"
+	Unknown Verdict = "unknown"
+)
+
+// Report says whether the official image and Plumbline's can be exchanged without replacing or changing a node.
+type Report struct {
+	Running Controller `json:"running"`
+	Verdict Verdict    `json:"verdict"`
+	Reasons []string   `json:"reasons,omitempty"`
+	// Line and ImageTag name Plumbline's image for a cluster that runs the official one, if there is such an image.
+	Line     string `json:"line,omitempty"`
+	ImageTag string `json:"imageTag,omitempty"`
+	// Notes are what else would differ. They leave the verdict alone.
+	Notes []string `json:"notes,omitempty"`
+	// Nodes are those that the swap itself would replace or edit, or may.
+	Nodes []plan.Node `json:"nodes,omitempty"`
+}
+
+// Controller is what Karpenter's Deployment tells.
+type Controller = running.Controller
+
+// direction is the features that act before and after the swap. The official controller has none.
+type direction struct{ from, to settings.Gates }
+
+// Judge gives the verdict on a swap to the image that is not running. If that is not known, it is a swap to Plumbline's.
+// reader may be a snapshot, whose reads are then shared.
+func Judge(ctx context.Context, reader client.Reader, controller Controller, fleet snapshot.Fleet, subjects []nodetemplate.Subject) *Report {
+	d := direction{to: controller.ConfiguredGates()}
+	if controller.Plumbline {
+		d.from, d.to = d.to, d.from
+	}
+	nodes, err := plan.Swap(ctx, snapshot.New(reader), d.from, d.to)
+	report := &Report{Running: controller, Verdict: Safe, Notes: append(d.consolidationNotes(fleet), d.notes(fleet)...),
+		Nodes: lo.Filter(nodes, func(node plan.Node, _ int) bool { return node.Action != plan.Keep && !node.Already })}
+	unsure, sure := lo.FilterReject(report.Nodes, func(node plan.Node, _ int) bool { return node.Action == plan.Unknown })
+
+	report.Reasons = slices.Concat(versionMismatch(controller), wordNodes(sure), d.halfEdited(subjects), d.regainedZones(fleet), d.suppressedTaints(fleet))
+	doubts := wordNodes(unsure)
+	if err != nil {
+		doubts = append(doubts, fmt.Sprintf("What it does to nodes is not known: %v.", err))
+	}
+	if controller.Karpenter == "" {
+		doubts = append(doubts, fmt.Sprintf("The running version is not known: %s. Make sure that it is %s.", controller.WhyUnknown, line.From(ctx)))
+	}
+	if suits, served := line.Of(lo.CoalesceOrEmpty(controller.Karpenter, line.From(ctx).Name)); served && !controller.Plumbline {
+		report.Line, report.ImageTag = suits.Name, version.Get().Plumbline+version.TagInfix+suits.Provider()
+	}
+	if len(report.Reasons) > 0 {
+		report.Verdict = Unsafe
+	} else if len(doubts) > 0 {
+		report.Verdict = Unknown
+	}
+	report.Reasons = append(report.Reasons, doubts...)
+	return report
+}
+
+// wordNodes gives a sentence for each group of nodes that share a reason.
+func wordNodes(nodes []plan.Node) []string {
+	return lo.Map(plan.Effects(nodes), func(effect plan.Effect, _ int) string {
+		count := text.Count(len(effect.Nodes), "node")
+		if effect.Action == plan.Replace && effect.Kind == plan.KindPool && strings.HasPrefix(effect.Fields[0], "metadata.") {
+			return fmt.Sprintf("An in-place edit of %s has yet to reach %s, which the official controller would replace. Wait, and check again.", effect.Object, count)
+		}
+		verb := map[plan.Action]string{plan.Replace: "would replace", plan.Edit: "would edit"}[effect.Action]
+		return fmt.Sprintf("The swap %s %s in %s. %s: %s", lo.CoalesceOrEmpty(verb, "may replace"), count, effect.Pools(), effect.Object, effect.Message)
+	})
+}
+
+func versionMismatch(controller Controller) []string {
+	switch _, served := line.Of(controller.Karpenter); {
+	case controller.Karpenter == "", served:
+		return nil
+	case controller.Plumbline:
+		return []string{fmt.Sprintf("It is built on Karpenter %s, and this plugin serves %s. Check with the plugin of the same release.", controller.Karpenter, line.Choices())}
+	}
+	return []string{fmt.Sprintf("Karpenter is %s, and Plumbline is built on %s. Move the official controller and its CRDs there first, or nodes may be replaced.", controller.Karpenter, line.Choices())}
+}

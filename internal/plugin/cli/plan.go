@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/plugin/manifest"
+	"github.com/plumbline/plumbline/internal/plugin/plan"
+	"github.com/plumbline/plumbline/internal/running"
+	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// planReport is the JSON document of `plan`.
+type planReport struct {
+	header
+	Controller running.Controller `json:"controller"`
+	plan.Plan
+}
+
+type planOptions struct {
+	files, deletions          []string
+	controller, instanceTypes string
+	changesOnly               bool
+}
+
+func (a *app) planCommand() *cobra.Command {
+	var options planOptions
+	cmd := &cobra.Command{
+		Use:   "plan (-f FILE|DIR|- | --delete KIND/NAME)",
+		Short: "See which nodes a change would replace, before applying it",
+		Long: `See what applying NodePools and EC2NodeClasses, or deleting them, would do to nodes and pods.
+
+Each node is kept, edited in place, replaced or deleted. Where only AWS knows, the node is Unknown.
+It exits 1 if a node is replaced, deleted or unknown, a pod is stranded, or the API server would refuse an object.`,
+		Example: `  kubectl plumbline plan -f nodes/
+  helm template ./nodes | kubectl plumbline plan -f - -o markdown
+  kubectl plumbline plan --delete nodepool/batch`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case len(args) > 0 && len(options.files) == 0:
+				return fmt.Errorf("unexpected argument %s: pass a file with -f, or an object with --delete", text.Quote(args[0]))
+			case len(options.files)+len(options.deletions) == 0:
+				return errors.New("there is nothing to plan: pass -f FILE, or --delete KIND/NAME")
+			case !lo.Contains([]string{"", "official", "plumbline"}, options.controller):
+				return fmt.Errorf("--controller is %s: use official or plumbline", text.Quote(options.controller))
+			}
+			// The shell turns -f *.yaml into one flag and several arguments.
+			options.files = append(options.files, args...)
+			return a.runPlan(cmd.Context(), options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&options.files, "filename", "f", nil, "A manifest, a directory to search for .yaml, .yml and .json files, or - for standard input; may be repeated")
+	flags.StringSliceVar(&options.deletions, "delete", nil, "A nodepool, ec2nodeclass, nodeclaim or node to delete, as KIND/NAME; may be repeated")
+	flags.StringVar(&options.controller, "controller", "", "The controller that is running, official or plumbline, if its Deployment does not tell")
+	flags.BoolVar(&options.changesOnly, "changes-only", false, "Do not exit 1 for nodes that have drifted already, or are being deleted")
+	flags.StringVar(&options.instanceTypes, "instance-types", "", "A file holding the JSON output of 'aws ec2 describe-instance-types', to use in place of the embedded catalogue")
+	lo.Must0(cmd.RegisterFlagCompletionFunc("controller", cobra.FixedCompletions([]string{"official", "plumbline"}, cobra.ShellCompDirectiveNoFileComp)))
+	a.offerFormats(cmd, formatMarkdown)
+	return cmd
+}
+
+func (a *app) runPlan(ctx context.Context, options planOptions) error {
+	change, err := a.readChange(options)
+	if err != nil {
+		return err
+	}
+	report, err := a.makePlan(ctx, change, options)
+	if err != nil {
+		return err
+	}
+	switch a.output {
+	case formatJSON:
+		err = a.printJSON(report)
+	case formatMarkdown:
+		_, err = fmt.Fprint(a.Out, planMarkdown(report.Plan))
+	default:
+		_, err = fmt.Fprint(a.Out, a.planText(report.Plan))
+	}
+	if err == nil && !report.Harmless(options.changesOnly) {
+		return errFindings
+	}
+	return err
+}
+
+func (a *app) makePlan(ctx context.Context, change plan.Change, options planOptions) (planReport, error) {
+	// The embedded catalogue takes a while to decode, and most plans never need it. A file that is named must be sound.
+	catalog := sync.OnceValues(func() (*offline.Provider, error) { return openCatalog(options.instanceTypes) })
+	if options.instanceTypes != "" {
+		if _, err := catalog(); err != nil {
+			return planReport{}, err
+		}
+	}
+	ctx, reader, err := a.clusterAndLine(ctx)
+	if err != nil {
+		return planReport{}, err
+	}
+	stop, progress := a.showProgress()
+	defer stop()
+	view := snapshot.New(reader)
+	view.OnProgress(func(kind string, read int) { progress(fmt.Sprintf("Reading the cluster: %d of kind %s", read, kind)) })
+	report := planReport{header: newHeader("Plan"), Controller: running.Find(ctx, reader)}
+	if options.controller != "" {
+		report.Controller = report.Controller.As(options.controller == "plumbline")
+	}
+	report.Plan, err = plan.Make(ctx, plan.Cluster{Snapshot: view, Controller: report.Controller, Now: time.Now(), Progress: progress,
+		InstanceTypes: func(ctx context.Context, class *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error) {
+			return lo.Must(catalog()).InstanceTypes(ctx, class)
+		}}, change)
+	return report, err
+}
+
+// readChange fails on whatever may hide an object, since a plan without it would keep its nodes.
+func (a *app) readChange(options planOptions) (plan.Change, error) {
+	var change plan.Change
+	for _, deletion := range options.deletions {
+		object, err := parseDeletion(deletion)
+		if err != nil {
+			return change, err
+		}
+		change.Deletions = append(change.Deletions, object)
+	}
+	if len(options.files) == 0 {
+		return change, nil
+	}
+	input, err := manifest.Load(options.files, a.In)
+	if err != nil {
+		return change, err
+	}
+	if broken, found := lo.First(input.Broken); found {
+		return change, fmt.Errorf("%s:%d is not valid YAML or JSON: %s%s", broken.File, broken.Line, broken.Cause,
+			lo.Ternary(broken.Templated, "; if it is a template, render it first: helm template ... | kubectl plumbline plan -f -", ""))
+	}
+	if unread, found := lo.First(input.Unread); found {
+		return change, fmt.Errorf("%s:%d: %s %s", unread.File, unread.Line, unread.Reason, strings.ReplaceAll(unread.Fix, "plumbline check", "plumbline plan"))
+	}
+	if len(input.Objects)+len(change.Deletions) == 0 {
+		return change, fmt.Errorf("found no NodePool or EC2NodeClass in %s", strings.Join(lo.Replace(options.files, "-", "<stdin>", -1), ", "))
+	}
+	change.Manifests = lo.Map(input.Objects, func(object manifest.Object, _ int) plan.Manifest {
+		return plan.Manifest{File: object.File, Line: object.Line, Content: object.Content()}
+	})
+	return change, nil
+}
+
+// deletableKinds are by the names that kubectl takes for them.
+var deletableKinds = map[string]string{
+	"nodepool": plan.KindPool, "nodepools": plan.KindPool,
+	"ec2nodeclass": plan.KindClass, "ec2nodeclasses": plan.KindClass, "ec2nc": plan.KindClass, "ec2ncs": plan.KindClass,
+	"nodeclaim": plan.KindClaim, "nodeclaims": plan.KindClaim, "node": plan.KindNode, "nodes": plan.KindNode, "no": plan.KindNode,
+}
+
+func parseDeletion(argument string) (plan.Object, error) {
+	written, name, _ := strings.Cut(argument, "/")
+	// kubectl prints kinds with their group, as in nodepool.karpenter.sh.
+	written, _, _ = strings.Cut(strings.ToLower(written), ".")
+	if deletableKinds[written] == "" || name == "" {
+		return plan.Object{}, fmt.Errorf("--delete is %s: write KIND/NAME, where KIND is nodepool, ec2nodeclass, nodeclaim or node", text.Quote(argument))
+	}
+	return plan.Object{Kind: deletableKinds[written], Name: name}, nil
+}

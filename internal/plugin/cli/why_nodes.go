@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	karpapis "sigs.k8s.io/karpenter/pkg/apis"
+
+	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/plugin/whynode"
+)
+
+// whyNodesReport is the JSON document of `why` for nodes.
+type whyNodesReport struct {
+	header
+	whynode.Report
+}
+
+// withNodeTargets has the command for pods also take node/NAME, nodeclaim/NAME, nodepool/NAME and nodes.
+func (a *app) withNodeTargets(cmd *cobra.Command, options *whyOptions) *cobra.Command {
+	cmd.Use = "why [POD | KIND/NAME | nodes]"
+	cmd.Short = "Say why a pod gets no node, or why a node stays or goes, and what to change"
+	cmd.Long += `
+
+With the KIND node or nodeclaim, it says why that node is not consolidated, has drifted, is stuck deleting or has not
+come up, and why it has its type. With nodepool/NAME or nodes, it groups them by cause, the largest waste first.`
+	cmd.Example += `
+  kubectl plumbline why node/ip-10-0-1-5.ec2.internal
+  kubectl plumbline why nodepool/default
+  kubectl plumbline why nodes`
+	runForPods, completePods := cmd.RunE, cmd.ValidArgsFunction
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		question, aboutNodes := whynode.ParseTarget(lo.FirstOrEmpty(args))
+		switch {
+		case !aboutNodes:
+			return runForPods(cmd, args)
+		case options.allNamespaces:
+			return errors.New("nodes have no namespace: leave out --all-namespaces")
+		}
+		return a.whyNodes(cmd.Context(), question, options.instanceTypes)
+	}
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if question, aboutNodes := whynode.ParseTarget(typed); aboutNodes && question.Kind != whynode.Fleet && len(args) == 0 {
+			return a.completeNodeTargets(cmd.Context(), question.Kind, strings.TrimSuffix(typed, question.Name)), cobra.ShellCompDirectiveNoFileComp
+		}
+		return completePods(cmd, args, typed)
+	}
+	return cmd
+}
+
+func (a *app) whyNodes(ctx context.Context, question whynode.Question, instanceTypes string) error {
+	// Decoding a catalogue takes about as long as reading a small cluster.
+	loading := lo.Async2(func() (*offline.Provider, error) { return openCatalog(instanceTypes) })
+	ctx, reader, err := a.clusterAndLine(ctx)
+	if err != nil {
+		return err
+	}
+	stop, show := a.showProgress()
+	question.Catalog = func() (*offline.Provider, error) { return (<-loading).Unpack() }
+	question.Progress = func(what string, done, total int) {
+		show(lo.Ternary(total == 0, fmt.Sprintf("Reading %s: %d", what, done), fmt.Sprintf("Explaining %s: %d of %d", what, done, total)))
+	}
+	report, err := whynode.Ask(ctx, reader, question)
+	stop()
+	switch {
+	case err != nil:
+		return err
+	case a.output == formatJSON:
+		err = a.printJSON(whyNodesReport{newHeader("WhyNodes"), report})
+	default:
+		_, err = fmt.Fprint(a.Out, a.describeNodes(question, report))
+	}
+	if err == nil && report.Stuck() {
+		return errFindings
+	}
+	return err
+}
+
+// completeNodeTargets offers nothing of what cannot be listed.
+func (a *app) completeNodeTargets(ctx context.Context, kind whynode.Kind, prefix string) []string {
+	var list metav1.PartialObjectMetadataList
+	list.SetGroupVersionKind(map[whynode.Kind]schema.GroupVersionKind{
+		whynode.Node:      {Version: "v1", Kind: "NodeList"},
+		whynode.NodeClaim: {Group: karpapis.Group, Version: "v1", Kind: "NodeClaimList"},
+		whynode.NodePool:  {Group: karpapis.Group, Version: "v1", Kind: "NodePoolList"},
+	}[kind])
+	if reader, err := a.cluster(); err != nil || reader.List(ctx, &list) != nil {
+		return nil
+	}
+	return lo.Map(list.Items, func(item metav1.PartialObjectMetadata, _ int) string { return prefix + item.Name })
+}

@@ -1,0 +1,203 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
+	"github.com/plumbline/plumbline/internal/plugin/manifest/apply"
+	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
+	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/upstream/line"
+)
+
+// Manifest is one of Karpenter's objects as its file has it.
+type Manifest struct {
+	File    string
+	Line    int
+	Content map[string]any
+}
+
+func (m Manifest) place() string { return fmt.Sprintf("%s:%d", m.File, m.Line) }
+
+func (m Manifest) refusal(field, message string) Refusal {
+	return Refusal{Object: identify(m.Content), File: m.File, Line: m.Line, Field: field, Message: message}
+}
+
+// input is the change as the API server would take it.
+type input struct {
+	// outcomes has, for each object, the edits that applying it may come to, likeliest first.
+	outcomes [][]*edit
+	refused  []Refusal
+	// named are all the pools and classes of the manifests, and unplanned the objects of other kinds.
+	named, unplanned []Object
+}
+
+// variant returns each object's nth outcome, or its last.
+func (in input) variant(n int) []*edit {
+	return lo.Map(in.outcomes, func(edits []*edit, _ int) *edit { return edits[min(n, len(edits)-1)] })
+}
+
+func (in input) variants() int {
+	return max(1, lo.Max(lo.Map(in.outcomes, func(edits []*edit, _ int) int { return len(edits) })))
+}
+
+// unsettled returns the fields in which an object's outcomes differ.
+func unsettled(outcomes []*edit) []string {
+	return lo.Uniq(lo.FlatMap(outcomes[1:], func(other *edit, _ int) []string {
+		return lo.Map(changesBetween(outcomes[0].content, other.content), func(c specdiff.Change, _ int) string { return c.Field() })
+	}))
+}
+
+// uncertainty words why a claim's fate differs between outcomes.
+func (in input) uncertainty(claim *karpv1.NodeClaim) []Reason {
+	var reasons []Reason
+	for _, outcomes := range in.outcomes {
+		if object := outcomes[0].Object; object == (Object{KindPool, poolName(claim)}) || object == (Object{KindClass, className(claim)}) {
+			for _, field := range unsettled(outcomes) {
+				reasons = append(reasons, Reason{Object: object, Field: field, Action: Unknown, Message: fmt.Sprintf(
+					"The manifest leaves out %s, and the cluster does not record whether applying it removes that. Write the field out, or set it to null.", field)})
+			}
+		}
+	}
+	return reasons
+}
+
+func (f *fleet) readInput(ctx context.Context, change Change) (input, error) {
+	var in input
+	seen := map[Object]Manifest{}
+	for _, m := range change.Manifests {
+		object := identify(m.Content)
+		if earlier, twice := seen[object]; twice && object.Name != "" {
+			if reflect.DeepEqual(earlier.Content, m.Content) {
+				continue
+			}
+			return input{}, fmt.Errorf("%s is given twice, differently, at %s and at %s: pass only this cluster's files, or render them first", object, earlier.place(), m.place())
+		}
+		seen[object] = m
+		if object.Kind != KindPool && object.Kind != KindClass && admission.SchemaOf(line.From(ctx), object.Kind) != nil {
+			in.unplanned = append(in.unplanned, object)
+			continue
+		}
+		outcomes, refused, err := f.outcomesOf(ctx, m)
+		if err != nil {
+			return input{}, fmt.Errorf("%s: %s: %w", m.place(), object, err)
+		}
+		if in.named, in.refused = append(in.named, object), append(in.refused, refused...); len(outcomes) > 0 {
+			in.outcomes = append(in.outcomes, outcomes)
+		}
+	}
+	for _, object := range lo.Uniq(change.Deletions) {
+		if m, applied := seen[object]; applied {
+			return input{}, fmt.Errorf("%s is both in %s and in --delete: give one", object, m.place())
+		}
+		if !f.has(object) {
+			return input{}, fmt.Errorf("--delete: the cluster has no %s %s that is Karpenter's", object.Kind, text.Quote(object.Name))
+		}
+		in.outcomes = append(in.outcomes, []*edit{{Object: object}})
+	}
+	return in, nil
+}
+
+func (f *fleet) has(object Object) bool {
+	return f.stored[object] != nil || slices.ContainsFunc(f.claims, func(claim *karpv1.NodeClaim) bool {
+		return object == Object{KindClaim, claim.Name} || object == Object{KindNode, claim.Status.NodeName}
+	})
+}
+
+// outcomesOf returns no edit for a manifest that no tool could apply.
+func (f *fleet) outcomesOf(ctx context.Context, m Manifest) ([]*edit, []Refusal, error) {
+	live := f.stored[identify(m.Content)]
+	alone := admission.Admit(ctx, m.Content, live)
+	if alone.Object == nil {
+		return nil, refusals(m, alone.Refusals), nil
+	}
+	merged, err := apply.Outcomes(m.Content, live)
+	if errors.Is(err, apply.ErrShape) && len(alone.Refusals)+len(alone.Unknown) > 0 {
+		return nil, append(unknownFields(m, alone.Unknown, "Server-side apply refuses the object."), refusals(m, alone.Refusals)...), nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	refused := append(outOfDate(m, live), unknownFields(m, alone.Unknown, "kubectl refuses the object. Other tools drop the field, as this plan does.")...)
+	var edits []*edit
+	var invalid []Refusal
+	for _, content := range merged {
+		result := admission.Admit(ctx, content, live)
+		if len(result.Refusals) > 0 {
+			invalid = append(invalid, refusals(m, result.Refusals)...)
+			continue
+		}
+		e, err := f.newEdit(result.Object)
+		if err != nil {
+			invalid = append(invalid, m.refusal("spec", fmt.Sprintf("The API server would take it, but %v.", err)))
+		} else if len(edits) == 0 || len(unsettled([]*edit{edits[0], e})) > 0 {
+			edits = append(edits, e)
+		}
+	}
+	// A tool whose merge is refused changes nothing, so the other merges are the ones to plan.
+	return edits, lo.Uniq(append(refused, lo.Ternary(len(edits) == 0, invalid, nil)...)), nil
+}
+
+// admittedEdit is the edit that stores content, with its defaults.
+func (f *fleet) admittedEdit(ctx context.Context, content map[string]any) (*edit, error) {
+	result := admission.Admit(ctx, content, f.stored[identify(content)])
+	if len(result.Refusals) > 0 {
+		return nil, fmt.Errorf("the API server would refuse it: %s", wordRefusal(result.Refusals[0]))
+	}
+	return f.newEdit(result.Object)
+}
+
+func refusals(m Manifest, errs field.ErrorList) []Refusal {
+	// The validator adds a summary with no field to errors that it has also listed.
+	placed := lo.Filter(errs, func(err *field.Error, _ int) bool { return err.Field != "" && err.Field != "<nil>" })
+	refused := lo.Map(lo.CoalesceSliceOrEmpty(placed, errs), func(err *field.Error, _ int) Refusal { return m.refusal(err.Field, wordRefusal(err)) })
+	slices.SortStableFunc(refused, func(a, b Refusal) int { return cmp.Compare(a.Message, b.Message) })
+	return refused
+}
+
+// wordRefusal leaves the bad value out, as it can be a whole spec with its user data.
+func wordRefusal(err *field.Error) string {
+	detail := lo.CoalesceOrEmpty(strings.TrimPrefix(err.Detail, err.Field+" in body "), strings.ToLower(err.Type.String()))
+	return fmt.Sprintf("%s: %s.", err.Field, strings.TrimSuffix(text.Truncate(detail, 400), "."))
+}
+
+func unknownFields(m Manifest, paths []string, consequence string) []Refusal {
+	// Lines of user data that lost their indentation become fields: under userData, where validation reports them, or beside it.
+	paths = lo.Reject(paths, func(path string, _ int) bool { return strings.HasPrefix(path, "spec.userData") })
+	if value, written, _ := unstructured.NestedFieldNoCopy(m.Content, "spec", "userData"); written && (value == nil || value == "") && len(paths) > 0 {
+		return []Refusal{m.refusal("spec.userData", "spec.userData is empty, and the object has unknown fields: check the indentation under it. "+consequence)}
+	}
+	return lo.Map(paths, func(path string, _ int) Refusal {
+		return m.refusal(path, fmt.Sprintf("%s is not a field of %s. %s", text.Truncate(path, 200), identify(m.Content).Kind, consequence))
+	})
+}
+
+// outOfDate finds a manifest that was saved from the cluster before the object's last write.
+func outOfDate(m Manifest, live map[string]any) []Refusal {
+	saved, current := (&unstructured.Unstructured{Object: m.Content}).GetResourceVersion(), (&unstructured.Unstructured{Object: live}).GetResourceVersion()
+	if saved == "" || live == nil || saved == current {
+		return nil
+	}
+	return []Refusal{m.refusal("metadata.resourceVersion", "metadata.resourceVersion is out of date, so the apply would meet a conflict. Remove it, as this plan does.")}
+}
+
+// notInInput returns the live objects that the manifests lack.
+func (f *fleet) notInInput(in input, change Change) []Object {
+	if len(change.Manifests) == 0 && len(change.Deletions) > 0 {
+		return nil
+	}
+	return slices.SortedFunc(slices.Values(lo.Without(slices.Collect(maps.Keys(f.stored)), slices.Concat(in.named, change.Deletions)...)), func(a, b Object) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+	})
+}

@@ -1,0 +1,199 @@
+package whynode_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"testing"
+	"time"
+
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/go-logr/logr"
+	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
+	"sigs.k8s.io/karpenter/pkg/state/cost"
+	disruptionutils "sigs.k8s.io/karpenter/pkg/utils/disruption"
+
+	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/nodecause"
+	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
+	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/plugin/whynode"
+	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
+	"github.com/plumbline/plumbline/internal/snapshot"
+)
+
+// generator makes on-demand fleets, for which list prices are the whole truth.
+type generator struct {
+	*rand.Rand
+	*Fleet
+}
+
+func (g generator) oneIn(n int) bool { return g.IntN(n) == 0 }
+
+func pick[T any](g generator, choices ...T) T { return choices[g.IntN(len(choices))] }
+
+func (g generator) pool(name string) *karpv1.NodePool {
+	pool := g.Pool(name)
+	// Of two pools with one weight, Karpenter takes the later name.
+	pool.Spec.Weight = pick(g, nil, new(int32(10)))
+	pool.Spec.Template.Spec.Requirements[1].Values = pick(g, []string{"c5", "m5", "r5", "c6g"}, []string{"m5", "r5"}, []string{"m5"})
+	if g.oneIn(6) {
+		pool.Spec.Template.Spec.Requirements[1].MinValues = new(min(2, len(pool.Spec.Template.Spec.Requirements[1].Values)))
+	}
+	if g.oneIn(4) {
+		pool.Spec.Template.Spec.Taints = templatetest.Taints("dedicated:NoSchedule")
+	}
+	if g.oneIn(5) {
+		pool.Spec.Limits = karpv1.Limits(templatetest.Resources(fmt.Sprint("cpu=", 8+g.IntN(30))))
+	}
+	d := &pool.Spec.Disruption
+	d.ConsolidationPolicy = pick(g, karpv1.ConsolidationPolicyWhenEmpty, karpv1.ConsolidationPolicyBalanced, karpv1.ConsolidationPolicyBalanced,
+		d.ConsolidationPolicy, d.ConsolidationPolicy, d.ConsolidationPolicy, d.ConsolidationPolicy, d.ConsolidationPolicy)
+	d.ConsolidateAfter = karpv1.MustParseNillableDuration(pick(g, "0s", "0s", "0s", "0s", "1h", "1h", "1h", "Never"))
+	if g.oneIn(5) {
+		d.Budgets = append(d.Budgets, karpv1.Budget{Nodes: pick(g, "0", "1"), Reasons: []karpv1.DisruptionReason{
+			pick(g, karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized, karpv1.DisruptionReasonDrifted)}})
+	}
+	return pool
+}
+
+func (g generator) node(pool *karpv1.NodePool, name string) {
+	m := g.Node(pool, name, pick(g, "m5.large", "m5.xlarge", "m5.2xlarge"), pick(g, Zones...))
+	switch g.IntN(20) {
+	case 0:
+		m.Node.Annotations[karpv1.DoNotDisruptAnnotationKey] = "true"
+	case 1:
+		m.Node.Status.Conditions = nil
+	case 2, 3:
+		m.Drift(drift.Image)
+		m.Claim.Spec.TerminationGracePeriod = pick(g, nil, &metav1.Duration{Duration: time.Hour})
+	case 4, 5:
+		m.Claim.Status.LastPodEventTime = metav1.Now()
+	case 6:
+		m.Claim.DeletionTimestamp = new(metav1.Now())
+	case 7:
+		delete(m.Node.Labels, karpv1.NodeInitializedLabelKey)
+		m.Claim.StatusConditions().SetUnknown(karpv1.ConditionTypeInitialized)
+	}
+	if disruptionutils.IsUnderConsolidateAfter(pool, m.Claim, clock.RealClock{}) {
+		lo.Must0(m.Claim.StatusConditions().Clear(karpv1.ConditionTypeConsolidatable))
+	}
+	for i, free := 0, m.Node.Status.Allocatable.Cpu().MilliValue(); !g.oneIn(12); i++ {
+		// No two are alike, so that the scheduler takes them in one order.
+		cpu := pick[int64](g, 200, 600, 1100, 2500) + g.Int64N(100)
+		if free -= cpu; free < 0 {
+			break
+		}
+		g.pod(m, g.Pod(m, fmt.Sprint(name, "-", i), fmt.Sprintf("cpu=%dm", cpu), fmt.Sprintf("memory=%dMi", cpu*pick[int64](g, 1, 3, 3))))
+	}
+}
+
+func (g generator) pod(m Machine, pod *corev1.Pod) {
+	app := fmt.Sprint("app", g.IntN(12))
+	pod.Labels["app"] = app
+	if len(m.Node.Spec.Taints) > 0 || g.oneIn(3) {
+		pod.Spec.Tolerations = []corev1.Toleration{{Key: "dedicated", Operator: corev1.TolerationOpExists}}
+	}
+	switch g.IntN(25) {
+	case 0:
+		pod.Annotations[karpv1.DoNotDisruptAnnotationKey] = "true"
+	case 1, 2, 3, 4, 5:
+		key := pick(g, corev1.LabelArchStable, corev1.LabelTopologyZone, corev1.LabelInstanceTypeStable, awsv1.LabelInstanceCPU, karpv1.NodePoolLabelKey, corev1.LabelHostname)
+		pod.Spec.NodeSelector = map[string]string{key: m.Node.Labels[key]}
+	case 6, 7:
+		pod.Spec.Affinity = Apart(app, corev1.LabelHostname)
+	case 8, 9:
+		pod.Spec.TopologySpreadConstraints = Spread(app, pick(g, corev1.LabelHostname, corev1.LabelTopologyZone))
+	case 10, 11:
+		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 80}}
+	case 12:
+		pod.Spec.NodeName, pod.Status = "", corev1.PodStatus{Phase: corev1.PodPending, Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}}
+	}
+}
+
+type everyType struct {
+	templatetest.Cloud
+	types []*cloudprovider.InstanceType
+}
+
+func (p everyType) GetInstanceTypes(context.Context, *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
+	return p.types, nil
+}
+
+type atOnce struct{}
+
+func (atOnce) Validate(_ context.Context, command disruption.Command, _ time.Duration) (disruption.Command, error) {
+	return command, nil
+}
+
+// upstreamVerdicts runs Karpenter's own methods, with every node and type, on each candidate alone.
+func upstreamVerdicts(ctx context.Context, f *Fleet, types *offline.Provider) map[string]whynode.Verdict {
+	kube, now, recorder := snapshot.New(f.Reader()), clock.RealClock{}, &templatetest.Recorder{}
+	cluster, cloud := lo.Must(kube.State(ctx)), everyType{types: lo.Must(types.InstanceTypes(ctx, f.Class))}
+	provisioner := provisioning.NewProvisioner(kube, recorder, cloud, cluster, now, nil, nil)
+	queue, costs := disruption.NewQueue(kube, recorder, cluster, now, provisioner), cost.NewClusterCost(ctx, cloud, kube)
+	for _, claim := range lo.Must(snapshot.All[karpv1.NodeClaim](ctx, kube)) {
+		lo.Must0(costs.UpdateNodeClaim(ctx, claim))
+	}
+	shared := disruption.MakeConsolidation(now, cluster, kube, provisioner, cloud, recorder, queue)
+	verdicts := map[string]whynode.Verdict{}
+	// A method remembers having found nothing, so each candidate gets a new one.
+	for _, fresh := range []func() disruption.Method{
+		func() disruption.Method { return disruption.NewEmptiness(shared, disruption.WithValidator(atOnce{})) },
+		func() disruption.Method { return disruption.NewDrift(kube, cluster, provisioner, recorder, now) },
+		func() disruption.Method {
+			return disruption.NewSingleNodeConsolidation(shared, disruption.WithValidator(atOnce{}))
+		},
+	} {
+		candidates, totals := lo.Must2(disruption.GetCandidatesWithTotals(ctx, cluster, kube, recorder, now, cloud, fresh().ShouldDisrupt, fresh().Class(), queue, costs))
+		for _, candidate := range candidates {
+			method := fresh()
+			if scored, ok := method.(disruption.NodePoolTotalsSetter); ok {
+				scored.SetNodePoolTotals(totals)
+			}
+			budgets := lo.Must(disruption.BuildDisruptionBudgetMapping(ctx, cluster, now, kube, cloud, recorder, method.Reason()))
+			if commands := lo.Must(method.ComputeCommands(ctx, budgets, candidate)); len(commands) > 0 && verdicts[candidate.Name()] == "" {
+				verdicts[candidate.Name()] = lo.Ternary(len(commands[0].Replacements) == 0, whynode.Delete, whynode.Replace)
+			}
+		}
+	}
+	return verdicts
+}
+
+func TestVerdictsAgreeWithKarpenters(t *testing.T) {
+	few := regexp.MustCompile(`^(c5|m5|r5|c6g|t3)\.(medium|large|xlarge|[24]xlarge)$`)
+	types := offline.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool { return few.MatchString(string(info.InstanceType)) }), nil)
+	g, ctx, seen := NewWithT(t), offline.WithDefaults(logr.NewContext(t.Context(), logr.Discard())), map[string]int{}
+	for seed := range uint64(160) {
+		gen := generator{rand.New(rand.NewPCG(seed, 0)), New(types)}
+		pools := lo.Times(1+gen.IntN(3), func(i int) *karpv1.NodePool { return gen.pool(fmt.Sprint("pool", i)) })
+		for i := range pick(gen, 1, 1, 2, 2, 3, 3, 6, 16) {
+			gen.node(pick(gen, pools...), fmt.Sprint("n", i))
+		}
+		gen.Budget("first", "app0", gen.Int32N(2))
+
+		theirs := upstreamVerdicts(ctx, gen.Fleet, types)
+		for _, ours := range ask(t, gen.Fleet, types, "nodes").Nodes {
+			staysAlone := ours.Verdict == whynode.Leaving || ours.Cause == nodecause.MayMerge
+			g.Expect(lo.Ternary(staysAlone, whynode.Keep, ours.Verdict)).To(Equal(lo.ValueOr(theirs, ours.Name, whynode.Keep)), "seed %d: %+v", seed, ours)
+			g.Expect(ours.Verdict != whynode.Keep || len(ours.Reasons) > 0).To(BeTrue(), "seed %d: %s stays for no reason", seed, ours.Name)
+			seen[string(ours.Verdict)]++
+			seen[string(ours.Cause)]++
+		}
+	}
+	t.Log(seen)
+	for _, outcome := range []string{"Delete", "Replace", "PodFitsNowhere", "PodPinsSize", "NoCheaperType", "Policy", "ConsolidateAfter", "BudgetClosed", "DoNotDisrupt", "PodDisruptionBudget"} {
+		g.Expect(seen[outcome]).To(BeNumerically(">=", 5), outcome)
+	}
+}

@@ -1,0 +1,101 @@
+package whypod
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/pkg/explain"
+)
+
+// podHistory has each pod's events, oldest first.
+type podHistory map[types.UID][]corev1.Event
+
+func readHistory(ctx context.Context, reader client.Reader, namespace string, pods []*corev1.Pod) (podHistory, error) {
+	selector := client.MatchingFields{"involvedObject.kind": "Pod"}
+	if len(pods) == 1 {
+		selector = client.MatchingFields{"involvedObject.name": pods[0].Name}
+	}
+	var list corev1.EventList
+	if err := reader.List(ctx, &list, client.InNamespace(namespace), selector); err != nil {
+		return nil, err
+	}
+	// Times are in whole seconds, and a refusal comes just after its nomination.
+	rank := func(e corev1.Event) int { return lo.Ternary(e.Reason == events.Nominated, 0, 1) }
+	slices.SortFunc(list.Items, func(a, b corev1.Event) int {
+		return cmp.Or(a.LastTimestamp.Compare(b.LastTimestamp.Time), rank(a)-rank(b))
+	})
+	return lo.GroupBy(list.Items, func(e corev1.Event) types.UID { return e.InvolvedObject.UID }), nil
+}
+
+// lastWord is the latest that Karpenter's scheduler has said of a pod.
+func (h podHistory) lastWord(pod *corev1.Pod) (corev1.Event, bool) {
+	last, _, found := lo.FindLastIndexOf(h[pod.UID], func(e corev1.Event) bool {
+		return e.Source.Component == "karpenter" && slices.Contains([]string{events.FailedScheduling, events.InsufficientCapacityError, events.Nominated}, e.Reason)
+	})
+	return last, found
+}
+
+// failure is Karpenter's last word on a pod, unless that was to nominate it for a node.
+func (h podHistory) failure(pod *corev1.Pod) string {
+	last, found := h.lastWord(pod)
+	if !found || last.Reason == events.Nominated {
+		return ""
+	}
+	return fmt.Sprintf("(%s) %s", Ago(last.LastTimestamp.Time), strings.TrimPrefix(last.Message, "Failed to schedule pod, "))
+}
+
+// explanation is the newest that the controller gave any of the pods, or nil.
+func (h podHistory) explanation(pods []*corev1.Pod) *ControllerAnswer {
+	var newest *ControllerAnswer
+	for _, pod := range pods {
+		for _, e := range h[pod.UID] {
+			if e.Reason == explain.EventReason && (newest == nil || !e.LastTimestamp.Time.Before(newest.Time)) {
+				newest = &ControllerAnswer{Message: e.Message, Time: e.LastTimestamp.UTC(), key: e.Annotations[apis.ExplanationAnnotation],
+					cause: explain.Cause(e.Annotations[apis.CauseAnnotation])}
+			}
+		}
+	}
+	return newest
+}
+
+// claimErrors passes on what a provisioner last said of a claim that keeps the pod waiting.
+func (v *investigation) claimErrors(ctx context.Context, pod *corev1.Pod, e explain.Explanation) string {
+	if e.Cause != explain.CauseVolume {
+		return ""
+	}
+	claims := lo.Map(pod.Spec.Volumes, func(volume corev1.Volume, _ int) string {
+		return cmp.Or(lo.FromPtr(volume.PersistentVolumeClaim).ClaimName, pod.Name+"-"+volume.Name)
+	})
+	var list corev1.EventList
+	v.note("what provisioners have said", v.reader.List(ctx, &list, client.InNamespace(pod.Namespace), client.MatchingFields{"involvedObject.kind": "PersistentVolumeClaim"}))
+	said := lo.Filter(list.Items, func(e corev1.Event, _ int) bool {
+		return slices.Contains(claims, e.InvolvedObject.Name) && strings.HasPrefix(e.Reason, "Provisioning")
+	})
+	if last := latest(said); last.Reason == "ProvisioningFailed" {
+		return fmt.Sprintf("Claim %s failed to provision %s: %s", last.InvolvedObject.Name, Ago(last.LastTimestamp.Time), text.Truncate(last.Message, 400))
+	}
+	return ""
+}
+
+// latest prefers a warning among events of the same second.
+func latest(all []corev1.Event) corev1.Event {
+	return lo.MaxBy(all, func(a, b corev1.Event) bool {
+		return cmp.Or(a.LastTimestamp.Compare(b.LastTimestamp.Time), cmp.Compare(a.Type, b.Type)) > 0
+	})
+}
+
+// Ago words the time since t.
+func Ago(t time.Time) string { return duration.HumanDuration(time.Since(t)) + " ago" }

@@ -1,0 +1,206 @@
+package whypod
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/plugin/plan"
+	"github.com/plumbline/plumbline/internal/running"
+	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/pkg/explain"
+)
+
+// An investigation is one run of `why`.
+type investigation struct {
+	Question
+	reader   client.Reader
+	cluster  *snapshot.Snapshot
+	provider *offline.Provider
+	history  podHistory
+
+	// These are set once a pod needs them.
+	facts     explain.Cluster
+	explainer *explain.Explainer
+	estimator func() (*plan.Estimator, error)
+	// types is by EC2NodeClass, and unrecorded has the zones whose offerings are assumed.
+	types      map[string][]*cloudprovider.InstanceType
+	unrecorded []string
+	// unread has what could not be read, and why.
+	unread []string
+}
+
+// Pods explains the pods that a question is about, and the workloads that cannot create theirs.
+func Pods(ctx context.Context, reader client.Reader, question Question) (Report, error) {
+	v := &investigation{Question: question, reader: reader, cluster: snapshot.New(reader)}
+	s, err := v.readScope(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	if v.provider, err = question.Catalog(); err != nil {
+		return Report{}, err
+	}
+	if !lo.EveryBy(s.pods, podutils.IsScheduled) {
+		v.history, err = readHistory(ctx, reader, v.Namespace, s.pods)
+		v.note("what the controller has said", err)
+	}
+	groups, err := v.groups(ctx, s.pods)
+	assumed := v.assumptions()
+	if apierrors.IsForbidden(err) {
+		v.note("nodes, NodePools and the rest of the cluster, so the answer rests on the pods' events", err)
+		groups, assumed, err = v.fromEvents(s.pods), nil, nil
+	}
+	if err != nil {
+		return Report{}, err
+	}
+	groups = append(groups, v.failedCreates(ctx, s.selector)...)
+	return Report{Groups: append([]Group{}, groups...), Unknowns: append(append([]string{}, assumed...), lo.Uniq(v.unread)...)}, nil
+}
+
+// note records a read that failed, and that the answer can do without.
+func (v *investigation) note(what string, err error) {
+	if err != nil {
+		v.unread = append(v.unread, what+": "+err.Error())
+	}
+}
+
+func (v *investigation) groups(ctx context.Context, pods []*corev1.Pod) ([]Group, error) {
+	var groups []Group
+	for _, alike := range v.partition(pods) {
+		group, err := v.group(ctx, alike)
+		if err != nil {
+			return nil, err
+		}
+		groups = append(groups, group)
+	}
+	return groups, nil
+}
+
+// partition puts the oldest pod of each group first, since a younger one may be too new to judge.
+func (v *investigation) partition(pods []*corev1.Pod) [][]*corev1.Pod {
+	groups := lo.PartitionBy(pods, func(pod *corev1.Pod) string {
+		return fmt.Sprint(explain.Shape(pod), otherWait(pod), v.history.failure(pod) != "")
+	})
+	for _, alike := range groups {
+		slices.SortStableFunc(alike, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	}
+	return groups
+}
+
+func (v *investigation) open(ctx context.Context) error {
+	if v.explainer != nil {
+		return nil
+	}
+	state, err := v.cluster.State(ctx)
+	if err != nil {
+		return snapshot.ListError("the objects that Karpenter's scheduler reads", err)
+	}
+	v.types = map[string][]*cloudprovider.InstanceType{}
+	// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
+	controller := running.Find(ctx, v.reader)
+	v.estimator = sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, v.cluster, controller) })
+	v.facts = explain.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes, LimitRanges: v.limitRanges(),
+		ZoneIDTopology: controller.Deployment == "" || controller.ZoneIDTopology}
+	v.explainer, err = explain.New(ctx, v.facts)
+	return err
+}
+
+func (v *investigation) limitRanges() func(context.Context, string) []corev1.LimitRange {
+	var byNamespace map[string][]corev1.LimitRange
+	return func(ctx context.Context, namespace string) []corev1.LimitRange {
+		if byNamespace == nil {
+			var list corev1.LimitRangeList
+			v.note("the defaults that LimitRanges give", v.reader.List(ctx, &list))
+			byNamespace = lo.GroupBy(list.Items, func(r corev1.LimitRange) string { return r.Namespace })
+		}
+		return byNamespace[namespace]
+	}
+}
+
+func (v *investigation) instanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
+	name := pool.Spec.Template.Spec.NodeClassRef.Name
+	if types, ok := v.types[name]; ok {
+		return types, nil
+	}
+	var class awsv1.EC2NodeClass
+	if err := v.cluster.Get(ctx, client.ObjectKey{Name: name}, &class); err != nil {
+		return nil, err
+	}
+	types, err := v.provider.InstanceTypes(ctx, &class)
+	if err != nil {
+		return nil, err
+	}
+	for _, subnet := range class.Status.Subnets {
+		if !v.provider.Recorded(subnet.ZoneID) {
+			v.unrecorded = append(v.unrecorded, subnet.Zone)
+		}
+	}
+	v.types[name] = types
+	return types, nil
+}
+
+func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, error) {
+	pod := pods[0]
+	if podutils.IsScheduled(pod) || len(pod.Spec.SchedulingGates) > 0 {
+		return newGroup(pods, otherWait(pod).explain(pod)), nil
+	}
+	if err := v.open(ctx); err != nil {
+		return Group{}, err
+	}
+	wait := otherWait(pod)
+	verdict := explain.Verdict{Failure: v.history.failure(pod), Unmarked: wait.summary != ""}
+	e, err := v.explainer.Explain(ctx, pod, verdict)
+	if err != nil {
+		return Group{}, err
+	}
+	switch {
+	case e.Stuck():
+		e.Fixes = v.review(ctx, pod, e)
+		e.Summary = strings.Join(lo.Compact([]string{e.Summary, v.claimErrors(ctx, pod, e)}), " ")
+	case e.TooEarly:
+	case verdict.Unmarked:
+		e = v.withoutNominee(ctx, pod, wait).explain(pod)
+	default:
+		e = v.overdue(pod, e)
+	}
+	group := newGroup(pods, e)
+	if group.Controller = v.history.explanation(pods); !verdict.Unmarked {
+		group.NodePools, err = v.explainer.Funnels(ctx, pod)
+	}
+	return group, err
+}
+
+func newGroup(pods []*corev1.Pod, e explain.Explanation) Group {
+	return Group{Namespace: pods[0].Namespace, Pods: lo.Map(pods, func(pod *corev1.Pod, _ int) string { return pod.Name }),
+		Stuck: e.Stuck(), Message: e.Message(), Explanation: e}
+}
+
+// assumptions are what the simulation could not know.
+func (v *investigation) assumptions() []string {
+	if v.explainer == nil {
+		return nil
+	}
+	unknowns := []string{
+		"EC2's capacity, quotas, prices and free addresses, and zonal shifts",
+		"the controller's settings and NodeOverlays; the defaults were assumed",
+	}
+	if !v.OwnCatalog {
+		unknowns = append(unknowns, "instance types that are not in the embedded catalogue of us-east-1; see --instance-types")
+	}
+	if zones := slices.Compact(slices.Sorted(slices.Values(v.unrecorded))); len(zones) > 0 {
+		unknowns = append(unknowns, fmt.Sprintf("which types EC2 offers in %s; all were assumed", strings.Join(zones, ", ")))
+	}
+	return unknowns
+}

@@ -1,0 +1,64 @@
+// Package whypod is the engine of `kubectl plumbline why`. It finds the pods that a user asks about, runs pkg/explain on
+// a snapshot of the cluster, and adds what only the plugin can read, such as events.
+package whypod
+
+import (
+	"slices"
+	"time"
+
+	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/pkg/explain"
+)
+
+// Question says which pods to explain.
+type Question struct {
+	// Namespace is empty for all of them.
+	Namespace string
+	// Target is POD or KIND/NAME. It is empty for every pending pod.
+	Target string
+	// Catalog is called once, as late as possible, so that it can be loaded while the cluster is read.
+	Catalog func() (*offline.Provider, error)
+	// OwnCatalog is whether the user gave the instance types.
+	OwnCatalog bool
+}
+
+// Report is the answer. Its JSON is released: fields may only be added.
+type Report struct {
+	Groups []Group `json:"groups"`
+	// Unknowns are what the command could not know.
+	Unknowns []string `json:"unknowns"`
+}
+
+// Stuck reports whether anything is wrong.
+func (r Report) Stuck() bool {
+	return slices.ContainsFunc(r.Groups, func(g Group) bool { return g.Stuck })
+}
+
+// A Group is pods that have the same answer. It has none if Explanation.Workload cannot create them.
+type Group struct {
+	Namespace string   `json:"namespace"`
+	Pods      []string `json:"pods"`
+	Stuck     bool     `json:"stuck"`
+	// Message is the explanation as the controller would word it.
+	Message     string              `json:"message"`
+	Explanation explain.Explanation `json:"explanation"`
+	Controller  *ControllerAnswer   `json:"controller,omitempty"`
+	// FromEvents is set if the cluster could not be read, so that the answer is only what events say.
+	FromEvents bool             `json:"fromEvents,omitempty"`
+	NodePools  []explain.Funnel `json:"nodePools,omitempty"`
+}
+
+// ControllerAgrees reports whether the controller's answer is this one, but for figures that drift.
+func (g Group) ControllerAgrees() bool {
+	return g.Controller != nil && !g.FromEvents &&
+		(g.Controller.Message == g.Message || (len(g.Explanation.Conflict) > 0 && g.Controller.key == g.Explanation.Key()))
+}
+
+// ControllerAnswer is the controller's latest explanation.
+type ControllerAnswer struct {
+	Message string    `json:"message"`
+	Time    time.Time `json:"time"`
+	// cause is empty if the controller is of a release that does not record it.
+	cause explain.Cause
+	key   string
+}
