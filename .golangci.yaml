@@ -18,11 +18,11 @@ linters:
             - {pkg: github.com/plumbline/plumbline/pkg/operator, desc: only cmd imports it}
             - {pkg: github.com/plumbline/plumbline/internal/plugin/cli, desc: only cmd imports it}
         below-the-controllers:
-          files: ["**/pkg/**", "**/internal/**", "!**/pkg/operator/**", "!**/internal/controllers/**", "!$test"]
+          files: ["**/pkg/**", "**/internal/**", "!**/pkg/operator/**", "!**/internal/controller/**", "!$test"]
           deny:
-            - {pkg: github.com/plumbline/plumbline/internal/controllers, desc: only pkg/operator imports a controller}
+            - {pkg: github.com/plumbline/plumbline/internal/controller, desc: only pkg/operator imports a controller}
         engines:
-          files: ["**/pkg/**", "**/internal/**", "!**/pkg/operator/**", "!**/internal/controllers/**", "!**/pkg/cloudprovider/**", "!**/pkg/providers/**", "!$test"]
+          files: ["**/pkg/**", "**/internal/**", "!**/pkg/operator/**", "!**/internal/controller/**", "!**/pkg/cloudprovider/**", "!**/pkg/providers/**", "!$test"]
           deny:
             - {pkg: github.com/plumbline/plumbline/pkg/cloudprovider, desc: an engine never imports a decorator}
             - {pkg: github.com/plumbline/plumbline/pkg/providers, desc: an engine never imports a decorator}

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/state/cost"
 
 	"github.com/plumbline/plumbline/internal/consolidation"
-	"github.com/plumbline/plumbline/internal/controllers/disruption"
+	"github.com/plumbline/plumbline/internal/controller/disruption"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/overlay"
 
 	"github.com/plumbline/plumbline/internal/consolidation"
-	"github.com/plumbline/plumbline/internal/controllers/retry"
+	"github.com/plumbline/plumbline/internal/controller/retry"
 	"github.com/plumbline/plumbline/internal/lean"
 	"github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/pkg/providers/instance"

@@ -4,8 +4,8 @@ import (
 	"github.com/awslabs/operatorpkg/controller"
 	coreoperator "sigs.k8s.io/karpenter/pkg/operator"
 
-	"github.com/plumbline/plumbline/internal/controllers/disruptionreports"
-	"github.com/plumbline/plumbline/internal/upstream/deletions"
+	"github.com/plumbline/plumbline/internal/controller/disruptionreports"
+	"github.com/plumbline/plumbline/internal/controller/intercept/deletions"
 )
 
 type witness = deletions.Witness

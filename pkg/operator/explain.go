@@ -7,27 +7,27 @@ import (
 	"github.com/awslabs/operatorpkg/controller"
 	coreoperator "sigs.k8s.io/karpenter/pkg/operator"
 
-	"github.com/plumbline/plumbline/internal/controllers/check"
-	explaincontroller "github.com/plumbline/plumbline/internal/controllers/explain"
-	"github.com/plumbline/plumbline/internal/taps"
+	"github.com/plumbline/plumbline/internal/controller/check"
+	explaincontroller "github.com/plumbline/plumbline/internal/controller/explain"
+	"github.com/plumbline/plumbline/internal/controller/intercept"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // The explainer listens in on Karpenter in two places: what it says of pods, and what EC2 says of its fleets.
 type (
-	verdicts = taps.Verdicts
-	refusals = taps.Refusals
+	verdicts = intercept.Verdicts
+	refusals = intercept.Refusals
 )
 
 func newVerdicts(core *coreoperator.Operator) *verdicts {
-	return taps.NewVerdicts(core.EventRecorder, core.Clock)
+	return intercept.NewVerdicts(core.EventRecorder, core.Clock)
 }
 
-func newRefusals(ec2 sdk.EC2API) *refusals { return taps.NewRefusals(ec2) }
+func newRefusals(ec2 sdk.EC2API) *refusals { return intercept.NewRefusals(ec2) }
 
 // explanations adds the controllers that report mistakes in pools and classes, and explain stuck pods.
 func explanations(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
-	obstacles := taps.Obstacles{
+	obstacles := intercept.Obstacles{
 		InstanceTypes: p.InstanceTypesProvider, Prices: p.PricingProvider, Shifts: p.ZonalShiftProvider, Refusals: p.providers.refusals,
 	}
 	cluster := explain.Cluster{

@@ -10,9 +10,9 @@ import (
 	metricsnode "sigs.k8s.io/karpenter/pkg/controllers/metrics/node"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 
-	"github.com/plumbline/plumbline/internal/controllers/nodemetrics"
-	"github.com/plumbline/plumbline/internal/controllers/provisioner"
-	"github.com/plumbline/plumbline/internal/controllers/retry"
+	"github.com/plumbline/plumbline/internal/controller/nodemetrics"
+	"github.com/plumbline/plumbline/internal/controller/provisioner"
+	"github.com/plumbline/plumbline/internal/controller/retry"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 

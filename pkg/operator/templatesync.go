@@ -5,10 +5,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 
-	"github.com/plumbline/plumbline/internal/controllers/templatesync"
+	"github.com/plumbline/plumbline/internal/controller/intercept/driftshield"
+	"github.com/plumbline/plumbline/internal/controller/intercept/registration"
+	"github.com/plumbline/plumbline/internal/controller/templatesync"
 	"github.com/plumbline/plumbline/internal/upstream"
-	"github.com/plumbline/plumbline/internal/upstream/driftshield"
-	"github.com/plumbline/plumbline/internal/upstream/registration"
 )
 
 // completingRegistrations adds the pool's missing taints to the patch that registers a node.

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
-	"github.com/plumbline/plumbline/internal/upstream/wiring"
+	"github.com/plumbline/plumbline/internal/controller/wiring"
 )
 
 // newInstanceProvider replaces the operator's, which is built on upstream's launch templates.

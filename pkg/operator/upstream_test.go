@@ -52,6 +52,6 @@ func TestTheWiringUsesEverythingThatUpstreamsMainDoes(t *testing.T) {
 	g := NewWithT(t)
 	upstream := upstreamUses(t, "github.com/aws/karpenter-provider-aws/cmd/controller")
 	g.Expect(upstream).To(ContainElements(ContainSubstring("overlay.Decorate("), ContainSubstring("metrics.Decorate(")))
-	ours := append(upstreamUses(t, "."), upstreamUses(t, "../../internal/upstream/wiring")...)
+	ours := append(upstreamUses(t, "."), upstreamUses(t, "../../internal/controller/wiring")...)
 	g.Expect(lo.Without(upstream, ours...)).To(ConsistOf(ContainSubstring("field InstanceProvider ")), "only that is replaced by our own")
 }

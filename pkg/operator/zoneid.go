@@ -9,8 +9,8 @@ import (
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/patrickmn/go-cache"
 
-	"github.com/plumbline/plumbline/internal/controllers/joined"
-	"github.com/plumbline/plumbline/internal/controllers/zonelabel"
+	"github.com/plumbline/plumbline/internal/controller/joined"
+	"github.com/plumbline/plumbline/internal/controller/zonelabel"
 	"github.com/plumbline/plumbline/pkg/providers/launchtemplate"
 )
 

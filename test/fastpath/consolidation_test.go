@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/consolidation"
-	ourdisruption "github.com/plumbline/plumbline/internal/controllers/disruption"
+	ourdisruption "github.com/plumbline/plumbline/internal/controller/disruption"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 )
 

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
 	"sigs.k8s.io/karpenter/pkg/state/cost"
 
-	"github.com/plumbline/plumbline/internal/controllers/disruption"
+	"github.com/plumbline/plumbline/internal/controller/disruption"
 	"github.com/plumbline/plumbline/test/environment"
 )
 

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/controllers/disruption"
+	"github.com/plumbline/plumbline/internal/controller/disruption"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/test/environment"
 )

@@ -1,4 +1,4 @@
-package taps
+package intercept
 
 import (
 	"context"

@@ -16,8 +16,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/controller/intercept/driftshield"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
-	"github.com/plumbline/plumbline/internal/upstream/driftshield"
 )
 
 // rig is one pool with one node. Its fields are fresh after each step.

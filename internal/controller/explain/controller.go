@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
-	"github.com/plumbline/plumbline/internal/taps"
+	"github.com/plumbline/plumbline/internal/controller/intercept"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -49,8 +49,8 @@ type Options struct {
 	// Pods is the manager's cache, with Karpenter's index of pods by node.
 	Pods     client.Reader
 	State    *state.Cluster
-	Verdicts *taps.Verdicts
-	Refusals *taps.Refusals
+	Verdicts *intercept.Verdicts
+	Refusals *intercept.Refusals
 	Clock    clock.Clock
 	// NewExplainer takes a new view of the cluster.
 	NewExplainer func(context.Context) (Explainer, error)

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
-	"github.com/plumbline/plumbline/internal/taps"
+	"github.com/plumbline/plumbline/internal/controller/intercept"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -39,7 +39,7 @@ type group struct {
 	// sample is one of the pods. It belongs to the informer's cache, and is let go at the end of a round.
 	sample *corev1.Pod
 	// latest is the newest verdict on any of the pods.
-	latest taps.Verdict
+	latest intercept.Verdict
 
 	answer     explain.Explanation
 	analysedAt time.Time
@@ -118,7 +118,7 @@ func waits(pod *corev1.Pod) bool {
 }
 
 // keyOf returns a pod's key but for its shape, and whether it is time to look at the pod.
-func (c *Controller) keyOf(pod *corev1.Pod, last taps.Verdict, now time.Time) (groupKey, bool) {
+func (c *Controller) keyOf(pod *corev1.Pod, last intercept.Verdict, now time.Time) (groupKey, bool) {
 	age := now.Sub(pod.CreationTimestamp.Time)
 	if !podutils.IsProvisionable(pod) {
 		return groupKey{unmarked: !podutils.FailedToSchedule(pod) || podutils.IsPreempting(pod)}, age >= patience
@@ -135,13 +135,13 @@ func (c *Controller) keyOf(pod *corev1.Pod, last taps.Verdict, now time.Time) (g
 }
 
 // standing is what is held against a pod.
-func (c *Controller) standing(pod *corev1.Pod, last taps.Verdict, now time.Time) groupKey {
+func (c *Controller) standing(pod *corev1.Pod, last intercept.Verdict, now time.Time) groupKey {
 	name := client.ObjectKeyFromObject(pod)
 	// Some failures, such as having no Ready pool, reach Karpenter's state but emit no event.
 	silentlyFailed := !c.State.PodSchedulingDecisionTime(name).IsZero() && c.State.PodSchedulingSuccessTime(name).IsZero()
 	key := groupKey{failed: last.Failure != "" || silentlyFailed}
 	// One refusal is routine: Karpenter moves on to other offerings.
-	if !key.failed && last.Refusals > 1 && now.Sub(last.RefusedAt) < taps.RefusalMemory {
+	if !key.failed && last.Refusals > 1 && now.Sub(last.RefusedAt) < intercept.RefusalMemory {
 		key.launchError = c.Refusals.CodeIn(last.Refusal)
 	}
 	return key

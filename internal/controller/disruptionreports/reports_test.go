@@ -20,12 +20,12 @@ import (
 	disruptionevents "sigs.k8s.io/karpenter/pkg/controllers/disruption/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/controller/intercept/deletions"
 	"github.com/plumbline/plumbline/internal/drift"
 	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/offline"
 	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
-	"github.com/plumbline/plumbline/internal/upstream/deletions"
 )
 
 func messages(ctx context.Context, kube client.Reader) []string {

@@ -27,8 +27,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/controller/intercept"
 	"github.com/plumbline/plumbline/internal/snapshot"
-	"github.com/plumbline/plumbline/internal/taps"
 	"github.com/plumbline/plumbline/pkg/explain"
 )
 
@@ -48,7 +48,7 @@ func newRig(t *testing.T) *rig {
 	podsStuck.Reset()
 	r := &rig{ctx: log.IntoContext(t.Context(), logr.Discard()), clock: clocktesting.NewFakeClock(time.Now()), sink: record.NewFakeRecorder(1)}
 	r.answer = func(_ context.Context, pod *corev1.Pod) explain.Explanation { return blaming(pod.Labels["app"]) }
-	r.Controller = NewController(Options{State: state.NewCluster(r.clock, nil, nil), Verdicts: taps.NewVerdicts(r, r.clock), Refusals: taps.NewRefusals(quotaSpent{}),
+	r.Controller = NewController(Options{State: state.NewCluster(r.clock, nil, nil), Verdicts: intercept.NewVerdicts(r, r.clock), Refusals: intercept.NewRefusals(quotaSpent{}),
 		Clock: r.clock, NewExplainer: func(context.Context) (Explainer, error) { return r, nil }})
 	r.outbox = newOutbox(r.sink, r.clock)
 	return r

@@ -20,9 +20,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/controller/intercept/deletions"
 	"github.com/plumbline/plumbline/internal/nodecause"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
-	"github.com/plumbline/plumbline/internal/upstream/deletions"
 	"github.com/plumbline/plumbline/internal/upstream/upstreamtest"
 )
 
