@@ -10,7 +10,7 @@ import (
 	"github.com/plumbline/plumbline/internal/controller/check"
 	explaincontroller "github.com/plumbline/plumbline/internal/controller/explain"
 	"github.com/plumbline/plumbline/internal/controller/intercept"
-	"github.com/plumbline/plumbline/pkg/explain"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
 // The explainer listens in on Karpenter in two places: what it says of pods, and what EC2 says of its fleets.
@@ -30,7 +30,7 @@ func explanations(p parts, controllers []controller.Controller) ([]controller.Co
 	obstacles := intercept.Obstacles{
 		InstanceTypes: p.InstanceTypesProvider, Prices: p.PricingProvider, Shifts: p.ZonalShiftProvider, Refusals: p.providers.refusals,
 	}
-	cluster := explain.Cluster{
+	cluster := podcause.Cluster{
 		Client: p.GetClient(), State: p.cluster.state, InstanceTypes: p.cloud.whole.GetInstanceTypes, Obstacle: obstacles.Of, Clock: p.Clock,
 		ZoneIDTopology: p.Gates.ZoneIDTopology,
 	}
@@ -39,6 +39,6 @@ func explanations(p parts, controllers []controller.Controller) ([]controller.Co
 			check.Selectors{Subnets: p.providers.subnets, SecurityGroups: p.SecurityGroupProvider, AMIs: p.AMIProvider}),
 		explaincontroller.NewController(explaincontroller.Options{
 			Pods: p.GetClient(), State: p.cluster.state, Verdicts: p.verdicts, Refusals: p.providers.refusals, Clock: p.Clock,
-			NewExplainer: func(ctx context.Context) (explaincontroller.Explainer, error) { return explain.New(ctx, cluster) },
+			NewExplainer: func(ctx context.Context) (explaincontroller.Explainer, error) { return podcause.New(ctx, cluster) },
 		})), nil
 }

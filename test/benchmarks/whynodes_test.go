@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/nodecause"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 	"github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 	"github.com/plumbline/plumbline/test/environment"

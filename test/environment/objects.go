@@ -174,4 +174,4 @@ func SpreadOver(domains int32, key string) PodOption {
 }
 
 // MonitoringCase is the path, from Paths.Root, of a manifest whose pod is stuck because of one space in a subnet ID.
-const MonitoringCase = "pkg/explain/testdata/monitoring.yaml"
+const MonitoringCase = "internal/diagnose/pod/testdata/monitoring.yaml"

@@ -1,4 +1,4 @@
-// Package check reports the findings of pkg/check as ConfigurationProblem events and a gauge.
+// Package check reports the findings of internal/diagnose/check as ConfigurationProblem events and a gauge.
 // It writes to no object, so it cannot change readiness.
 package check
 
@@ -25,7 +25,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
-	"github.com/plumbline/plumbline/pkg/check"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 )
 
 // recheckInterval catches what changes in AWS alone, and renews events before they expire.

@@ -17,7 +17,7 @@ import (
 	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/plumbline/plumbline/pkg/check"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 )
 
 func gauge() (total float64) {

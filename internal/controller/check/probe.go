@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/plumbline/plumbline/pkg/check"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 )
 
 const (

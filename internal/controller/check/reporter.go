@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/metrics"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/upstream"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/drift"
-	"github.com/plumbline/plumbline/internal/nodecause"
+	"github.com/plumbline/plumbline/internal/diagnose/drift"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 )
 
 const (

@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
 	"github.com/plumbline/plumbline/internal/controller/intercept"
-	"github.com/plumbline/plumbline/pkg/explain"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
 const (
@@ -41,7 +41,7 @@ const (
 
 // Explainer is the engine.
 type Explainer interface {
-	Explain(context.Context, *corev1.Pod, explain.Verdict) (explain.Explanation, error)
+	Explain(context.Context, *corev1.Pod, podcause.Verdict) (podcause.Explanation, error)
 }
 
 // Options are what a Controller needs.
@@ -73,7 +73,7 @@ func NewController(options Options) *Controller {
 }
 
 // Name implements controller.Controller.
-func (c *Controller) Name() string { return explain.ControllerName }
+func (c *Controller) Name() string { return podcause.ControllerName }
 
 // Register gives the controller its own connection and broadcaster: Karpenter's drops events when its queue is full.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
@@ -87,7 +87,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 		broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: 64}))
 		broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
 		c.outbox = newOutbox(broadcaster.NewRecorder(m.GetScheme(), corev1.EventSource{Component: "plumbline"}), c.Clock)
-		if earlier, err := core.Events("").List(ctx, metav1.ListOptions{FieldSelector: "reason=" + explain.EventReason}); err != nil {
+		if earlier, err := core.Events("").List(ctx, metav1.ListOptions{FieldSelector: "reason=" + podcause.EventReason}); err != nil {
 			log.FromContext(ctx).Error(err, "reading earlier explanations; they may be repeated")
 		} else {
 			c.outbox.recall(earlier.Items)
@@ -167,9 +167,9 @@ func (c *Controller) analyse(ctx context.Context, due []*group) error {
 		if i > 0 && began.Sub(start) > lo.Ternary(g.urgent() || g.answer.TooEarly, roundBudget, refreshBudget) {
 			continue
 		}
-		verdict := explain.Verdict{NodeClaim: g.nodeClaim, LaunchError: g.launchError, Failure: g.latest.Failure,
+		verdict := podcause.Verdict{NodeClaim: g.nodeClaim, LaunchError: g.launchError, Failure: g.latest.Failure,
 			Unmarked: g.unmarked, EarlierLaunches: c.earlierLaunches(ctx, g.sample.UID)}
-		answer, sound := explain.Unknown(verdict), false
+		answer, sound := podcause.Unknown(verdict), false
 		c.guard(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, deadline)
 			defer cancel()
@@ -180,7 +180,7 @@ func (c *Controller) analyse(ctx context.Context, due []*group) error {
 			return err
 		})
 		if !sound && !g.failed {
-			answer.Cause = explain.CauseNone // nothing says that the pod is stuck
+			answer.Cause = podcause.CauseNone // nothing says that the pod is stuck
 		}
 		g.cost = c.Clock.Since(began)
 		g.accept(answer, began)

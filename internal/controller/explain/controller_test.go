@@ -28,8 +28,8 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/controller/intercept"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/snapshot"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // rig is a controller whose engine is a function, and whose clock and rounds the test drives.
@@ -39,15 +39,15 @@ type rig struct {
 	clock        *clocktesting.FakeClock
 	sink         *record.FakeRecorder
 	pods, others []client.Object
-	answer       func(context.Context, *corev1.Pod) explain.Explanation
-	verdicts     []explain.Verdict
+	answer       func(context.Context, *corev1.Pod) podcause.Explanation
+	verdicts     []podcause.Verdict
 	passedOn     int
 }
 
 func newRig(t *testing.T) *rig {
 	podsStuck.Reset()
 	r := &rig{ctx: log.IntoContext(t.Context(), logr.Discard()), clock: clocktesting.NewFakeClock(time.Now()), sink: record.NewFakeRecorder(1)}
-	r.answer = func(_ context.Context, pod *corev1.Pod) explain.Explanation { return blaming(pod.Labels["app"]) }
+	r.answer = func(_ context.Context, pod *corev1.Pod) podcause.Explanation { return blaming(pod.Labels["app"]) }
 	r.Controller = NewController(Options{State: state.NewCluster(r.clock, nil, nil), Verdicts: intercept.NewVerdicts(r, r.clock), Refusals: intercept.NewRefusals(quotaSpent{}),
 		Clock: r.clock, NewExplainer: func(context.Context) (Explainer, error) { return r, nil }})
 	r.outbox = newOutbox(r.sink, r.clock)
@@ -60,13 +60,13 @@ func (quotaSpent) CreateFleet(context.Context, *ec2.CreateFleetInput, ...func(*e
 	return &ec2.CreateFleetOutput{Errors: []ec2types.CreateFleetError{{ErrorCode: new("VcpuLimitExceeded")}}}, nil
 }
 
-func blaming(statement string) explain.Explanation {
-	return explain.Explanation{Cause: explain.CauseTaint, NodePool: "pool", Summary: statement, Conflict: []explain.Constraint{{Statement: statement}}}
+func blaming(statement string) podcause.Explanation {
+	return podcause.Explanation{Cause: podcause.CauseTaint, NodePool: "pool", Summary: statement, Conflict: []podcause.Constraint{{Statement: statement}}}
 }
 
 func (r *rig) Publish(published ...events.Event) { r.passedOn += len(published) }
 
-func (r *rig) Explain(ctx context.Context, pod *corev1.Pod, verdict explain.Verdict) (explain.Explanation, error) {
+func (r *rig) Explain(ctx context.Context, pod *corev1.Pod, verdict podcause.Verdict) (podcause.Explanation, error) {
 	r.verdicts = append(r.verdicts, verdict)
 	return r.answer(ctx, pod), nil
 }
@@ -112,7 +112,7 @@ func TestEachShapeIsAnalysedOnceAndItsFirstPodToldFirst(t *testing.T) {
 	g.Expect(r.passedOn).To(Equal(1502))
 
 	sent := r.after(time.Second)
-	g.Expect(r.verdicts).To(Equal([]explain.Verdict{{Failure: "no"}, {Failure: "no"}}))
+	g.Expect(r.verdicts).To(Equal([]podcause.Verdict{{Failure: "no"}, {Failure: "no"}}))
 	g.Expect(sent[:2]).To(ConsistOf(HavePrefix("Warning SchedulingExplained No node for this pod: many"), ContainSubstring("few")))
 	g.Expect(sent).To(HaveLen(mostWaiting))
 	g.Expect(r.after(time.Second)).To(HaveLen(1502 - mostWaiting))
@@ -133,7 +133,7 @@ func TestAnAnswerIsRepeatedOnlyWhenItChangesOrWouldExpire(t *testing.T) {
 	g.Expect(r.after(50 * time.Minute)).To(BeEmpty())
 	g.Expect(r.verdicts).To(HaveLen(2))
 	g.Expect(r.after(6 * time.Minute)).To(HaveLen(1))
-	r.answer = func(context.Context, *corev1.Pod) explain.Explanation { return blaming("100% other") }
+	r.answer = func(context.Context, *corev1.Pod) podcause.Explanation { return blaming("100% other") }
 	g.Expect(r.after(refreshInterval)).To(ConsistOf(ContainSubstring("100% other")))
 }
 
@@ -154,8 +154,8 @@ func TestAPodWithNoVerdictIsLookedAtAfterAWhile(t *testing.T) {
 
 func TestAVerdictThatMayBeStaleMustBeRepeated(t *testing.T) {
 	g, r := NewWithT(t), newRig(t)
-	r.answer = func(context.Context, *corev1.Pod) explain.Explanation {
-		return explain.Explanation{Cause: explain.CauseContention, FitsAlone: true}
+	r.answer = func(context.Context, *corev1.Pod) podcause.Explanation {
+		return podcause.Explanation{Cause: podcause.CauseContention, FitsAlone: true}
 	}
 	r.add("web", 1)
 	r.karpenterSays(events.FailedScheduling, "no")
@@ -174,12 +174,12 @@ func TestOnlyARunOfRefusalsCounts(t *testing.T) {
 	g.Expect(r.after(time.Second)).To(BeEmpty())
 	r.karpenterSays(events.InsufficientCapacityError, refusal)
 	g.Expect(r.after(time.Second)).To(HaveLen(1))
-	g.Expect(r.verdicts).To(Equal([]explain.Verdict{{LaunchError: "VcpuLimitExceeded"}}))
+	g.Expect(r.verdicts).To(Equal([]podcause.Verdict{{LaunchError: "VcpuLimitExceeded"}}))
 }
 
 func TestAPanicCostsOneShapeItsAnswer(t *testing.T) {
 	g, r := NewWithT(t), newRig(t)
-	r.answer = func(ctx context.Context, pod *corev1.Pod) explain.Explanation {
+	r.answer = func(ctx context.Context, pod *corev1.Pod) podcause.Explanation {
 		if pod.Labels["app"] == "poison" {
 			panic("oops")
 		}
@@ -198,7 +198,7 @@ func TestAPanicCostsOneShapeItsAnswer(t *testing.T) {
 
 func TestARoundStopsAtItsBudgetAndDearAnswersAreRefreshedLessOften(t *testing.T) {
 	g, r := NewWithT(t), newRig(t)
-	r.answer = func(context.Context, *corev1.Pod) explain.Explanation {
+	r.answer = func(context.Context, *corev1.Pod) podcause.Explanation {
 		r.clock.Step(3 * time.Second)
 		return blaming("slow")
 	}
@@ -216,7 +216,7 @@ func TestAnAnswerIsCheckedAgainAfterAnEditAndBeforeANewPodIsToldIt(t *testing.T)
 	pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "pool", UID: "pool"}}
 	r.others = []client.Object{pool}
 	says := func(statement string) {
-		r.answer = func(context.Context, *corev1.Pod) explain.Explanation { return blaming(statement) }
+		r.answer = func(context.Context, *corev1.Pod) podcause.Explanation { return blaming(statement) }
 	}
 	r.add("web", 1)
 	g.Expect(r.after(patience)).To(HaveLen(1))
@@ -236,8 +236,8 @@ func TestAnAnswerIsCheckedAgainAfterAnEditAndBeforeANewPodIsToldIt(t *testing.T)
 func TestWhatWasTooEarlyIsLookedAtInTheNextRound(t *testing.T) {
 	g, r := NewWithT(t), newRig(t)
 	blame := r.answer
-	r.answer = func(context.Context, *corev1.Pod) explain.Explanation {
-		return explain.Explanation{Cause: explain.CauseNone, TooEarly: true}
+	r.answer = func(context.Context, *corev1.Pod) podcause.Explanation {
+		return podcause.Explanation{Cause: podcause.CauseNone, TooEarly: true}
 	}
 	r.add("web", 1)
 	g.Expect(r.after(firstLook)).To(BeEmpty())
@@ -248,14 +248,14 @@ func TestWhatWasTooEarlyIsLookedAtInTheNextRound(t *testing.T) {
 func TestALoopIsToldToItsPoolOnceAndItsDeletedNodesAreCounted(t *testing.T) {
 	g, r := NewWithT(t), newRig(t)
 	r.others = []client.Object{&karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "pool", UID: "pool"}}, &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: "b"}}}
-	r.answer = func(context.Context, *corev1.Pod) explain.Explanation {
-		return explain.Explanation{Cause: explain.CauseLaunchLoop, NodePool: "pool", Summary: "again.", UnusedNodeClaims: []string{"a", "b"}}
+	r.answer = func(context.Context, *corev1.Pod) podcause.Explanation {
+		return podcause.Explanation{Cause: podcause.CauseLaunchLoop, NodePool: "pool", Summary: "again.", UnusedNodeClaims: []string{"a", "b"}}
 	}
 	r.add("web", 1)
 	g.Expect(r.after(patience)).To(ConsistOf(HavePrefix("Warning LaunchLoop Nodes are launched in a loop for pod /web-0: again."), HavePrefix("Warning SchedulingExplained")))
 	g.Expect(value(loopNodes.WithLabelValues("pool"))).To(BeEquivalentTo(2))
 	g.Expect(r.after(refreshInterval)).To(BeEmpty())
-	g.Expect(r.verdicts).To(Equal([]explain.Verdict{{}, {EarlierLaunches: 1}}))
+	g.Expect(r.verdicts).To(Equal([]podcause.Verdict{{}, {EarlierLaunches: 1}}))
 	r.pods = nil
 	r.after(time.Second)
 	g.Expect(value(loopNodes.WithLabelValues("pool"))).To(BeZero())

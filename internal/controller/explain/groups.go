@@ -13,7 +13,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/controller/intercept"
-	"github.com/plumbline/plumbline/pkg/explain"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
 // A pod with no word against it is looked at anyway: with all of its shape after firstLook, and with those that wait
@@ -41,7 +41,7 @@ type group struct {
 	// latest is the newest verdict on any of the pods.
 	latest intercept.Verdict
 
-	answer     explain.Explanation
+	answer     podcause.Explanation
 	analysedAt time.Time
 	cost       time.Duration
 	// doubtful is set while the answer rests on a verdict that may have been overtaken.
@@ -59,11 +59,11 @@ func (g *group) urgent() bool {
 
 // accept holds back an answer that blames other pods, or nothing, until Karpenter has failed the pod again since.
 // The verdict may be from before someone mended the cause.
-func (g *group) accept(answer explain.Explanation, at time.Time) {
+func (g *group) accept(answer podcause.Explanation, at time.Time) {
 	repeated := !g.analysedAt.IsZero() && answer.Key() == g.answer.Key() && (!g.doubtful || g.latest.FailedAt.After(g.analysedAt))
 	g.answer, g.analysedAt, g.doubtful = answer, at, answer.FitsAlone && !repeated
 	// That kube-scheduler passes over a good node may be true only for the moment after room was freed on it.
-	g.stale = answer.Cause == explain.CauseNodeMismatch && len(answer.UnusedNodeClaims) == 0 && !repeated
+	g.stale = answer.Cause == podcause.CauseNodeMismatch && len(answer.UnusedNodeClaims) == 0 && !repeated
 }
 
 // A member is what is remembered of a pending pod between rounds.
@@ -151,7 +151,7 @@ func (c *Controller) member(pod *corev1.Pod) member {
 	if m := c.members[pod.UID]; m.reference != nil && m.reference.ResourceVersion == pod.ResourceVersion {
 		return m
 	}
-	return member{shape: explain.Shape(pod), unused: c.members[pod.UID].unused, reference: &corev1.ObjectReference{
+	return member{shape: podcause.Shape(pod), unused: c.members[pod.UID].unused, reference: &corev1.ObjectReference{
 		APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion}}
 }
 

@@ -12,8 +12,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // mostUnused bounds what is remembered of each pod. A loop is plain long before that.
@@ -41,7 +41,7 @@ func (c *Controller) rememberUnused(g *group) {
 
 // reportLoops sets the gauge of loops, and returns a notice for each pool that is in one.
 func (c *Controller) reportLoops(ctx context.Context, stuck []*group) []notice {
-	looping := lo.Filter(stuck, func(g *group, _ int) bool { return g.answer.Cause == explain.CauseLaunchLoop })
+	looping := lo.Filter(stuck, func(g *group, _ int) bool { return g.answer.Cause == podcause.CauseLaunchLoop })
 	counts := map[series]int{}
 	var notices []notice
 	for name, groups := range lo.GroupBy(looping, func(g *group) string { return g.answer.NodePool }) {
@@ -54,7 +54,7 @@ func (c *Controller) reportLoops(ctx context.Context, stuck []*group) []notice {
 		notices = append(notices, notice{reason: apis.ReasonLaunchLoop, key: g.answer.Key(), cause: g.answer.Cause,
 			object: &corev1.ObjectReference{APIVersion: "karpenter.sh/v1", Kind: "NodePool", Name: name, UID: pool.UID},
 			message: text.Line(fmt.Sprintf("Nodes are launched in a loop for pod %s/%s: %s %s", g.pods[0].Namespace, g.pods[0].Name,
-				g.answer.Summary, lo.FirstOrEmpty(g.answer.Fixes).Text), explain.MaxMessageLength)})
+				g.answer.Summary, lo.FirstOrEmpty(g.answer.Fixes).Text), podcause.MaxMessageLength)})
 	}
 	c.loops.set(counts, c.Clock.Now())
 	return notices

@@ -8,7 +8,7 @@ import (
 	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/plumbline/plumbline/pkg/explain"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
 var (
@@ -35,7 +35,7 @@ const zeroLifetime = time.Hour
 
 // A series has no cause in a gauge that lacks that label.
 type series struct {
-	cause    explain.Cause
+	cause    podcause.Cause
 	nodePool string
 }
 

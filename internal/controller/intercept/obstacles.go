@@ -11,7 +11,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/pkg/explain"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
 // Obstacles takes apart what Karpenter folds into an offering's one Available flag, by asking the same sources.
@@ -23,17 +23,17 @@ type Obstacles struct {
 }
 
 // Of returns the most lasting reason why an offering is unavailable.
-func (o Obstacles) Of(ctx context.Context, class *awsv1.EC2NodeClass, it *cloudprovider.InstanceType, offering *cloudprovider.Offering) explain.Obstacle {
+func (o Obstacles) Of(ctx context.Context, class *awsv1.EC2NodeClass, it *cloudprovider.InstanceType, offering *cloudprovider.Offering) podcause.Obstacle {
 	switch {
 	case len(o.InstanceTypes.FilterForNodeClass(ctx, []*cloudprovider.InstanceType{it}, class)) == 0:
-		return explain.Obstacle{Kind: explain.ObstacleIncompatible}
+		return podcause.Obstacle{Kind: podcause.ObstacleIncompatible}
 	case !o.priced(ec2types.InstanceType(it.Name), offering):
-		return explain.Obstacle{Kind: explain.ObstacleNoPrice}
+		return podcause.Obstacle{Kind: podcause.ObstacleNoPrice}
 	case o.Shifts.IsZonalShifted(ctx, offering.Requirements.Get(awsv1.LabelTopologyZoneID).Any()):
-		return explain.Obstacle{Kind: explain.ObstacleZonalShift}
+		return podcause.Obstacle{Kind: podcause.ObstacleZonalShift}
 	}
 	// There is no code after a Spot interruption, or for a reservation that is ending.
-	return explain.Obstacle{Kind: explain.ObstacleRefused, Code: o.Refusals.of(class, it.Name, offering.Zone(), offering.CapacityType())}
+	return podcause.Obstacle{Kind: podcause.ObstacleRefused, Code: o.Refusals.of(class, it.Name, offering.Zone(), offering.CapacityType())}
 }
 
 // priced counts the price that a NodeOverlay gives.

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/plumbline/plumbline/pkg/explain"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
 type fleets struct {
@@ -61,15 +61,15 @@ func TestEachReasonForAnUnavailableOfferingIsToldApart(t *testing.T) {
 	g.Expect(NewRefusals(fleets{}).CreateFleet(t.Context(), nil)).To(BeNil())
 
 	class := &awsv1.EC2NodeClass{Status: awsv1.EC2NodeClassStatus{Subnets: []awsv1.Subnet{{ID: "b1", Zone: "b"}, {ID: "b2", Zone: "b"}, {ID: "c1", Zone: "c"}}}}
-	for offering, want := range map[[3]string]explain.Obstacle{
-		{"a1", "a", "on-demand"}:  {Kind: explain.ObstacleIncompatible},
-		{"new", "a", "on-demand"}: {Kind: explain.ObstacleNoPrice},
-		{"m5", "b", "spot"}:       {Kind: explain.ObstacleNoPrice},
-		{"m5", "d", "spot"}:       {Kind: explain.ObstacleZonalShift},
-		{"m5", "a", "on-demand"}:  {Kind: explain.ObstacleRefused, Code: "VcpuLimitExceeded"},
-		{"m5", "a", "spot"}:       {Kind: explain.ObstacleRefused},
-		{"c5", "c", "spot"}:       {Kind: explain.ObstacleRefused, Code: full},
-		{"c5", "b", "on-demand"}:  {Kind: explain.ObstacleRefused},
+	for offering, want := range map[[3]string]podcause.Obstacle{
+		{"a1", "a", "on-demand"}:  {Kind: podcause.ObstacleIncompatible},
+		{"new", "a", "on-demand"}: {Kind: podcause.ObstacleNoPrice},
+		{"m5", "b", "spot"}:       {Kind: podcause.ObstacleNoPrice},
+		{"m5", "d", "spot"}:       {Kind: podcause.ObstacleZonalShift},
+		{"m5", "a", "on-demand"}:  {Kind: podcause.ObstacleRefused, Code: "VcpuLimitExceeded"},
+		{"m5", "a", "spot"}:       {Kind: podcause.ObstacleRefused},
+		{"c5", "c", "spot"}:       {Kind: podcause.ObstacleRefused, Code: full},
+		{"c5", "b", "on-demand"}:  {Kind: podcause.ObstacleRefused},
 	} {
 		labels := map[string]string{corev1.LabelTopologyZone: offering[1], awsv1.LabelTopologyZoneID: "id-" + offering[1], karpv1.CapacityTypeLabelKey: offering[2]}
 		g.Expect(obstacles.Of(t.Context(), class, &cloudprovider.InstanceType{Name: offering[0]},

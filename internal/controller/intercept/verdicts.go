@@ -10,8 +10,8 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/karpenter/pkg/events"
 
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 const (
@@ -68,7 +68,7 @@ func (v *Verdicts) note(pod types.UID, event events.Event) {
 		return
 	}
 	// With many pools a message runs to tens of kilobytes, which a substring would keep alive.
-	message := strings.Clone(text.Truncate(strings.TrimPrefix(event.Message, "Failed to schedule pod, "), explain.MaxMessageLength))
+	message := strings.Clone(text.Truncate(strings.TrimPrefix(event.Message, "Failed to schedule pod, "), podcause.MaxMessageLength))
 	switch now := v.clock.Now(); event.Reason {
 	case events.FailedScheduling:
 		last.Failure, last.FailedAt = message, now

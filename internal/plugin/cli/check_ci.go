@@ -13,11 +13,11 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/version"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 // printSARIF prints a SARIF 2.1.0 log with one rule for each check.

@@ -18,11 +18,11 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/plugin/check/swap"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/version"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 // soundCluster has one pool, one node and the official controller, and nothing wrong.

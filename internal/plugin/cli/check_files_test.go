@@ -13,9 +13,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"sigs.k8s.io/yaml"
 
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/check/filecheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 func reportOf(t *testing.T, r result) checkReport {

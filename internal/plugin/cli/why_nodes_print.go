@@ -6,7 +6,7 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/nodecause"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 	"github.com/plumbline/plumbline/internal/plugin/whypod"
 	"github.com/plumbline/plumbline/internal/text"

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/plugin/whypod"
 	"github.com/plumbline/plumbline/internal/text"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // poolsAmongGroups is how many pools each table has when there are several tables.
@@ -48,7 +48,7 @@ func (a *app) printAnswer(out *strings.Builder, group whypod.Group) {
 		fmt.Fprintf(out, "%s: %s\n", name, a.paint(lo.Ternary(e.TooEarly, yellow, green), e.Summary))
 	case group.FromEvents && word != nil:
 		fmt.Fprintf(out, "%s: %s\n", name, a.paint(red, "stuck ("+string(e.Cause)+")"))
-	case e.Cause == explain.CauseUnknown && word != nil:
+	case e.Cause == podcause.CauseUnknown && word != nil:
 		// The controller knows what EC2 said.
 		fmt.Fprintf(out, "%s: %s\n", name, a.paint(red, "stuck, for a reason that cannot be seen from here"))
 	default:
@@ -64,7 +64,7 @@ func (a *app) printAnswer(out *strings.Builder, group whypod.Group) {
 	if e.Waiting != "" {
 		line("", e.Waiting.Sentence())
 	}
-	for i, c := range lo.Filter(e.Conflict, func(c explain.Constraint, _ int) bool { return c.Field != "" }) {
+	for i, c := range lo.Filter(e.Conflict, func(c podcause.Constraint, _ int) bool { return c.Field != "" }) {
 		line(lo.Ternary(i == 0, "From", ""), fmt.Sprintf("%s %s, %s", c.Kind, c.Name, c.Field))
 	}
 	printControllerAnswer(out, group)
@@ -92,15 +92,15 @@ func printFunnels(out *strings.Builder, group whypod.Group, limit int) {
 	if len(group.NodePools) == 0 {
 		return
 	}
-	nearness := func(f explain.Funnel) int {
+	nearness := func(f podcause.Funnel) int {
 		return len(f.Steps) + lo.Ternary(f.RuledOutAt == "", 100, 0) + lo.Ternary(f.NodePool == group.Explanation.NodePool, 200, 0)
 	}
-	funnels := slices.SortedStableFunc(slices.Values(group.NodePools), func(a, b explain.Funnel) int { return nearness(b) - nearness(a) })
+	funnels := slices.SortedStableFunc(slices.Values(group.NodePools), func(a, b podcause.Funnel) int { return nearness(b) - nearness(a) })
 	numbers := message.NewPrinter(language.English)
 	rows := [][]string{{"  NODEPOOL", "RULED OUT AT", "TYPES LEFT", "AFTER"}}
 	for _, f := range lo.Slice(funnels, 0, limit) {
-		counts := lo.Map(f.Steps, func(s explain.Step, _ int) string { return numbers.Sprint(s.Left) })
-		names := lo.Map(f.Steps[1:], func(s explain.Step, _ int) string { return s.Name })
+		counts := lo.Map(f.Steps, func(s podcause.Step, _ int) string { return numbers.Sprint(s.Left) })
+		names := lo.Map(f.Steps[1:], func(s podcause.Step, _ int) string { return s.Name })
 		rows = append(rows, []string{"  " + f.NodePool, lo.CoalesceOrEmpty(f.RuledOutAt, "-"), strings.Join(counts, " -> "), lo.CoalesceOrEmpty(strings.Join(names, ", "), "-")})
 	}
 	fmt.Fprint(out, "\n", layOut(rows))

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 

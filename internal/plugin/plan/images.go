@@ -13,7 +13,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/diagnose/drift"
 )
 
 const imagesField = "spec.amiSelectorTerms"

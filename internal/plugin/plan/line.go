@@ -7,7 +7,7 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/upstream/line"

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/plumbline/plumbline/internal/pace"
+	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -28,7 +28,7 @@ func (s *scenario) pace(nodes []Node, now time.Time) []Pace {
 		initialized := lo.CountBy(s.claims, func(claim *karpv1.NodeClaim) bool {
 			return poolName(claim) == name && holds(claim, karpv1.ConditionTypeInitialized)
 		})
-		allowance := pace.Allowed(pool, initialized, karpv1.DisruptionReasonDrifted, now)
+		allowance := budgets.Allowed(pool, initialized, karpv1.DisruptionReasonDrifted, now)
 		message := allowance.Describe(now)
 		if limit, limited := pool.Spec.Limits[resources.Node]; limited && pool.Spec.Replicas != nil && limit.Value() <= *pool.Spec.Replicas {
 			message += ", but limits.nodes leaves no room for a replacement, so only under the gate TerminateFirstDrift"
@@ -54,7 +54,7 @@ func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]
 		return nil, snapshot.ListError("PodDisruptionBudgets", err)
 	}
 	type key struct {
-		pace.Blocker
+		budgets.Blocker
 		overriddenAfter string
 	}
 	held := map[key][]string{}
@@ -63,13 +63,13 @@ func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]
 		if node == nil || !nodes[i].Action.Loses() {
 			continue
 		}
-		for _, blocker := range pace.Blockers(node, s.podsOf(claim), budgets, now) {
+		for _, blocker := range budgets.Blockers(node, s.podsOf(claim), budgets, now) {
 			k := key{Blocker: blocker}
 			if period, overridden := blocker.OverriddenAfter(claim); overridden {
 				k.overriddenAfter = duration.HumanDuration(period)
 			}
 			// The annotation on a node stops only what Karpenter chooses to do.
-			if blocker.Kind != pace.KindNode || nodes[i].Action != Delete {
+			if blocker.Kind != budgets.KindNode || nodes[i].Action != Delete {
 				held[k] = append(held[k], node.Name)
 			}
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/pace"
+	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 )
 
 // Action is what happens to a node.
@@ -150,13 +150,13 @@ type StrandedPod struct {
 // Pace is how fast one pool's nodes are replaced.
 type Pace struct {
 	NodePool string `json:"nodePool"`
-	pace.Allowance
+	budgets.Allowance
 	Message string `json:"message"`
 }
 
 // Blocked is one blocker, and the nodes that it holds up.
 type Blocked struct {
-	pace.Blocker
+	budgets.Blocker
 	Nodes []string `json:"nodes"`
 	// OverriddenAfter is the nodes' terminationGracePeriod, if that overrides the blocker.
 	OverriddenAfter string `json:"overriddenAfter,omitempty"`

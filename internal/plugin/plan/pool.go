@@ -10,7 +10,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/drift"
+	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // noBearingOnPods are fields that the scheduler does not read. Any other, also one that upstream adds, is taken to count.
@@ -76,9 +76,9 @@ func shape(pod *corev1.Pod) string {
 	affinity := lo.FromPtr(pod.Spec.Affinity)
 	if affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil || len(pod.Spec.TopologySpreadConstraints) > 0 ||
 		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) {
-		return explain.Shape(pod)
+		return podcause.Shape(pod)
 	}
-	return explain.Shape(&corev1.Pod{Spec: pod.Spec})
+	return podcause.Shape(&corev1.Pod{Spec: pod.Spec})
 }
 
 // whyStranded returns "" if the pod is not. An explanation is dear, and most stranded pods are so by where they aim,
@@ -88,7 +88,7 @@ func whyStranded(ctx context.Context, before, after side, byAim map[string]strin
 	pending.Spec.NodeName, pending.Status = "", corev1.PodStatus{Phase: corev1.PodPending}
 	aim := &corev1.Pod{Spec: corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations,
 		Affinity: &corev1.Affinity{NodeAffinity: lo.FromPtr(pod.Spec.Affinity).NodeAffinity}}}
-	key := explain.Shape(aim)
+	key := podcause.Shape(aim)
 	if !lo.HasKey(byAim, key) {
 		aim.ObjectMeta = pod.ObjectMeta
 		if byAim[key], err = after.whyStuck(ctx, aim); err != nil {
@@ -108,14 +108,14 @@ func whyStranded(ctx context.Context, before, after side, byAim map[string]strin
 // A side is the cluster before or after the change, as two explainers see it.
 type side struct {
 	// quick has only the instance types that are in use. Most pods fit one, and need no look at a thousand more.
-	quick, whole *explain.Explainer
+	quick, whole *podcause.Explainer
 }
 
 // whyStuck returns "" if a pool can make a node for the pod.
 func (s side) whyStuck(ctx context.Context, pod *corev1.Pod) (string, error) {
-	explanation, err := s.quick.Explain(ctx, pod, explain.Verdict{})
+	explanation, err := s.quick.Explain(ctx, pod, podcause.Verdict{})
 	if err == nil && explanation.Stuck() {
-		explanation, err = s.whole.Explain(ctx, pod, explain.Verdict{})
+		explanation, err = s.whole.Explain(ctx, pod, podcause.Verdict{})
 	}
 	return lo.Ternary(explanation.Stuck(), explanation.Message(), ""), err
 }

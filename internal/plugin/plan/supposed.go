@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/snapshot"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // sides answer whether a pool could make a node for a pod, before and after the change. Both see the nodes that stay as
@@ -38,8 +38,8 @@ func (s *scenario) sides(ctx context.Context, cluster Cluster, nodes []Node) (be
 	}
 	// Most classes are the same on both sides.
 	types := map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType{}
-	open := func(c configuration, quick bool) *explain.Explainer {
-		explainer, failure := explain.New(ctx, explain.Cluster{Client: newSupposed(s.snapshot, c), State: full, ZoneIDTopology: s.to.ZoneIDTopology,
+	open := func(c configuration, quick bool) *podcause.Explainer {
+		explainer, failure := podcause.New(ctx, podcause.Cluster{Client: newSupposed(s.snapshot, c), State: full, ZoneIDTopology: s.to.ZoneIDTopology,
 			InstanceTypes: func(ctx context.Context, pool *karpv1.NodePool) (_ []*cloudprovider.InstanceType, err error) {
 				class := c.classOf(pool)
 				if class == nil {

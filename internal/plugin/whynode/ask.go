@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/pace"
+	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -89,7 +89,7 @@ func (c *cluster) describePool(pool *karpv1.NodePool) *Pool {
 		described.Limits = append(described.Limits, Limit{string(name), limit.String(), used.String()})
 	}
 	for _, reason := range []karpv1.DisruptionReason{karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized, karpv1.DisruptionReasonDrifted} {
-		allowance := pace.Allowed(pool, usage.Nodes, reason, c.now)
+		allowance := budgets.Allowed(pool, usage.Nodes, reason, c.now)
 		described.Budgets = append(described.Budgets, Budget{
 			string(reason), max(min(allowance.Nodes, usage.Nodes)-usage.Disrupting, 0), usage.Disrupting, allowance.Describe(c.now)})
 	}

@@ -20,7 +20,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/plumbline/plumbline/pkg/explain"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
 // A hurdle is a check that a node must pass to take a pod, in the order in which they are made. They are quick, and
@@ -78,7 +78,7 @@ func newDestinations(nodes []*member) *destinations {
 
 func (d *destinations) searchFor(pod *corev1.Pod, t trial) *search {
 	if d.shapes[pod.UID] == "" {
-		d.shapes[pod.UID] = explain.Shape(pod)
+		d.shapes[pod.UID] = podcause.Shape(pod)
 	}
 	own := t.without != nil && pod.Spec.NodeName == t.without.name()
 	key := searchKey{d.shapes[pod.UID], t.consolidating && own && !podutils.IsPending(pod)}

@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
-	"github.com/plumbline/plumbline/internal/nodecause"
-	"github.com/plumbline/plumbline/internal/pace"
+	"github.com/plumbline/plumbline/internal/diagnose/budgets"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
@@ -80,7 +80,7 @@ func (atOnce) Validate(_ context.Context, command disruption.Command, _ time.Dur
 // allowances are how many more nodes of each pool may be consolidated now.
 func (s *simulator) allowances() map[string]int {
 	return lo.MapValues(s.pools, func(pool *karpv1.NodePool, name string) int {
-		return max(pace.Allowed(pool, s.usage[name].Nodes, karpv1.DisruptionReasonUnderutilized, s.now).Nodes-s.usage[name].Disrupting, 0)
+		return max(budgets.Allowed(pool, s.usage[name].Nodes, karpv1.DisruptionReasonUnderutilized, s.now).Nodes-s.usage[name].Disrupting, 0)
 	})
 }
 

@@ -14,9 +14,9 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
-	"github.com/plumbline/plumbline/internal/nodecause"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // mostExplained bounds the pods for which the explainer finds the exact conflict. It takes about a second for each.
@@ -65,7 +65,7 @@ func (s *simulator) fitsNowhere(ctx context.Context, t trial, alike []*corev1.Po
 	default:
 		reason.Message += " " + strings.ToUpper(explanation.Summary[:1]) + explanation.Summary[1:]
 		reason.Fix, reason.Cost = lo.FirstOrEmpty(explanation.Fixes).Text, ""
-		if own, found := lo.Find(explanation.Conflict, func(c explain.Constraint) bool { return c.Kind == "Pod" && c.Field != "" }); found {
+		if own, found := lo.Find(explanation.Conflict, func(c podcause.Constraint) bool { return c.Kind == "Pod" && c.Field != "" }); found {
 			reason.Field = own.Field
 		}
 	}
@@ -73,22 +73,22 @@ func (s *simulator) fitsNowhere(ctx context.Context, t trial, alike []*corev1.Po
 }
 
 // explainPod asks why the pod would be stuck if it were pending and the node were gone.
-func (s *simulator) explainPod(ctx context.Context, without *member, pod *corev1.Pod) (explain.Explanation, bool) {
+func (s *simulator) explainPod(ctx context.Context, without *member, pod *corev1.Pod) (podcause.Explanation, bool) {
 	if s.explained++; s.explained > mostExplained {
-		return explain.Explanation{}, false
+		return podcause.Explanation{}, false
 	}
 	s.state.MarkForDeletion(without.state.ProviderID())
 	defer s.state.UnmarkForDeletion(without.state.ProviderID())
-	explainer, err := explain.New(ctx, explain.Cluster{Client: s.snapshot, State: s.state, ZoneIDTopology: s.respelling != nil,
+	explainer, err := podcause.New(ctx, podcause.Cluster{Client: s.snapshot, State: s.state, ZoneIDTopology: s.respelling != nil,
 		InstanceTypes: func(_ context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
 			return s.byPool[pool.Name].all, nil
 		}})
 	if err != nil {
-		return explain.Explanation{}, false
+		return podcause.Explanation{}, false
 	}
 	pending := pod.DeepCopy()
 	pending.Spec.NodeName, pending.Status = "", corev1.PodStatus{Phase: corev1.PodPending}
-	explanation, err := explainer.Explain(ctx, pending, explain.Verdict{})
+	explanation, err := explainer.Explain(ctx, pending, podcause.Verdict{})
 	return explanation, err == nil
 }
 

@@ -24,8 +24,8 @@ import (
 	disruptionutils "sigs.k8s.io/karpenter/pkg/utils/disruption"
 
 	"github.com/plumbline/plumbline/internal/catalog"
-	"github.com/plumbline/plumbline/internal/drift"
-	"github.com/plumbline/plumbline/internal/nodecause"
+	"github.com/plumbline/plumbline/internal/diagnose/drift"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"

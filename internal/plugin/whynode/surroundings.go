@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/snapshot"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // surroundings makes the cluster state for one run. The scheduler reads three things from it: the running pods that
@@ -46,7 +46,7 @@ func newSurroundings(ctx context.Context, c *cluster) (*surroundings, error) {
 		}
 		avoiding = append(avoiding, lo.Filter(m.Pods, func(pod *corev1.Pod, _ int) bool { return podutils.HasRequiredPodAntiAffinity(pod) })...)
 	}
-	for _, alike := range lo.PartitionBy(avoiding, explain.Shape) {
+	for _, alike := range lo.PartitionBy(avoiding, podcause.Shape) {
 		s.avoiders = append(s.avoiders, avoiders{alike, lo.Map(alike[0].Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution,
 			func(term corev1.PodAffinityTerm, _ int) labels.Selector {
 				selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)

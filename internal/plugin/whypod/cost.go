@@ -5,14 +5,14 @@ import (
 
 	"github.com/samber/lo"
 
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // price counts the nodes that a fix to a pool or a class would replace. It reports false for a fix that the API server
 // would refuse. A fix whose cost cannot be worked out is kept, with a note.
-func (v *investigation) price(ctx context.Context, fix explain.Fix) (explain.Fix, bool) {
-	patches := lo.FilterMap(fix.Patches, func(p explain.Patch, _ int) (plan.Patch, bool) {
+func (v *investigation) price(ctx context.Context, fix podcause.Fix) (podcause.Fix, bool) {
+	patches := lo.FilterMap(fix.Patches, func(p podcause.Patch, _ int) (plan.Patch, bool) {
 		return plan.Patch{Kind: p.Kind, Name: p.Name, Merge: p.Merge}, p.Kind == plan.KindPool || p.Kind == plan.KindClass
 	})
 	if fix.Replaces != nil {

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // This file is about workloads whose pods the API server refuses. There is then no pod to be pending.
@@ -114,30 +114,30 @@ func (v *investigation) lastRefusal(ctx context.Context, s shortage) string {
 // adviceByRefusal goes by the words of the API server's admission plugins. The first that matches counts.
 var adviceByRefusal = []struct {
 	words, advice string
-	waiting       explain.Waiting
+	waiting       podcause.Waiting
 }{
-	{"exceeded quota", "Raise that ResourceQuota, or lower the requests or the number of pods.", explain.WaitingHelpsIfFreed},
-	{"failed quota", "Give every container the requests and limits that the ResourceQuota counts.", explain.WaitingWillNotHelp},
-	{"no PriorityClass", "Create that PriorityClass, or correct priorityClassName.", explain.WaitingWillNotHelp},
-	{"service account", "Create that ServiceAccount, or correct serviceAccountName.", explain.WaitingWillNotHelp},
-	{"RuntimeClass", "Create that RuntimeClass, or correct runtimeClassName.", explain.WaitingWillNotHelp},
-	{"violates PodSecurity", "Change the pod template to meet the namespace's Pod Security level.", explain.WaitingWillNotHelp},
-	{"usage per", "Bring the requests and limits within the namespace's LimitRange.", explain.WaitingWillNotHelp},
-	{"failed calling webhook", "Check that the webhook's server runs.", explain.WaitingMayHelp},
+	{"exceeded quota", "Raise that ResourceQuota, or lower the requests or the number of pods.", podcause.WaitingHelpsIfFreed},
+	{"failed quota", "Give every container the requests and limits that the ResourceQuota counts.", podcause.WaitingWillNotHelp},
+	{"no PriorityClass", "Create that PriorityClass, or correct priorityClassName.", podcause.WaitingWillNotHelp},
+	{"service account", "Create that ServiceAccount, or correct serviceAccountName.", podcause.WaitingWillNotHelp},
+	{"RuntimeClass", "Create that RuntimeClass, or correct runtimeClassName.", podcause.WaitingWillNotHelp},
+	{"violates PodSecurity", "Change the pod template to meet the namespace's Pod Security level.", podcause.WaitingWillNotHelp},
+	{"usage per", "Bring the requests and limits within the namespace's LimitRange.", podcause.WaitingWillNotHelp},
+	{"failed calling webhook", "Check that the webhook's server runs.", podcause.WaitingMayHelp},
 }
 
 func (s shortage) group(refusal string) Group {
-	object := explain.Object{Kind: s.kind, Namespace: s.object.GetNamespace(), Name: s.object.GetName()}
+	object := podcause.Object{Kind: s.kind, Namespace: s.object.GetNamespace(), Name: s.object.GetName()}
 	if owner := metav1.GetControllerOf(s.object); owner != nil && s.kind == "ReplicaSet" {
 		object.Kind, object.Name = owner.Kind, owner.Name
 	}
-	e := explain.Explanation{Cause: explain.CauseFailedCreate, Workload: &object,
+	e := podcause.Explanation{Cause: podcause.CauseFailedCreate, Workload: &object,
 		Summary: fmt.Sprintf("%s %s cannot create its pods (FailedCreate): %s.", object.Kind, object.Name, strings.TrimSuffix(text.Truncate(refusal, 1000), "."))}
 	for _, known := range adviceByRefusal {
 		if strings.Contains(refusal, known.words) {
-			e.Fixes, e.Waiting = []explain.Fix{{Text: known.advice}}, known.waiting
+			e.Fixes, e.Waiting = []podcause.Fix{{Text: known.advice}}, known.waiting
 			break
 		}
 	}
-	return Group{Namespace: object.Namespace, Pods: []string{}, Stuck: true, Explanation: e, Message: text.Line(e.Summary, explain.MaxMessageLength)}
+	return Group{Namespace: object.Namespace, Pods: []string{}, Stuck: true, Explanation: e, Message: text.Line(e.Summary, podcause.MaxMessageLength)}
 }

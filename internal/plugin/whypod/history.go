@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // podHistory has each pod's events, oldest first.
@@ -62,9 +62,9 @@ func (h podHistory) explanation(pods []*corev1.Pod) *ControllerAnswer {
 	var newest *ControllerAnswer
 	for _, pod := range pods {
 		for _, e := range h[pod.UID] {
-			if e.Reason == explain.EventReason && (newest == nil || !e.LastTimestamp.Time.Before(newest.Time)) {
+			if e.Reason == podcause.EventReason && (newest == nil || !e.LastTimestamp.Time.Before(newest.Time)) {
 				newest = &ControllerAnswer{Message: e.Message, Time: e.LastTimestamp.UTC(), key: e.Annotations[apis.ExplanationAnnotation],
-					cause: explain.Cause(e.Annotations[apis.CauseAnnotation])}
+					cause: podcause.Cause(e.Annotations[apis.CauseAnnotation])}
 			}
 		}
 	}
@@ -72,8 +72,8 @@ func (h podHistory) explanation(pods []*corev1.Pod) *ControllerAnswer {
 }
 
 // claimErrors passes on what a provisioner last said of a claim that keeps the pod waiting.
-func (v *investigation) claimErrors(ctx context.Context, pod *corev1.Pod, e explain.Explanation) string {
-	if e.Cause != explain.CauseVolume {
+func (v *investigation) claimErrors(ctx context.Context, pod *corev1.Pod, e podcause.Explanation) string {
+	if e.Cause != podcause.CauseVolume {
 		return ""
 	}
 	claims := lo.Map(pod.Spec.Volumes, func(volume corev1.Volume, _ int) string {

@@ -16,11 +16,11 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/running"
 	"github.com/plumbline/plumbline/internal/snapshot"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // An investigation is one run of `why`.
@@ -32,8 +32,8 @@ type investigation struct {
 	history  podHistory
 
 	// These are set once a pod needs them.
-	facts     explain.Cluster
-	explainer *explain.Explainer
+	facts     podcause.Cluster
+	explainer *podcause.Explainer
 	estimator func() (*plan.Estimator, error)
 	// types is by EC2NodeClass, and unrecorded has the zones whose offerings are assumed.
 	types      map[string][]*cloudprovider.InstanceType
@@ -91,7 +91,7 @@ func (v *investigation) groups(ctx context.Context, pods []*corev1.Pod) ([]Group
 // partition puts the oldest pod of each group first, since a younger one may be too new to judge.
 func (v *investigation) partition(pods []*corev1.Pod) [][]*corev1.Pod {
 	groups := lo.PartitionBy(pods, func(pod *corev1.Pod) string {
-		return fmt.Sprint(explain.Shape(pod), otherWait(pod), v.history.failure(pod) != "")
+		return fmt.Sprint(podcause.Shape(pod), otherWait(pod), v.history.failure(pod) != "")
 	})
 	for _, alike := range groups {
 		slices.SortStableFunc(alike, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
@@ -111,9 +111,9 @@ func (v *investigation) open(ctx context.Context) error {
 	// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
 	controller := running.Find(ctx, v.reader)
 	v.estimator = sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, v.cluster, controller) })
-	v.facts = explain.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes, LimitRanges: v.limitRanges(),
+	v.facts = podcause.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes, LimitRanges: v.limitRanges(),
 		ZoneIDTopology: controller.Deployment == "" || controller.ZoneIDTopology}
-	v.explainer, err = explain.New(ctx, v.facts)
+	v.explainer, err = podcause.New(ctx, v.facts)
 	return err
 }
 
@@ -160,7 +160,7 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 		return Group{}, err
 	}
 	wait := otherWait(pod)
-	verdict := explain.Verdict{Failure: v.history.failure(pod), Unmarked: wait.summary != ""}
+	verdict := podcause.Verdict{Failure: v.history.failure(pod), Unmarked: wait.summary != ""}
 	e, err := v.explainer.Explain(ctx, pod, verdict)
 	if err != nil {
 		return Group{}, err
@@ -182,7 +182,7 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 	return group, err
 }
 
-func newGroup(pods []*corev1.Pod, e explain.Explanation) Group {
+func newGroup(pods []*corev1.Pod, e podcause.Explanation) Group {
 	return Group{Namespace: pods[0].Namespace, Pods: lo.Map(pods, func(pod *corev1.Pod, _ int) string { return pod.Name }),
 		Stuck: e.Stuck(), Message: e.Message(), Explanation: e}
 }

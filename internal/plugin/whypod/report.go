@@ -1,4 +1,4 @@
-// Package whypod is the engine of `kubectl plumbline why`. It finds the pods that a user asks about, runs pkg/explain on
+// Package whypod is the engine of `kubectl plumbline why`. It finds the pods that a user asks about, runs internal/diagnose/pod on
 // a snapshot of the cluster, and adds what only the plugin can read, such as events.
 package whypod
 
@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/offline"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // Question says which pods to explain.
@@ -40,12 +40,12 @@ type Group struct {
 	Pods      []string `json:"pods"`
 	Stuck     bool     `json:"stuck"`
 	// Message is the explanation as the controller would word it.
-	Message     string              `json:"message"`
-	Explanation explain.Explanation `json:"explanation"`
-	Controller  *ControllerAnswer   `json:"controller,omitempty"`
+	Message     string               `json:"message"`
+	Explanation podcause.Explanation `json:"explanation"`
+	Controller  *ControllerAnswer    `json:"controller,omitempty"`
 	// FromEvents is set if the cluster could not be read, so that the answer is only what events say.
-	FromEvents bool             `json:"fromEvents,omitempty"`
-	NodePools  []explain.Funnel `json:"nodePools,omitempty"`
+	FromEvents bool              `json:"fromEvents,omitempty"`
+	NodePools  []podcause.Funnel `json:"nodePools,omitempty"`
 }
 
 // ControllerAgrees reports whether the controller's answer is this one, but for figures that drift.
@@ -59,6 +59,6 @@ type ControllerAnswer struct {
 	Message string    `json:"message"`
 	Time    time.Time `json:"time"`
 	// cause is empty if the controller is of a release that does not record it.
-	cause explain.Cause
+	cause podcause.Cause
 	key   string
 }

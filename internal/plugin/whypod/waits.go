@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
-	"github.com/plumbline/plumbline/pkg/explain"
 )
 
 // This file is about pods for which Karpenter launches nothing, and which may wait for good all the same.
@@ -63,12 +63,12 @@ func (v *investigation) withoutNominee(ctx context.Context, pod *corev1.Pod, w w
 		"Clear that field, or delete the pod so that its workload makes another.", schedulerPatience}
 }
 
-func (w wait) explain(pod *corev1.Pod) explain.Explanation {
+func (w wait) explain(pod *corev1.Pod) podcause.Explanation {
 	if w.advice == "" || waited(pod) < w.patience {
-		return explain.Explanation{Cause: explain.CauseNone, Summary: w.summary}
+		return podcause.Explanation{Cause: podcause.CauseNone, Summary: w.summary}
 	}
-	return explain.Explanation{Cause: explain.CauseUnsupported, Summary: strings.TrimSpace(w.summary + " " + schedulerSays(pod)),
-		Fixes: []explain.Fix{{Text: w.advice}}}
+	return podcause.Explanation{Cause: podcause.CauseUnsupported, Summary: strings.TrimSpace(w.summary + " " + schedulerSays(pod)),
+		Fixes: []podcause.Fix{{Text: w.advice}}}
 }
 
 func scheduledCondition(pod *corev1.Pod) corev1.PodCondition {
@@ -83,18 +83,18 @@ func waited(pod *corev1.Pod) time.Duration {
 
 func schedulerSays(pod *corev1.Pod) string {
 	if message := scheduledCondition(pod).Message; message != "" && len(pod.Spec.SchedulingGates) == 0 {
-		return "The scheduler says: " + text.Truncate(message, explain.MaxMessageLength)
+		return "The scheduler says: " + text.Truncate(message, podcause.MaxMessageLength)
 	}
 	return ""
 }
 
 // overdue is for a pod in whose way the simulation found nothing. If nothing has come of that, it is stuck anyway.
-func (v *investigation) overdue(pod *corev1.Pod, e explain.Explanation) explain.Explanation {
-	if waited(pod) < schedulerPatience || e.Expected == explain.ExpectedStartingNode {
+func (v *investigation) overdue(pod *corev1.Pod, e podcause.Explanation) podcause.Explanation {
+	if waited(pod) < schedulerPatience || e.Expected == podcause.ExpectedStartingNode {
 		return e
 	}
 	if e.Expected == "" {
-		e.Cause, e.Summary = explain.CauseUnsupported, strings.TrimSpace(e.Summary+" "+schedulerSays(pod))
+		e.Cause, e.Summary = podcause.CauseUnsupported, strings.TrimSpace(e.Summary+" "+schedulerSays(pod))
 		return e
 	}
 	// Karpenter repeats a nomination every two minutes, for as long as it runs.
@@ -102,9 +102,9 @@ func (v *investigation) overdue(pod *corev1.Pod, e explain.Explanation) explain.
 	if v.history == nil || (spoke && time.Since(last.LastTimestamp.Time) < otherPatience) {
 		return e
 	}
-	return explain.Explanation{Cause: explain.CauseUnknown, NodePool: e.NodePool, Workload: e.Workload,
+	return podcause.Explanation{Cause: podcause.CauseUnknown, NodePool: e.NodePool, Workload: e.Workload,
 		Summary: fmt.Sprintf("NodePool %s could launch a node for this pod, but Karpenter has launched none in %s, and is silent about it.", e.NodePool, duration.HumanDuration(waited(pod))),
-		Fixes:   []explain.Fix{{Text: "Unless you have only just changed something, check that Karpenter is running, and read its log."}}}
+		Fixes:   []podcause.Fix{{Text: "Unless you have only just changed something, check that Karpenter is running, and read its log."}}}
 }
 
 // fromEvents is for someone who may not read the cluster. The controller may, and has left its answer in an event.
@@ -112,16 +112,16 @@ func (v *investigation) fromEvents(pods []*corev1.Pod) []Group {
 	return lo.Map(v.partition(pods), func(alike []*corev1.Pod, _ int) Group {
 		pod, answer := alike[0], v.history.explanation(alike)
 		last, _ := v.history.lastWord(pod)
-		e := explain.Explanation{Cause: explain.CauseNone, TooEarly: true, Summary: "It is too early to say: the pod has no node yet, and no event says why."}
+		e := podcause.Explanation{Cause: podcause.CauseNone, TooEarly: true, Summary: "It is too early to say: the pod has no node yet, and no event says why."}
 		switch wait := otherWait(pod); {
 		case answer != nil && !podutils.IsScheduled(pod):
-			e = explain.Explanation{Cause: cmp.Or(answer.cause, explain.CauseUnknown), Summary: answer.Message}
+			e = podcause.Explanation{Cause: cmp.Or(answer.cause, podcause.CauseUnknown), Summary: answer.Message}
 		case wait.summary != "":
 			e = wait.explain(pod)
 		case v.history.failure(pod) != "":
-			e = explain.Unknown(explain.Verdict{Failure: v.history.failure(pod)})
+			e = podcause.Unknown(podcause.Verdict{Failure: v.history.failure(pod)})
 		case waited(pod) >= lo.Ternary(last.Reason == events.Nominated, otherPatience, schedulerPatience):
-			e = explain.Explanation{Cause: explain.CauseUnknown, Summary: strings.TrimSpace(fmt.Sprintf(
+			e = podcause.Explanation{Cause: podcause.CauseUnknown, Summary: strings.TrimSpace(fmt.Sprintf(
 				"The pod has had no node for %s, and no event says why. %s", duration.HumanDuration(waited(pod)), schedulerSays(pod)))}
 		}
 		group := newGroup(alike, e)

@@ -15,6 +15,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
+	"github.com/plumbline/plumbline/internal/diagnose/check/storagecheck"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
@@ -22,9 +24,7 @@ import (
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/running"
 	"github.com/plumbline/plumbline/internal/snapshot"
-	"github.com/plumbline/plumbline/internal/storagecheck"
 	"github.com/plumbline/plumbline/internal/zones"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 const nodeDiverged check.Code = "NodeDiverged"

@@ -1,4 +1,4 @@
-// Package filecheck checks manifests with no cluster: against upstream's CRD schemas, and then with pkg/check.
+// Package filecheck checks manifests with no cluster: against upstream's CRD schemas, and then with internal/diagnose/check.
 package filecheck
 
 import (
@@ -15,12 +15,12 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
+	"github.com/plumbline/plumbline/internal/diagnose/check/storagecheck"
 	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
-	"github.com/plumbline/plumbline/internal/storagecheck"
 	"github.com/plumbline/plumbline/internal/upstream/line"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 // The codes that only files can have.

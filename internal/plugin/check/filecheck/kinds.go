@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream/line"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 // An alias whose version alone is a variable still names its family.

@@ -10,9 +10,9 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/text"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 // trialValues between them satisfy each of the CRDs' rules, whichever field a placeholder is in.

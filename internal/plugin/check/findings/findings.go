@@ -6,8 +6,8 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
-	"github.com/plumbline/plumbline/pkg/check"
 )
 
 // Finding is a finding with the object that it is about, and the place in a file if it came from one.

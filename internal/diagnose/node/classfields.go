@@ -1,0 +1,133 @@
+package node
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose/drift"
+	"github.com/plumbline/plumbline/internal/upstream"
+)
+
+const (
+	digestBytes = 4
+	// User data may hold a secret. With 16 bits, a guess at one cannot be confirmed.
+	userDataDigestBytes = 2
+)
+
+// RecordOf returns the record for claims that have the class's present hash.
+func RecordOf(class *awsv1.EC2NodeClass, hash string) apis.ClassRecord {
+	return apis.ClassRecord{Version: apis.ClassRecordVersion, Hash: hash, Fields: digests(class)}
+}
+
+// digests takes Karpenter's own hash of a class that has one field and no other. So it ignores what Karpenter does,
+// such as the order of a list, and needs no change when upstream adds a field. A controller of one line writes
+// the record and the plugin of another may read it, so what the lines hash differently is kept out.
+func digests(class *awsv1.EC2NodeClass) map[string]string {
+	blank := func() *awsv1.EC2NodeClass {
+		return &awsv1.EC2NodeClass{Spec: awsv1.EC2NodeClassSpec{AMIFamily: new("")}}
+	}
+	// The family counts whether it is written out or comes from an alias.
+	spec := class.Spec
+	spec.AMIFamily = new(class.AMIFamily())
+	result, unset := map[string]string{}, blank()
+	for field, value := range reflect.ValueOf(spec).Fields() {
+		alone, name := blank(), jsonName(field)
+		reflect.ValueOf(&alone.Spec).Elem().FieldByIndex(field.Index).Set(value)
+		// With no hash to start from, this is the difference between the two, or "".
+		hash := drift.ClassHashAfter(unset, alone)
+		if name == "kubelet" {
+			hash = upstream.KubeletGist(alone)
+		}
+		if hash != "" {
+			sum := sha256.Sum256([]byte(hash))
+			result[name] = hex.EncodeToString(sum[:lo.Ternary(name == "userData", userDataDigestBytes, digestBytes)])
+		}
+	}
+	return result
+}
+
+func jsonName(field reflect.StructField) string {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	return name
+}
+
+// evidence is how the changed fields of a class are known.
+type evidence int
+
+const (
+	noEvidence evidence = iota
+	// recorded fields are exact, and complete.
+	recorded
+	// added is one field or tag without which the class has the claim's hash again.
+	added
+	// written fields belong to writers that have written since the launch. The change is among them, or is a removal.
+	written
+)
+
+// changedClassFields returns paths such as "spec.tags".
+func changedClassFields(class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) ([]string, evidence) {
+	hash, now := claim.Annotations[awsv1.AnnotationEC2NodeClassHash], digests(class)
+	paths := func(names []string) []string {
+		return lo.Map(names, func(name string, _ int) string { return "spec." + name })
+	}
+	if record, ok := apis.ClassRecordOf(claim); ok && record.Hash == hash {
+		changed := lo.Filter(sets.List(sets.KeySet(now).Union(sets.KeySet(record.Fields))), func(name string, _ int) bool { return now[name] != record.Fields[name] })
+		// If none has changed, the cause may be the same kubelet settings, written otherwise.
+		if len(changed) > 0 || class.Spec.Kubelet == nil || !slices.Contains(writtenSince(class, claim), "kubelet") {
+			return paths(changed), recorded
+		}
+	}
+	if name, found := addedField(class, hash); found {
+		return paths([]string{name}), added
+	}
+	if names := lo.Intersect(writtenSince(class, claim), lo.Keys(now)); len(names) > 0 {
+		return paths(slices.Sorted(slices.Values(names))), written
+	}
+	return nil, noEvidence
+}
+
+func addedField(class *awsv1.EC2NodeClass, hash string) (string, bool) {
+	explains := func(remove func(*awsv1.EC2NodeClassSpec)) bool {
+		past := class.DeepCopy()
+		remove(&past.Spec)
+		return drift.ClassHashAfter(class, past) == hash
+	}
+	for _, key := range slices.Sorted(maps.Keys(class.Spec.Tags)) {
+		if explains(func(spec *awsv1.EC2NodeClassSpec) { delete(spec.Tags, key) }) {
+			return "tags." + key, true
+		}
+	}
+	for field := range reflect.TypeFor[awsv1.EC2NodeClassSpec]().Fields() {
+		if explains(func(spec *awsv1.EC2NodeClassSpec) { reflect.ValueOf(spec).Elem().FieldByIndex(field.Index).SetZero() }) {
+			return jsonName(field), true
+		}
+	}
+	return "", false
+}
+
+func writtenSince(class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) []string {
+	names := sets.New[string]()
+	for _, entry := range class.ManagedFields {
+		var owned struct {
+			Spec map[string]json.RawMessage `json:"f:spec"`
+		}
+		if entry.FieldsV1 == nil || entry.Time.Before(&claim.CreationTimestamp) || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) != nil {
+			continue
+		}
+		for key := range owned.Spec {
+			names.Insert(strings.TrimPrefix(key, "f:"))
+		}
+	}
+	return sets.List(names)
+}

@@ -1,0 +1,74 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+)
+
+// daemonPod explains a DaemonSet's pod. It is tied to one node, so Karpenter launches nothing for it.
+func (q *inquiry) daemonPod(ctx context.Context) Explanation {
+	name := lo.FirstOrEmpty(lo.FirstOrEmpty(lo.FirstOrEmpty(requiredTerms(q.pod)).MatchFields).Values)
+	node, exists := lo.Find(q.nodes, func(n *state.StateNode) bool { return n.Node != nil && n.Node.Name == name })
+	if !exists {
+		return Explanation{Cause: CauseNone, Summary: "The pod belongs to a DaemonSet, and its node is going away."}
+	}
+	pool := node.Labels()[karpv1.NodePoolLabelKey]
+	if q.since(q.pod.CreationTimestamp, node.Node.CreationTimestamp) < settling {
+		return tooEarly(pool, "the pod belongs to a DaemonSet, and has only just been made for node %s", name)
+	}
+	obstacle, advice := q.onOwnNode(ctx, node)
+	if obstacle == "" {
+		message, refused := q.refusal()
+		if refused < bindingPatience {
+			return tooEarly(pool, "the pod belongs to a DaemonSet, and node %s has room for it", name)
+		}
+		obstacle = "does not suit it (" + message + ")"
+	}
+	statement := fmt.Sprintf("the pod is tied to node %s, which %s", name, obstacle)
+	return Explanation{Cause: CauseDaemonSet, NodePool: pool, Waiting: WaitingHelpsIfFreed, Summary: statement + ". Karpenter launches nothing for a DaemonSet's pod.",
+		Conflict: []Constraint{newConstraint(Object{Kind: "Node", Name: name}, "status.allocatable", statement)},
+		Fixes:    lo.Map(advice, func(text string, _ int) Fix { return Fix{Text: text} })}
+}
+
+// onOwnNode returns what keeps a DaemonSet's pod off its node, or "".
+func (q *inquiry) onOwnNode(ctx context.Context, node *state.StateNode) (obstacle string, advice []string) {
+	others, requests := q.podsOn(ctx, node), resources.RequestsForPods(q.pod)
+	for _, port := range scheduling.GetHostPorts(q.pod) {
+		if holder, held := lo.Find(others, func(other *corev1.Pod) bool { return slices.ContainsFunc(scheduling.GetHostPorts(other), port.Matches) }); held {
+			return fmt.Sprintf("has given host port %d to pod %s/%s", port.Port, holder.Namespace, holder.Name), []string{q.inWorkload("Change the hostPort.")}
+		}
+	}
+	daemons := resources.RequestsForPods(lo.Filter(others, func(other *corev1.Pod, _ int) bool { return podutils.IsOwnedByDaemonSet(other) })...)
+	for _, name := range sortedKeys(requests) {
+		allocatable := node.Node.Status.Allocatable[name]
+		free := minus(allocatable, node.PodRequests()[name])
+		if free.Cmp(requests[name]) >= 0 {
+			continue
+		}
+		obstacle = fmt.Sprintf("is full: it has %s %s free, and the pod needs %s", amount(name, free), name, amount(name, requests[name]))
+		if resources.Cmp(minus(allocatable, daemons[name]), requests[name]) < 0 {
+			return obstacle, []string{q.inWorkload("Lower the request, or keep the pods off nodes this small: DaemonSets alone fill it.")}
+		}
+		replace := "Replace the node: " + lo.Ternary(node.Managed(), "Karpenter counts the DaemonSet when it sizes the next.", "drain it, and let the DaemonSet's pod start first.")
+		outranked := slices.ContainsFunc(others, func(other *corev1.Pod) bool {
+			return !podutils.IsOwnedByDaemonSet(other) && lo.FromPtr(other.Spec.Priority) < systemCritical
+		})
+		if !outranked || lo.FromPtr(q.pod.Spec.Priority) >= systemCritical {
+			return obstacle, []string{replace}
+		}
+		return obstacle, []string{q.inWorkload("Set a higher priorityClassName, such as system-node-critical. That evicts a pod, which must then get another node."), replace}
+	}
+	return "", nil
+}
+
+// systemCritical is the priority of the built-in classes.
+const systemCritical = 2_000_000_000

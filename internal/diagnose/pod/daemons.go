@@ -1,0 +1,101 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+)
+
+// daemons are the DaemonSet pods that a pool's nodes would run. They stay the same in every trial: otherwise dropping
+// a taint or a label could bring in more overhead, and so make the problem harder.
+type daemons struct {
+	pods []*corev1.Pod
+	// byMachine has the group of each machine in the pool's catalog.
+	byMachine []*daemonGroup
+}
+
+type daemonGroup struct {
+	pods     []*corev1.Pod
+	requests corev1.ResourceList
+}
+
+// readDaemons prefers a running pod to the template, as the provisioner does, because admission may have changed it.
+func (e *Explainer) readDaemons(ctx context.Context) error {
+	var sets appsv1.DaemonSetList
+	if err := e.client.List(ctx, &sets); err != nil {
+		return fmt.Errorf("listing DaemonSets: %w", err)
+	}
+	e.daemonSets = lo.ToSlicePtr(sets.Items)
+	for _, set := range e.daemonSets {
+		template := daemonset.PodForDaemonSet(set.DeepCopy())
+		pod := e.cluster.State.GetDaemonSetPod(set)
+		if pod == nil {
+			pod = template
+			e.applyDefaults(ctx, pod)
+		}
+		pod.Name = set.Name
+		if len(requiredTerms(template)) > 0 {
+			pod.Spec.Affinity = template.Spec.Affinity
+		}
+		if !podutils.HasDRARequirements(pod) || !options.FromContext(ctx).IgnoreDRARequests {
+			e.daemons = append(e.daemons, pod)
+		}
+	}
+	return nil
+}
+
+func (e *Explainer) daemonsOf(p *pool, c *catalog) *daemons {
+	if p.daemons != nil {
+		return p.daemons
+	}
+	p.daemons = &daemons{}
+	var wants [][]scheduling.Requirements
+	for _, pod := range e.daemons {
+		terms := lo.Filter(alternatives(pod), func(term scheduling.Requirements, _ int) bool {
+			return p.offers.IsCompatible(term, scheduling.AllowUndefinedWellKnownLabels)
+		})
+		if len(terms) > 0 && hardTaints(p.Spec.Template.Spec.Taints).ToleratesPod(pod) == nil {
+			p.daemons.pods, wants = append(p.daemons.pods, pod), append(wants, terms)
+		}
+	}
+	groups := map[string]*daemonGroup{}
+	runs := make([]byte, len(wants))
+	for _, m := range c.machines {
+		for i, terms := range wants {
+			suits := slices.ContainsFunc(terms, func(term scheduling.Requirements) bool { return m.Requirements.Intersects(term) == nil })
+			runs[i] = lo.Ternary[byte](suits, 1, 0)
+		}
+		if groups[string(runs)] == nil {
+			pods := lo.Filter(p.daemons.pods, func(_ *corev1.Pod, i int) bool { return runs[i] == 1 })
+			groups[string(runs)] = &daemonGroup{pods, resources.RequestsForPods(pods...)}
+		}
+		p.daemons.byMachine = append(p.daemons.byMachine, groups[string(runs)])
+	}
+	return p.daemons
+}
+
+func requiredTerms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
+	return lo.FromPtr(lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms
+}
+
+// alternatives returns what a pod asks of a node's labels, once for each of its ORed affinity terms.
+func alternatives(pod *corev1.Pod) []scheduling.Requirements {
+	terms := requiredTerms(pod)
+	if len(terms) == 0 {
+		terms = []corev1.NodeSelectorTerm{{}}
+	}
+	return lo.Map(terms, func(term corev1.NodeSelectorTerm, _ int) scheduling.Requirements {
+		wants := scheduling.NewLabelRequirements(pod.Spec.NodeSelector)
+		wants.Add(scheduling.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
+		return wants
+	})
+}

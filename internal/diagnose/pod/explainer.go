@@ -1,0 +1,257 @@
+package pod
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	// Its init function makes the EBS driver's zone label an alias of the standard one.
+	_ "github.com/aws/karpenter-provider-aws/pkg/operator"
+	"github.com/go-logr/logr"
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/upstream"
+	"github.com/plumbline/plumbline/internal/zones"
+)
+
+// ControllerName is the name under which the scheduler runs here. Its metrics carry it.
+const ControllerName = "plumbline.explain"
+
+// Cluster is where an Explainer gets its facts.
+type Cluster struct {
+	Client client.Reader
+	// State is Karpenter's view of nodes and of the pods on them.
+	State *state.Cluster
+	// InstanceTypes is a CloudProvider's GetInstanceTypes. It is also given pools with their requirements removed.
+	InstanceTypes func(context.Context, *karpv1.NodePool) ([]*cloudprovider.InstanceType, error)
+	// Obstacle says why an offering is not available, though EC2 offers the type in a zone that has a subnet.
+	// If it is nil, the type is taken not to suit the class.
+	Obstacle func(context.Context, *awsv1.EC2NodeClass, *cloudprovider.InstanceType, *cloudprovider.Offering) Obstacle
+	// LimitRanges returns those of a namespace. It is nil in the controller, which may not read them.
+	LimitRanges func(ctx context.Context, namespace string) []corev1.LimitRange
+	// ZoneIDTopology is whether the controller has that gate on, and so treats a zone's name and its ID as one.
+	ZoneIDTopology bool
+	// Clock defaults to the real one.
+	Clock clock.Clock
+}
+
+// Verdict is what the running controller last made of a pod. The zero value means that nothing is known.
+type Verdict struct {
+	// Failure is its scheduler's message, if that found no node. It is passed on when no cause can be found.
+	Failure string
+	// NodeClaim is the claim that it expects the pod to run on.
+	NodeClaim string
+	// LaunchError is EC2's error code, if launches for this pod are being refused.
+	LaunchError string
+	// EarlierLaunches counts the UnusedNodeClaims of earlier explanations that have since been deleted.
+	EarlierLaunches int
+	// Unmarked is set if kube-scheduler has not marked the pod Unschedulable, so that Karpenter does not look at it.
+	// Only its volumes are then examined.
+	Unmarked bool
+}
+
+// Explainer answers for any number of pods from one view of a cluster, which it fills as it goes and never refreshes.
+// It is not safe for concurrent use.
+type Explainer struct {
+	cluster Cluster
+	client  client.Client
+	// emptyCluster is a cluster with no pods, for trials that other pods' anti-affinity has no part in.
+	emptyCluster *state.Cluster
+	pools        []*pool
+	nodes        state.StateNodes
+	daemons      []*corev1.Pod
+	zones        zoneMap
+	daemonSets   []*appsv1.DaemonSet
+	// respelling is nil unless the controller has ZoneIDTopology.
+	respelling *respell.WhatIf
+
+	catalogs      map[string]*catalog
+	allocatables  map[sizeKey]corev1.ResourceList
+	podsByNode    map[string][]*corev1.Pod
+	suitedByShape map[string][]*state.StateNode
+}
+
+// New reads the cluster's pools, classes, nodes and DaemonSets.
+func New(ctx context.Context, cluster Cluster) (*Explainer, error) {
+	ctx = quiet(ctx)
+	if cluster.Clock == nil {
+		cluster.Clock = clock.RealClock{}
+	}
+	e := &Explainer{
+		cluster:       cluster,
+		client:        snapshot.Live(cluster.Client),
+		nodes:         cluster.State.DeepCopyNodes().Active(),
+		zones:         zoneMap{zones.Map{}},
+		catalogs:      map[string]*catalog{},
+		podsByNode:    map[string][]*corev1.Pod{},
+		suitedByShape: map[string][]*state.StateNode{},
+		allocatables:  map[sizeKey]corev1.ResourceList{},
+	}
+	e.emptyCluster = state.NewCluster(cluster.Clock, e.client, nil)
+	if err := e.readDaemons(ctx); err != nil {
+		return nil, err
+	}
+	if err := e.readPools(ctx); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// quiet keeps our scheduler runs out of the provisioner's log and metrics.
+func quiet(ctx context.Context) context.Context {
+	return log.IntoContext(injection.WithControllerName(ctx, ControllerName), logr.Discard())
+}
+
+// Explain says why a pending pod gets no node, or that it can get one. With an error, such as the end of ctx, it still
+// returns an explanation: that it cannot tell.
+func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, verdict Verdict) (Explanation, error) {
+	ctx = quiet(ctx)
+	q := e.newInquiry(ctx, pod)
+	explanation := repeated(q.explain(ctx, verdict), verdict)
+	explanation.Workload = workloadOf(pod)
+	if err := cmp.Or(q.err, ctx.Err()); err != nil {
+		return Unknown(verdict), fmt.Errorf("explaining pod %s: %w", client.ObjectKeyFromObject(pod), err)
+	}
+	return explanation, nil
+}
+
+// An inquiry is the work on one pod.
+type inquiry struct {
+	*Explainer
+	pod *corev1.Pod
+	// avoiders are the running pods whose anti-affinity selects this one.
+	avoiders []avoider
+	// err is the first failure to read or to ask. After it, no answer counts.
+	err error
+}
+
+func (e *Explainer) newInquiry(ctx context.Context, pod *corev1.Pod) *inquiry {
+	q := &inquiry{Explainer: e, pod: pod.DeepCopy()}
+	upstream.AddDefaultSpreads(ctx, e.client, q.pod)
+	q.avoiders = q.findAvoiders()
+	return q
+}
+
+func (q *inquiry) fail(err error) { q.err = cmp.Or(q.err, err) }
+
+// explain looks at what has happened before it asks what would: a real node outranks a simulated one.
+func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
+	if explanation, blocked := q.blockedVolume(ctx); blocked {
+		return explanation
+	}
+	if verdict.Unmarked {
+		return Explanation{Cause: CauseNone, Summary: "The pod is not marked Unschedulable, and Karpenter waits for that."}
+	}
+	if podutils.IsOwnedByDaemonSet(q.pod) {
+		return q.daemonPod(ctx)
+	}
+	if explanation, ignored := q.ignored(ctx, verdict); ignored {
+		return explanation
+	}
+	if explanation, found := q.givenUp(ctx); found {
+		return explanation
+	}
+	explanation := q.simulate(ctx, verdict)
+	// A limit that is reached may be all that holds a loop back.
+	if explanation.Cause == CauseNone || explanation.Cause == CauseLimit {
+		if loop, found := q.unexplainedLoop(ctx); found {
+			return loop
+		}
+	}
+	return explanation
+}
+
+func (q *inquiry) simulate(ctx context.Context, verdict Verdict) Explanation {
+	node := q.existingNode(ctx, q.pod, verdict.NodeClaim)
+	if node != nil && (verdict.Failure == "" || len(q.competitors(ctx)) == 0) {
+		return q.onNode(ctx, node)
+	}
+	problems := q.problems(q.pod, q.pools)
+	taker, fits := q.firstTaker(ctx, problems)
+	if fits {
+		return q.onNewNode(ctx, taker.pool, verdict)
+	}
+	nearest := taker
+	if nearest == nil {
+		nearest = q.nearest(ctx, problems)
+	}
+	if nearest == nil {
+		return noPools()
+	}
+	if young, found := lo.Find(problems, func(p *problem) bool { return (p == nearest || p.mismatch() == 0) && q.isSettling(p.pool) }); found {
+		return tooEarly(young.pool.Name, "NodePool %s or its class has only just been made, and is not Ready yet", young.pool.Name)
+	}
+	explanation := nearest.explain(ctx, verdict)
+	if taker == nil && explanation.Stuck() && explanation.Cause != CauseUnknown {
+		explanation.OtherNodePools = len(q.pools) - 1
+	}
+	if node != nil && len(explanation.Conflict) > 0 {
+		explanation.FitsAlone = true
+		explanation.Summary = fmt.Sprintf("other pending pods take the room on %s. For a new node, %s", node.Name(), explanation.Summary)
+	}
+	return explanation
+}
+
+// firstTaker returns the pool that the scheduler would choose, and whether its node would launch. The scheduler does
+// not look at AMIs or user data, so a pool that fails on those takes the pod again and again, away from the pools behind it.
+func (q *inquiry) firstTaker(ctx context.Context, problems []*problem) (taker *problem, fits bool) {
+	for _, p := range problems {
+		if p.mismatch() > 0 || !p.pool.ready() || !p.load(ctx) {
+			continue
+		}
+		if p.passes(ctx, p.constraints) {
+			return p, p.pool.userDataFault() == nil
+		}
+		if rest := p.constraints.except(kindAMI); taker == nil && len(rest) < len(p.constraints) && p.passes(ctx, rest) {
+			taker = p
+			// A preference may lead the scheduler past this pool.
+			if len(lo.FromPtr(lo.FromPtr(q.pod.Spec.Affinity).NodeAffinity).PreferredDuringSchedulingIgnoredDuringExecution) == 0 {
+				break
+			}
+		}
+	}
+	return taker, false
+}
+
+// nearest returns the problem of the pool that the pod is aimed at. Among equals it is the one with least to change.
+func (q *inquiry) nearest(ctx context.Context, problems []*problem) *problem {
+	if len(problems) == 0 {
+		return nil
+	}
+	aim := slices.Max(lo.Map(problems, func(p *problem, _ int) int { return p.aim() }))
+	aimed := lo.Filter(problems, func(p *problem, _ int) bool { return p.aim() == aim })
+	slices.SortStableFunc(aimed, func(a, b *problem) int { return a.mismatch() - b.mismatch() })
+	best, least := aimed[0], aimed[0].distance(ctx)
+	for _, p := range aimed[1:] {
+		if max(p.mismatch(), costOfWaiting) >= least {
+			break
+		}
+		if distance := p.distance(ctx); distance < least {
+			best, least = p, distance
+		}
+	}
+	return best
+}
+
+// Unknown is the explanation that names no cause, and passes on what Karpenter said.
+func Unknown(verdict Verdict) Explanation {
+	summary := "Plumbline cannot tell why."
+	if verdict.Failure != "" {
+		summary += " Karpenter says: " + verdict.Failure
+	}
+	return Explanation{Cause: CauseUnknown, Summary: summary}
+}

@@ -1,0 +1,106 @@
+package pod
+
+import (
+	"cmp"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+)
+
+// Obstacle is why one instance type cannot be launched in one zone with one capacity type.
+type Obstacle struct {
+	Kind ObstacleKind
+	// Code is EC2's error code for ObstacleRefused, if it is known.
+	Code string
+}
+
+// ObstacleKind is a kind of Obstacle.
+type ObstacleKind string
+
+// The obstacles that only a caller can know of.
+const (
+	// ObstacleIncompatible is a type that lacks a feature that the EC2NodeClass asks for.
+	ObstacleIncompatible ObstacleKind = "Incompatible"
+	// ObstacleNoPrice is an offering that Karpenter has no price for.
+	ObstacleNoPrice ObstacleKind = "NoPrice"
+	// ObstacleZonalShift is a zone that the cluster has been shifted away from.
+	ObstacleZonalShift ObstacleKind = "ZonalShift"
+	// ObstacleRefused is an offering that EC2 recently refused or took back.
+	ObstacleRefused ObstacleKind = "Refused"
+
+	obstacleNotOffered      ObstacleKind = "NotOffered"
+	obstacleReservationFull ObstacleKind = "ReservationFull"
+)
+
+// byPermanence puts what will pass last, where the search looks first for something to blame.
+func byPermanence(a, b Obstacle) int {
+	order := []ObstacleKind{obstacleNotOffered, ObstacleIncompatible, ObstacleNoPrice, obstacleReservationFull, ObstacleZonalShift, ObstacleRefused}
+	return cmp.Or(slices.Index(order, a.Kind)-slices.Index(order, b.Kind), cmp.Compare(a.Code, b.Code))
+}
+
+// A meaning is what an obstacle means to an operator. In its statement, %s stands for the offerings.
+type meaning struct {
+	cause     Cause
+	waiting   Waiting
+	statement string
+	// fix is empty if nothing can be done to the obstacle itself.
+	fix string
+}
+
+func (m meaning) advice() string {
+	return cmp.Or(m.fix, "Wait for capacity, or allow more instance types, zones or capacity types.")
+}
+
+var (
+	byKind = map[ObstacleKind]meaning{
+		obstacleNotOffered:      {CauseNoOffering, WaitingWillNotHelp, "EC2 does not offer %s", "Allow a type and a zone that EC2 offers together."},
+		ObstacleIncompatible:    {CauseNoOffering, WaitingWillNotHelp, "the EC2NodeClass's AMI family, network, CPU or placement settings rule out %s", "Allow a type that supports those settings, or drop them."},
+		ObstacleNoPrice:         {CauseNoOffering, WaitingWillNotHelp, "Karpenter knows no price for %s, and launches nothing without one", "Check that Karpenter can fetch prices, or set one with a NodeOverlay."},
+		obstacleReservationFull: {CauseCapacity, WaitingHelpsIfFreed, "the capacity reservation for %s is full", "Enlarge the reservation."},
+		ObstacleZonalShift:      {CauseCapacity, WaitingMayHelp, "a zonal shift stops launches of %s", "End the zonal shift once the zone has recovered."},
+		ObstacleRefused:         {CauseCapacity, WaitingMayHelp, "EC2 recently refused or took back %s", ""},
+	}
+	byCode = map[string]meaning{
+		"InsufficientInstanceCapacity":      {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", ""},
+		"UnfulfillableCapacity":             {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", ""},
+		"Unsupported":                       {CauseNoOffering, WaitingWillNotHelp, "EC2 does not support this configuration of %s", "Allow a type and a zone that support it."},
+		"VcpuLimitExceeded":                 {CauseQuota, WaitingHelpsIfFreed, "the account's vCPU quota has no room for %s", "Raise the On-Demand vCPU quota of that family in Service Quotas."},
+		"MaxSpotInstanceCountExceeded":      {CauseQuota, WaitingHelpsIfFreed, "the account's Spot quota has no room for %s", "Raise the Spot vCPU quota of that family in Service Quotas."},
+		"MaxFleetCountExceeded":             {CauseQuota, WaitingHelpsIfFreed, "the account's fleet quota has no room for %s", "Ask AWS to raise the EC2 Fleet quota."},
+		"InsufficientFreeAddressesInSubnet": {CauseSubnetFull, WaitingHelpsIfFreed, "there are no free addresses for %s", "Add a subnet in that zone to the EC2NodeClass, or free addresses."},
+		"AuthFailure.ServiceLinkedRoleCreationNotPermitted": {
+			CauseLaunchFailed, WaitingWillNotHelp, "the account lacks the Spot service-linked role needed for %s", "Create the role AWSServiceRoleForEC2Spot."},
+	}
+)
+
+func (o Obstacle) meaning() meaning {
+	return lo.ValueOr(byCode, o.Code, lo.ValueOr(byKind, o.Kind, byKind[ObstacleRefused]))
+}
+
+func (p *problem) obstacleConstraints() constraints {
+	return lo.Map(slices.SortedFunc(slices.Values(p.catalog.obstacles.UnsortedList()), byPermanence), func(o Obstacle, _ int) *constraint {
+		return &constraint{
+			object:   Object{Kind: "EC2", Name: cmp.Or(o.Code, string(o.Kind))},
+			fact:     obstacleFact{obstacle: o},
+			kind:     kindObstacle,
+			obstacle: o,
+			impose:   func(t *trial) { t.obstacles = append(t.obstacles, o) },
+		}
+	})
+}
+
+// blockedOfferings finds those offerings of a solution that an obstacle stands in the way of.
+func (p *problem) blockedOfferings(obstacle Obstacle, s *solution) obstacleFact {
+	var names, zones, capacityTypes []string
+	for _, m := range s.machines {
+		for o, reason := range m.blocked {
+			if reason == obstacle && s.labels.IsCompatible(o.Requirements, scheduling.AllowUndefinedWellKnownLabels) {
+				names, zones, capacityTypes = append(names, m.Name), append(zones, o.Zone()), append(capacityTypes, o.CapacityType())
+			}
+		}
+	}
+	subnets := lo.FilterMap(p.pool.class.Status.Subnets, func(s awsv1.Subnet, _ int) (string, bool) { return s.ID, slices.Contains(zones, s.Zone) })
+	return obstacleFact{obstacle, sorted(names), sorted(zones), sorted(capacityTypes), sorted(subnets)}
+}

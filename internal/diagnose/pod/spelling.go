@@ -1,0 +1,117 @@
+package pod
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/hbollon/go-edlib"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+)
+
+// This file tells a mistake from a wish. A mistake is corrected where it was made, and never accommodated elsewhere.
+
+var (
+	withoutSeparators = strings.NewReplacer("-", "", "_", "", ".", "")
+	digits            = regexp.MustCompile(`[0-9]+`)
+	// otherNames are what other tools call some values.
+	otherNames = map[string]string{"x8664": "amd64", "aarch64": "arm64"}
+)
+
+// resembles reports whether written is probably a misspelling of meant. Names that differ in a number, or that are
+// very short, are taken to be different on purpose.
+func resembles(written, meant string) bool {
+	a, b := withoutSeparators.Replace(strings.ToLower(written)), withoutSeparators.Replace(strings.ToLower(meant))
+	if a == b || otherNames[a] == b {
+		return written != meant
+	}
+	// The last word of team-a is a name of its own.
+	if len(written) == len(meant) && len(written) > 2 && written[:len(written)-1] == meant[:len(meant)-1] && !unicode.IsLetter(rune(written[len(written)-2])) {
+		return false
+	}
+	return slices.Equal(digits.FindAllString(a, -1), digits.FindAllString(b, -1)) &&
+		edlib.OSADamerauLevenshteinDistance(a, b) <= min((len(b)+2)/6, 2)
+}
+
+// meantBy returns the known name that written is a misspelling of. It returns "" if written is itself known.
+func meantBy(written string, known []string) string {
+	if slices.Contains(known, written) {
+		return ""
+	}
+	return lo.MinBy(lo.Filter(sorted(known), func(name string, _ int) bool { return resembles(written, name) }), func(a, b string) bool {
+		return edlib.OSADamerauLevenshteinDistance(written, a) < edlib.OSADamerauLevenshteinDistance(written, b)
+	})
+}
+
+// meantKey returns the label that key is a misspelling of, or "".
+func (e *Explainer) meantKey(key string) string {
+	known := sets.List(karpv1.WellKnownLabels.Clone().Insert(corev1.LabelHostname))
+	// A well-known name is often put under the wrong one of the platform's domains.
+	if domain, name, ok := strings.Cut(key, "/"); ok && !slices.Contains(known, key) && platformDomain.MatchString(domain) {
+		if meant, found := lo.Find(known, func(k string) bool { return strings.HasSuffix(k, "/"+name) }); found {
+			return meant
+		}
+	}
+	for _, p := range e.pools {
+		known = append(known, lo.Keys(p.offers)...)
+	}
+	return meantBy(key, known)
+}
+
+var platformDomain = regexp.MustCompile(`(^|\.)(kubernetes\.io|k8s\.io|k8s\.aws|karpenter\.sh)$`)
+
+// meantValue returns the value of a label that value is a misspelling of, or "".
+func (p *problem) meantValue(key, value string) string {
+	known := lo.FlatMap(p.catalog.machines, func(m *machine, _ int) []string { return m.Requirements.Get(key).Values() })
+	if !karpv1.WellKnownLabels.Has(key) || key == karpv1.NodePoolLabelKey {
+		known = append(known, lo.FlatMap(p.pools, func(other *pool, _ int) []string { return other.offers.Get(key).Values() })...)
+	}
+	return lo.Ternary(isZoneKey(key), "", meantBy(value, known))
+}
+
+// corrected is the values of a requirement with their misspellings replaced.
+type corrected struct {
+	// written and meant are the first of them, and values is the whole list afterwards.
+	written, meant string
+	values         []string
+}
+
+func (p *problem) correctValues(r *scheduling.Requirement) (c corrected, found bool) {
+	for _, value := range lo.Ternary(r.Operator() == corev1.NodeSelectorOpIn, sorted(r.Values()), nil) {
+		meant := p.meantValue(r.Key, value)
+		if meant != "" && c.meant == "" {
+			c.written, c.meant = value, meant
+		}
+		c.values = append(c.values, cmp.Or(meant, value))
+	}
+	return c, c.meant != ""
+}
+
+// A labelOwner is whoever sets a label that is not a pool's to set. A pool that faked it would promise hardware, a
+// driver or a node group that is not there.
+type labelOwner struct {
+	keys *regexp.Regexp
+	name string
+	// instead is Karpenter's label for the same purpose.
+	instead string
+}
+
+var labelOwners = []labelOwner{
+	{regexp.MustCompile(`(^|\.)csi\.[^/]*/`), "a CSI driver", corev1.LabelTopologyZone},
+	{regexp.MustCompile(`^(nvidia\.com|(beta\.)?amd\.com)/`), "a GPU plugin", awsv1.LabelInstanceGPUName},
+	{regexp.MustCompile(`(^|\.)feature\.node\.kubernetes\.io/`), "Node Feature Discovery", ""},
+	{regexp.MustCompile(`^vpc\.amazonaws\.com/`), "the VPC CNI", ""},
+	{regexp.MustCompile(`^eks\.amazonaws\.com/capacityType$`), "EKS, on its own nodes,", karpv1.CapacityTypeLabelKey},
+	{regexp.MustCompile(`^(eks\.amazonaws\.com|alpha\.eksctl\.io)/`), "EKS, on its own nodes,", karpv1.NodePoolLabelKey},
+}
+
+func ownerOfLabel(key string) labelOwner {
+	return lo.FindOrElse(labelOwners, labelOwner{}, func(o labelOwner) bool { return o.keys.MatchString(key) })
+}
