@@ -3,15 +3,15 @@ package operator
 import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/plumbline/plumbline/internal/lean"
-	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
+	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 )
 
 // coreClient is the client that core's controllers are given.
 type coreClient struct {
 	client.Client
 	// respelling is nil unless ZoneIDTopology is on.
-	respelling *respell.Client
+	respelling *zoneids.Client
 }
 
 // newCoreClient decorates the manager's client, innermost first.
@@ -21,11 +21,11 @@ func newCoreClient(b base) coreClient {
 		kube.Client = completingRegistrations(kube.Client, b)
 	}
 	if b.Gates.ZoneIDTopology {
-		kube.respelling = respell.NewClient(kube.Client, b.zones.Map)
+		kube.respelling = zoneids.NewClient(kube.Client, b.zones.Map)
 		kube.Client = kube.respelling
 	}
 	if b.Gates.FastPath {
-		kube.Client = lean.Client{Client: kube.Client}
+		kube.Client = prune.Client{Client: kube.Client}
 	}
 	return kube
 }

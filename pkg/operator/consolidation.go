@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/state/cost"
 
-	"github.com/plumbline/plumbline/internal/consolidation"
 	"github.com/plumbline/plumbline/internal/controller/disruption"
+	"github.com/plumbline/plumbline/internal/scheduling/proof"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -27,7 +27,7 @@ func fastConsolidation(ctx context.Context, p parts, controllers []controller.Co
 		return nil, err
 	}
 	kube, provider, cluster := p.cluster.client.Client, p.cloud.whole, p.cluster.state
-	methods, err := disruption.NewMethods(ctx, consolidation.Sources{
+	methods, err := disruption.NewMethods(ctx, proof.Sources{
 		Clock: p.Clock, Kube: kube, Cluster: cluster, Provisioner: provisioner, Provider: provider, Recorder: p.EventRecorder,
 	}, queue)
 	costs := cost.NewClusterCost(ctx, provider, kube)

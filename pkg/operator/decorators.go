@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/overlay"
 
-	"github.com/plumbline/plumbline/internal/consolidation"
 	"github.com/plumbline/plumbline/internal/controller/retry"
-	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/scheduling/proof"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/pkg/providers/instance"
 	"github.com/plumbline/plumbline/pkg/providers/instancetype"
@@ -65,10 +65,10 @@ func newCloudProviders(ctx context.Context, b base, p providers) cloudProviders 
 		c.whole = cloudprovider.WithUsableOfferings(c.whole)
 	}
 	if b.Gates.ConsolidationFastPath {
-		c.whole = consolidation.WithNarrowing(c.whole)
+		c.whole = proof.WithNarrowing(c.whole)
 	}
 	if b.Gates.FastPath {
-		c.whole, c.forCollector = cloudprovider.WithNewInstancesSpared(lean.Provider{CloudProvider: c.whole}, b.GetClient())
+		c.whole, c.forCollector = cloudprovider.WithNewInstancesSpared(prune.Provider{CloudProvider: c.whole}, b.GetClient())
 		c.whole = cloudprovider.WithCapacityErrorHook(c.whole, c.capacityErrors.Raise)
 	}
 	return c

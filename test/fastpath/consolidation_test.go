@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/plumbline/plumbline/internal/consolidation"
 	ourdisruption "github.com/plumbline/plumbline/internal/controller/disruption"
+	"github.com/plumbline/plumbline/internal/scheduling/proof"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 )
 
@@ -86,7 +86,7 @@ func agree(t *testing.T, subject, ours string, stock func() string) {
 func (r *running) compare(t *testing.T) map[string]string {
 	t.Helper()
 	round := ourcloudprovider.StartSchedulingRound(r.ctx)
-	survey, decisions := lo.Must(consolidation.NewSurvey(round, r.Sources)), map[string]string{}
+	survey, decisions := lo.Must(proof.NewSurvey(round, r.Sources)), map[string]string{}
 	candidates, totals := lo.Must2(disruption.GetCandidatesWithTotals(r.ctx, r.Cluster, r.Kube, r, r.Clock, r.Provider, r.stockSingle().ShouldDisrupt, disruption.GracefulDisruptionClass, r.queue, nil))
 	slices.SortFunc(candidates, func(a, b *disruption.Candidate) int { return cmp.Compare(a.Name(), b.Name()) })
 	budgets := r.budgets()

@@ -28,7 +28,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
-	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/upstream"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/test/environment"
@@ -135,8 +135,8 @@ func (s *scenario) apply(overlay v1alpha1.NodeOverlaySpec) {
 // round schedules all the pods anew, and launches the claims.
 func (s *scenario) round() {
 	cluster := state.NewCluster(clock.RealClock{}, s.kube, s.provider)
-	provisioner := provisioning.NewProvisioner(lean.Client{Client: s.kube}, silence{}, lean.Provider{CloudProvider: s.provider}, cluster, clock.RealClock{}, nil, nil)
-	results := lo.Must(provisioner.Schedule(lo.Ternary(s.fast, lean.StartRound(ourcloudprovider.StartSchedulingRound(s.ctx), s.kube, cluster), s.ctx)))
+	provisioner := provisioning.NewProvisioner(prune.Client{Client: s.kube}, silence{}, prune.Provider{CloudProvider: s.provider}, cluster, clock.RealClock{}, nil, nil)
+	results := lo.Must(provisioner.Schedule(lo.Ternary(s.fast, prune.StartRound(ourcloudprovider.StartSchedulingRound(s.ctx), s.kube, cluster), s.ctx)))
 	s.note("unschedulable", lo.MapToSlice(results.PodErrors, func(pod *corev1.Pod, err error) string {
 		return fmt.Sprint(pod.Name, " deferred=", scheduler.IsReservedOfferingError(err))
 	}))
@@ -145,7 +145,7 @@ func (s *scenario) round() {
 		s.note("claim", claim)
 		s.note("prices", prices(planned))
 		sent := len(s.fleets())
-		launched, err := lean.Provider{CloudProvider: s.provider}.Create(s.ctx, claim)
+		launched, err := prune.Provider{CloudProvider: s.provider}.Create(s.ctx, claim)
 		for _, fleet := range s.fleets()[sent:] {
 			request := *fleet
 			request.ClientToken = nil

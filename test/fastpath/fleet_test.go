@@ -28,8 +28,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/plumbline/plumbline/internal/consolidation"
-	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/scheduling/proof"
+	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/test/environment"
@@ -120,7 +120,7 @@ func (f *fleet) launch(from *scheduler.NodeClaimTemplate, it *cloudprovider.Inst
 
 // running is Karpenter's state of a fleet, and what it has published.
 type running struct {
-	consolidation.Sources
+	proof.Sources
 	ctx       context.Context
 	queue     *disruption.Queue
 	published []events.Event
@@ -135,8 +135,8 @@ func (impatient) After(time.Duration) <-chan time.Time { return time.After(0) }
 
 func (f *fleet) open() *running {
 	r := &running{ctx: f.ctx}
-	r.Clock, r.Recorder, r.Provider = impatient{f.clock}, r, consolidation.WithNarrowing(f.provider)
-	r.Kube = respell.NewClient(snapshot.Of(f.objects...), func() zones.Map { return zones.OfClass(f.class) })
+	r.Clock, r.Recorder, r.Provider = impatient{f.clock}, r, proof.WithNarrowing(f.provider)
+	r.Kube = zoneids.NewClient(snapshot.Of(f.objects...), func() zones.Map { return zones.OfClass(f.class) })
 	r.Cluster = state.NewCluster(r.Clock, r.Kube, r.Provider)
 	for _, claim := range ofType[*karpv1.NodeClaim](f) {
 		r.Cluster.UpdateNodeClaim(claim.DeepCopy())

@@ -13,7 +13,7 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
-	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/test/environment"
 )
@@ -69,7 +69,7 @@ func TestZonesAreMergedOnlyInARoundThatDoesNotLookAtThem(t *testing.T) {
 				environment.In(capacityTypeKey, karpv1.CapacityTypeSpot), environment.In(zone, f.Zones()[0].Name, f.Zones()[1].Name)))
 			c.arrange(f, f.node(pool, "m5.large", 0))
 			r := f.open()
-			provisioner := provisioning.NewProvisioner(lean.Client{Client: r.Kube}, r, lean.Provider{CloudProvider: f.provider}, r.Cluster, r.Clock, nil, nil)
+			provisioner := provisioning.NewProvisioner(prune.Client{Client: r.Kube}, r, prune.Provider{CloudProvider: f.provider}, r.Cluster, r.Clock, nil, nil)
 			plan := func(ctx context.Context) *scheduler.NodeClaim {
 				claims := lo.Must(provisioner.Schedule(injection.WithControllerName(ctx, provisioner.Name()))).NewNodeClaims
 				g.Expect(claims).To(HaveLen(1))
@@ -78,7 +78,7 @@ func TestZonesAreMergedOnlyInARoundThatDoesNotLookAtThem(t *testing.T) {
 			}
 
 			plan(f.ctx)
-			planned := plan(lean.StartRound(ourcloudprovider.StartSchedulingRound(f.ctx), r.Kube, r.Cluster))
+			planned := plan(prune.StartRound(ourcloudprovider.StartSchedulingRound(f.ctx), r.Kube, r.Cluster))
 
 			g.Expect(f.decisions[1]).To(Equal(f.decisions[0]))
 			g.Expect(planned.InstanceTypeOptions[0].Offerings[0].Requirements.Has(zone)).To(Equal(!c.merged))

@@ -11,14 +11,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 
-	"github.com/plumbline/plumbline/internal/consolidation"
+	"github.com/plumbline/plumbline/internal/scheduling/proof"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/pkg/cloudprovider"
 )
 
 // NewMethods returns upstream's methods in upstream's order, with single-node and multi-node consolidation wrapped.
-// The provider must be decorated by [cloudprovider.WithUsableOfferings], and around that by [consolidation.WithNarrowing].
-func NewMethods(ctx context.Context, from consolidation.Sources, queue *disruption.Queue) ([]disruption.Method, error) {
+// The provider must be decorated by [cloudprovider.WithUsableOfferings], and around that by [proof.WithNarrowing].
+func NewMethods(ctx context.Context, from proof.Sources, queue *disruption.Queue) ([]disruption.Method, error) {
 	methods := upstream.DisruptionMethods(ctx, from.Clock, from.Cluster, from.Kube, from.Provisioner, from.Provider, from.Recorder, queue)
 	parts := disruption.MakeConsolidation(from.Clock, from.Cluster, from.Kube, from.Provisioner, from.Provider, from.Recorder, queue)
 	wrapped := 0
@@ -53,7 +53,7 @@ type upstreamMethod interface {
 // wrapper is what the two methods share. The Method that it embeds picks the candidates, and names the method in metrics.
 type wrapper struct {
 	disruption.Method
-	from      consolidation.Sources
+	from      proof.Sources
 	validator disruption.Validator
 	// fresh returns an upstream method that has yet to run, and so does not take the cluster for consolidated.
 	fresh  func(disruption.Validator) upstreamMethod
@@ -97,13 +97,13 @@ func (f validatorFunc) Validate(_ context.Context, command disruption.Command, w
 
 // A view is a survey, and the scheduling round in which its types were listed.
 type view struct {
-	*consolidation.Survey
+	*proof.Survey
 	round context.Context
 }
 
 func (w *wrapper) survey(ctx context.Context) (v view, err error) {
 	v.round = cloudprovider.StartSchedulingRound(ctx)
-	v.Survey, err = consolidation.NewSurvey(v.round, w.from)
+	v.Survey, err = proof.NewSurvey(v.round, w.from)
 	return v, err
 }
 
@@ -116,7 +116,7 @@ func attempt(ctx context.Context, shortcut func() error) (worked bool) {
 		}
 	}()
 	err := shortcut()
-	if errors.Is(err, consolidation.ErrDevices) {
+	if errors.Is(err, proof.ErrDevices) {
 		fallbacks.WithLabelValues(fallbackDevices).Inc()
 	} else if err != nil {
 		fallbacks.WithLabelValues(fallbackError).Inc()

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
-	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/pkg/cloudprovider"
 )
 
@@ -25,7 +25,7 @@ type Controller struct {
 }
 
 // NewController takes a provisioner whose cloud provider is decorated by [cloudprovider.WithUsableOfferings] and
-// [lean.Provider], and whose client by [lean.Client].
+// [prune.Provider], and whose client by [prune.Client].
 func NewController(upstream *provisioning.Provisioner, kube client.Reader, cluster *state.Cluster) Controller {
 	return Controller{upstream, kube, cluster}
 }
@@ -37,5 +37,5 @@ func (c Controller) Register(_ context.Context, m manager.Manager) error {
 
 // Reconcile runs one round.
 func (c Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
-	return c.Provisioner.Reconcile(lean.StartRound(cloudprovider.StartSchedulingRound(ctx), c.kube, c.cluster))
+	return c.Provisioner.Reconcile(prune.StartRound(cloudprovider.StartSchedulingRound(ctx), c.kube, c.cluster))
 }

@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
-	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"
@@ -77,7 +77,7 @@ type Explainer struct {
 	zones        zoneMap
 	daemonSets   []*appsv1.DaemonSet
 	// respelling is nil unless the controller has ZoneIDTopology.
-	respelling *respell.WhatIf
+	respelling *zoneids.WhatIf
 
 	catalogs      map[string]*catalog
 	allocatables  map[sizeKey]corev1.ResourceList

@@ -20,7 +20,7 @@ import (
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 )
 
 // pool is a NodePool with what has been worked out about it. None of that depends on the pod.
@@ -64,7 +64,7 @@ func (e *Explainer) readPools(ctx context.Context) error {
 	}
 	if e.cluster.ZoneIDTopology {
 		nodes := lo.FilterMap(e.nodes, func(n *state.StateNode, _ int) (corev1.Node, bool) { return lo.FromPtr(n.Node), n.Node != nil })
-		e.respelling = respell.New(nil, classes.Items, listed.Items, respell.Survey(nodes)).WhatIf()
+		e.respelling = zoneids.New(nil, classes.Items, listed.Items, zoneids.Survey(nodes)).WhatIf()
 	}
 	nodePools := lo.ToSlicePtr(listed.Items)
 	nodepoolutils.OrderByWeight(nodePools)

@@ -31,7 +31,7 @@ import (
 
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/offline"
-	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
 )
@@ -269,7 +269,7 @@ func (w *world) everSchedulable(t testing.TB) bool { return w.schedulableWithin(
 func (w *world) schedulableWithin(t testing.TB, tries int) bool {
 	ctx, kube, cluster := w.cluster(t)
 	if w.zoneIDTopology {
-		ctx, kube = injection.WithControllerName(ctx, "provisioner"), respell.NewClient(kube, zonemap.NewAccount().Map)
+		ctx, kube = injection.WithControllerName(ctx, "provisioner"), zoneids.NewClient(kube, zonemap.NewAccount().Map)
 	}
 	provisioner := provisioning.NewProvisioner(kube, snapshot.NoEvents{}, w, cluster.State, cluster.Clock, nil, nil)
 	for range lo.Ternary(len(w.pod.Spec.TopologySpreadConstraints) > 0, tries, 1) {

@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
@@ -37,7 +37,7 @@ type simulator struct {
 	provisioner *provisioning.Provisioner
 	queue       *disruption.Queue
 	// respelling is nil unless the controller treats a zone's name and its ID as one.
-	respelling *respell.WhatIf
+	respelling *zoneids.WhatIf
 
 	// active are the nodes that may take pods, and capacity is their sum for each pool.
 	active   []*member
@@ -65,7 +65,7 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 	// If the controller cannot be seen, the gate is taken to be on, as `why` does for pods.
 	if c.controller.Deployment == "" || c.controller.ZoneIDTopology {
 		nodes := lo.FilterMap(c.members, func(m *member, _ int) (corev1.Node, bool) { return lo.FromPtr(m.Node), m.Node != nil })
-		s.respelling = respell.New(nil, lo.FromSlicePtr(lo.Values(c.classes)), lo.FromSlicePtr(lo.Values(c.pools)), respell.Survey(nodes)).WhatIf()
+		s.respelling = zoneids.New(nil, lo.FromSlicePtr(lo.Values(c.classes)), lo.FromSlicePtr(lo.Values(c.pools)), zoneids.Survey(nodes)).WhatIf()
 	}
 	s.kube = &runClient{Client: s.respelling.Client(c.snapshot), shared: snapshot.Live(s.respelling.Client(c.snapshot)), respelling: s.respelling}
 	s.provisioner = provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, c.state, clock.RealClock{}, nil, nil)
@@ -112,7 +112,7 @@ func (s *simulator) findCompetitors(ctx context.Context, leaving state.StateNode
 
 func (s *simulator) respelled(pods []*corev1.Pod) []*corev1.Pod {
 	return lo.Map(pods, func(pod *corev1.Pod, _ int) *corev1.Pod {
-		if respell.Mentions(&pod.Spec) {
+		if zoneids.Mentions(&pod.Spec) {
 			pod = pod.DeepCopy()
 			s.respelling.Pod(&pod.Spec)
 		}
@@ -204,7 +204,7 @@ type runClient struct {
 	shared     client.Reader
 	nodes      map[string]*corev1.Node
 	pools      []karpv1.NodePool
-	respelling *respell.WhatIf
+	respelling *zoneids.WhatIf
 	// hidden are the pending pods that have no place as things are.
 	hidden sets.Set[types.UID]
 }
@@ -236,7 +236,7 @@ func (c *runClient) listMovers(ctx context.Context, into *corev1.PodList, opts [
 	err := c.Client.List(ctx, into, append(slices.Clip(opts), client.UnsafeDisableDeepCopy)...)
 	into.Items = slices.DeleteFunc(into.Items, func(pod corev1.Pod) bool { return c.hidden.Has(pod.UID) })
 	for i := range into.Items {
-		if spec := &into.Items[i].Spec; respell.Mentions(spec) {
+		if spec := &into.Items[i].Spec; zoneids.Mentions(spec) {
 			*spec = *spec.DeepCopy()
 			c.respelling.Pod(spec)
 		}

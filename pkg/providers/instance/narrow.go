@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 )
 
 // WithClaimedTypesOnly gives a launch only the types that its claim names, and the offerings of its capacity type.
@@ -26,16 +26,16 @@ func (n claimedTypesOnly) Create(ctx context.Context, class *awsv1.EC2NodeClass,
 ) (*instance.Instance, error) {
 	allowed := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
 	capacityTypes := allowed.Get(karpv1.CapacityTypeLabelKey)
-	types = lean.NamedBy(allowed, types)
+	types = prune.NamedBy(allowed, types)
 	// The filters that weigh one capacity type against another also look at offerings that cannot be launched.
 	if capacityTypes.Len() == 1 && !capacityTypes.Has(karpv1.CapacityTypeReserved) {
-		trimmer := lean.NewOfferingTrimmer(allowed.Keys())
+		trimmer := prune.NewOfferingTrimmer(allowed.Keys())
 		for _, it := range types {
 			it.Offerings = trimmer.Trim(lo.Filter(it.Offerings, func(o *cloudprovider.Offering, _ int) bool {
 				return o.Available && o.Requirements.Get(karpv1.CapacityTypeLabelKey).HasIntersection(capacityTypes)
 			}))
 		}
-		lean.SortByPrice(types)
+		prune.SortByPrice(types)
 	}
 	return n.Provider.Create(ctx, class, claim, tags, types)
 }

@@ -15,7 +15,7 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -84,7 +84,7 @@ func (m *memo) List(ctx context.Context, class instancetype.NodeClass) ([]*cloud
 		}
 		last.types, last.stamp, last.made = types, now, m.clock.Now()
 	}
-	return copies(lean.Claimed(ctx, last.types)), nil
+	return copies(prune.Claimed(ctx, last.types)), nil
 }
 
 func (m *memo) listingOf(class instancetype.NodeClass) *listing {

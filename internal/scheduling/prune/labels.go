@@ -1,7 +1,7 @@
-// Package lean takes out of instance types what a run of upstream's scheduler would compare, for every pod on every
+// Package prune takes out of instance types what a run of upstream's scheduler would compare, for every pod on every
 // planned node, to no effect. designs/fast-path.md says why that is safe, and the differential tests in test/fastpath
 // fail when upstream changes under it.
-package lean
+package prune
 
 import (
 	"slices"

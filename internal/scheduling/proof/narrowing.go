@@ -1,4 +1,4 @@
-package consolidation
+package proof
 
 // A simulation takes no list of types. It asks the provisioner's cloud provider, with its context, so that is where the
 // narrow catalogue is slipped in.

@@ -1,4 +1,4 @@
-package lean
+package prune
 
 // Upstream's provisioner lists its pods, and only then each pool's types. So a decorated client overhears what the pods
 // look at, and a decorated cloud provider trims the types to that.

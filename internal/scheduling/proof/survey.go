@@ -1,8 +1,8 @@
-// Package consolidation spares upstream's consolidation the work that cannot change what it decides. [Survey.Keeps]
+// Package proof spares upstream's consolidation the work that cannot change what it decides. [Survey.Keeps]
 // proves, for most nodes of a settled fleet, that a simulation would find nothing. [Survey.Narrow] gives the simulations
 // that remain a smaller catalogue. Neither ever makes a command. designs/consolidation.md says why each is safe, and the
 // differential test in test/fastpath fails when upstream changes under them.
-package consolidation
+package proof
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package respell
+package zoneids
 
 import (
 	"context"

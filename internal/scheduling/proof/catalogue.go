@@ -1,4 +1,4 @@
-package consolidation
+package proof
 
 import (
 	"context"
@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -40,7 +40,7 @@ type listing struct {
 
 func newCatalogue(ctx context.Context, s *Survey, nodes state.StateNodes) *catalogue {
 	c := &catalogue{
-		selected: sets.New(lean.ZoneLabels...), counted: sets.New(upstream.DefaultSpreadKeys(ctx)...),
+		selected: sets.New(prune.ZoneLabels...), counted: sets.New(upstream.DefaultSpreadKeys(ctx)...),
 		inUse: sets.New[[2]string](), lists: map[listing][]*cloudprovider.InstanceType{},
 	}
 	for _, node := range nodes {
@@ -51,7 +51,7 @@ func newCatalogue(ctx context.Context, s *Survey, nodes state.StateNodes) *catal
 		c.forkingDaemons = c.forkingDaemons || len(d.terms) > 1
 	}
 	s.Cluster.ForPodsWithAntiAffinity(func(pod *corev1.Pod, _ *corev1.Node) bool {
-		c.counted.Insert(lean.CountedBy(&pod.Spec)...)
+		c.counted.Insert(prune.CountedBy(&pod.Spec)...)
 		return true
 	})
 	c.learn(s.bystanders)
@@ -66,7 +66,7 @@ func (c *catalogue) learn(demands []*demand) {
 		for _, alternative := range d.volumes {
 			maps.Copy(c.selected, alternative.Keys())
 		}
-		c.counted.Insert(lean.CountedBy(&d.pod.Spec)...)
+		c.counted.Insert(prune.CountedBy(&d.pod.Spec)...)
 	}
 	if len(c.selected)+len(c.counted) > known {
 		clear(c.lists)
@@ -86,15 +86,15 @@ func (c *catalogue) narrow(p *pool, types []*cloudprovider.InstanceType, wanted 
 	}
 	// The scheduler learns the room in a reservation from every pool's types.
 	kept = append(kept, lo.Filter(rest, func(it *cloudprovider.InstanceType, _ int) bool {
-		return c.addDomains(domains, it) || c.inUse.Has([2]string{p.Name, it.Name}) || lean.IsReserved(it)
+		return c.addDomains(domains, it) || c.inUse.Has([2]string{p.Name, it.Name}) || prune.IsReserved(it)
 	})...)
 	if len(kept) == 0 {
 		// With no type at all, upstream would also forget the domains that the pool names itself.
 		kept = lo.Slice(types, 0, 1)
 	}
-	lean.Trim(kept, p.labels.Requirements, c.selected.Union(c.counted))
+	prune.Trim(kept, p.labels.Requirements, c.selected.Union(c.counted))
 	if !c.forkingDaemons {
-		lean.SortByPrice(kept)
+		prune.SortByPrice(kept)
 	}
 	return kept
 }

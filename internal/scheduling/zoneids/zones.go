@@ -1,8 +1,8 @@
-// Package respell shows Karpenter's scheduler a cluster in which every rule about an AZ ID is a rule about the zone's
+// Package zoneids shows Karpenter's scheduler a cluster in which every rule about an AZ ID is a rule about the zone's
 // name. The scheduler treats the two labels as unrelated, so one spelling is what makes them agree.
 // To "respell" an object is to rewrite its rules in that way. It changes copies only.
 // See designs/zone-id-scheduling.md.
-package respell
+package zoneids
 
 import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"

@@ -1,4 +1,4 @@
-package respell_test
+package zoneids_test
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package respell
+package zoneids
 
 // Upstream has no hook between reading an object and scheduling it, so this file stands in for its client, and tells
 // its callers apart by the controller name in their context. The property test fails when that stops working.

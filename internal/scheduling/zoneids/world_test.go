@@ -1,4 +1,4 @@
-package respell_test
+package zoneids_test
 
 import (
 	"context"
@@ -31,7 +31,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/catalog"
 	"github.com/plumbline/plumbline/internal/offline"
-	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/test/environment"
@@ -123,7 +123,7 @@ func (w *world) provisioner(t *testing.T, respelling bool) func() scheduler.Resu
 	ctx := log.IntoContext(offline.WithDefaults(t.Context()), logr.Discard())
 	var kube client.Client = snapshot.Of(w.objects...)
 	if respelling {
-		kube = respell.NewClient(kube, zonemap.NewAccount().Map)
+		kube = zoneids.NewClient(kube, zonemap.NewAccount().Map)
 	}
 	cluster := state.NewCluster(clock.RealClock{}, kube, w)
 	for _, object := range w.objects {

@@ -1,4 +1,4 @@
-package consolidation
+package proof
 
 import (
 	"context"

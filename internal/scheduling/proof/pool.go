@@ -1,4 +1,4 @@
-package consolidation
+package proof
 
 import (
 	"cmp"
@@ -17,7 +17,7 @@ import (
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/plumbline/plumbline/internal/lean"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -74,7 +74,7 @@ func (s *Survey) menuOf(ctx context.Context, p *pool) ([]choice, error) {
 		if !p.allows(it) {
 			return choice{}, false
 		}
-		return choice{it, upstream.Launchable(it.Offerings), lean.LowestPrice(it), sync.OnceValue(func() corev1.ResourceList { return overheadOn(it, daemons) })}, true
+		return choice{it, upstream.Launchable(it.Offerings), prune.LowestPrice(it), sync.OnceValue(func() corev1.ResourceList { return overheadOn(it, daemons) })}, true
 	})
 	slices.SortFunc(p.menu, func(a, b choice) int { return cmp.Compare(a.cheapest, b.cheapest) })
 	return p.menu, nil

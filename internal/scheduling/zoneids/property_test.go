@@ -1,4 +1,4 @@
-package respell_test
+package zoneids_test
 
 import (
 	"fmt"
@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/plumbline/plumbline/internal/respell"
+	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	"github.com/plumbline/plumbline/internal/snapshot"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
 )
@@ -135,7 +135,7 @@ func TestOnlyTheSchedulersCopiesOfObjectsWithIDsChange(t *testing.T) {
 			objects := generate(seed, byID).objects
 			pristine := lo.Map(objects, func(o client.Object, _ int) client.Object { return o.DeepCopyObject().(client.Object) })
 			cache := aliasing{snapshot.Of(objects...)}
-			kube := respell.NewClient(cache, zonemap.NewAccount().Map)
+			kube := zoneids.NewClient(cache, zonemap.NewAccount().Map)
 			read(t, kube, "provisioner", objects)
 			for _, caller := range callers {
 				if !equality.Semantic.DeepEqual(read(t, kube, caller, objects), read(t, snapshot.Of(pristine...), caller, pristine)) {
