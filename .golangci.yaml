@@ -27,18 +27,18 @@ linters:
             - {pkg: github.com/plumbline/plumbline/pkg/cloudprovider, desc: an engine never imports a decorator}
             - {pkg: github.com/plumbline/plumbline/pkg/providers, desc: an engine never imports a decorator}
         foundations:
-          files: ["**/internal/apis/**", "**/internal/zones/**", "**/internal/snapshot/**", "**/internal/text/**", "**/internal/version/**", "**/internal/settings/**", "**/internal/catalog/**", "!$test"]
+          files: ["**/internal/apis/**", "**/internal/zones/**", "**/internal/cluster/snapshot/**", "**/internal/text/**", "**/internal/version/**", "**/internal/settings/**", "**/internal/cluster/instancetypes/catalog/**", "!$test"]
           list-mode: lax
           deny:
             - {pkg: github.com/plumbline/plumbline, desc: a foundation imports only other foundations}
           allow:
             - github.com/plumbline/plumbline/internal/apis
             - github.com/plumbline/plumbline/internal/zones
-            - github.com/plumbline/plumbline/internal/snapshot
+            - github.com/plumbline/plumbline/internal/cluster/snapshot
             - github.com/plumbline/plumbline/internal/text
             - github.com/plumbline/plumbline/internal/version
             - github.com/plumbline/plumbline/internal/settings
-            - github.com/plumbline/plumbline/internal/catalog
+            - github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog
     gocyclo:
       min-complexity: 18
     misspell:

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/agent"
 	"github.com/plumbline/plumbline/test/environment/awssim"

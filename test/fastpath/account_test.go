@@ -40,8 +40,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
-	"github.com/plumbline/plumbline/internal/catalog"
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/internal/upstream/upstreamtest"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 	ourinstance "github.com/plumbline/plumbline/pkg/providers/instance"
@@ -83,7 +83,7 @@ func newAccount(t *testing.T, seed uint64, fast bool) *account {
 			WithIndex(&corev1.Pod{}, "spec.nodeName", func(pod client.Object) []string { return []string{pod.(*corev1.Pod).Spec.NodeName} }).Build(),
 	}
 	t.Cleanup(a.Close)
-	a.ctx = log.IntoContext(offline.WithDefaults(t.Context()), logr.Discard())
+	a.ctx = log.IntoContext(instancetypes.WithDefaults(t.Context()), logr.Discard())
 	awsoptions.FromContext(a.ctx).ClusterName = awssim.ClusterName
 	a.createClass()
 

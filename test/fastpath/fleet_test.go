@@ -28,9 +28,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/proof"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/test/environment"
 )

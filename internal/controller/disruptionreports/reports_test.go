@@ -20,11 +20,11 @@ import (
 	disruptionevents "sigs.k8s.io/karpenter/pkg/controllers/disruption/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/controller/intercept/deletions"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
-	"github.com/plumbline/plumbline/internal/offline"
 	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 )
 
@@ -53,7 +53,7 @@ func TestOnlyAClaimThatIsUpAndMatchesItsClassGetsTheRecord(t *testing.T) {
 }
 
 func TestADriftIsExplainedOnceForEachChange(t *testing.T) {
-	g, f, ctx := NewWithT(t), New(Catalog()), offline.WithDefaults(t.Context())
+	g, f, ctx := NewWithT(t), New(Catalog()), instancetypes.WithDefaults(t.Context())
 	m := f.Node(f.Pool("main"), "a", "m5.large", Zones[0])
 	m.Drift(drift.Image)
 	kube := templatetest.Cluster(f.Objects...)

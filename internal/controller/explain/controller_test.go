@@ -27,9 +27,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/controller/intercept"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // rig is a controller whose engine is a function, and whose clock and rounds the test drives.

@@ -13,8 +13,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // It is Wednesday noon in UTC.

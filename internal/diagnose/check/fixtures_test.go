@@ -15,13 +15,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
-	"github.com/plumbline/plumbline/internal/offline"
 )
 
 var (
-	ctx     = offline.WithDefaults(context.Background())
-	catalog = offline.Embedded()
+	ctx     = instancetypes.WithDefaults(context.Background())
+	catalog = instancetypes.Embedded()
 )
 
 // readyClass has subnets in us-east-1a (use1-az4), b (use1-az1) and c (use1-az2).

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
-	"github.com/plumbline/plumbline/internal/offline"
 )
 
 func hashes(pool, class string) map[string]string {
@@ -18,7 +18,7 @@ func hashes(pool, class string) map[string]string {
 }
 
 func TestEveryCauseIsFoundWhereKarpenterRecordsTheFirst(t *testing.T) {
-	g, ctx, oracle := NewWithT(t), offline.WithDefaults(t.Context()), drift.NewOracle()
+	g, ctx, oracle := NewWithT(t), instancetypes.WithDefaults(t.Context()), drift.NewOracle()
 	pool, class, claim := &karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}
 	pool.Annotations, class.Annotations, claim.Annotations = hashes("1", ""), hashes("", "1"), hashes("1", "1")
 	claim.Spec.NodeClassRef = &karpv1.NodeClassReference{Group: "karpenter.k8s.aws", Kind: "EC2NodeClass", Name: "main"}

@@ -17,12 +17,12 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
-	"github.com/plumbline/plumbline/internal/offline"
 	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -103,7 +103,7 @@ func TestDrift(t *testing.T) {
 			s := newScene()
 			c.change(s)
 			s.Drift(c.marked)
-			reasons := nodecause.Drift(offline.WithDefaults(t.Context()), drift.NewOracle(), templatetest.Rehash(s.pool), s.Class, s.Claim)
+			reasons := nodecause.Drift(instancetypes.WithDefaults(t.Context()), drift.NewOracle(), templatetest.Rehash(s.pool), s.Class, s.Claim)
 			NewWithT(t).Expect(nodecause.Sentences(reasons)).To(And(MatchRegexp(c.want), Not(ContainSubstring("s3cret"))))
 		})
 	}

@@ -22,8 +22,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"
 )

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
-	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
 )
 

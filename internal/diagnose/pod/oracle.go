@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 )
 
 // A question is the input of one run of upstream's scheduler. This file is the only one that runs it.

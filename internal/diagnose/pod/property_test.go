@@ -16,9 +16,9 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
-	"github.com/plumbline/plumbline/internal/offline"
 )
 
 var (
@@ -26,7 +26,7 @@ var (
 	firstSeed    = flag.Uint64("first-seed", 1, "the property test's first seed")
 
 	// smallCatalog keeps the judge quick. It has both architectures, GPUs, local disks and a range of sizes.
-	smallCatalog = offline.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool {
+	smallCatalog = instancetypes.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool {
 		family, size, _ := strings.Cut(string(info.InstanceType), ".")
 		return slices.Contains([]string{"t3", "m5", "c6g", "r7g", "m5d", "g4dn", "c6a"}, family) && slices.Contains([]string{"large", "2xlarge", "8xlarge"}, size)
 	}), catalog.OfferingsByZoneID())

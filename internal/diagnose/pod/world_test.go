@@ -29,10 +29,10 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
-	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
 )
 
@@ -50,13 +50,13 @@ var (
 		"subnet-0c": {ID: "subnet-0c", Zone: zoneC, ZoneID: "use1-az6"},
 		"subnet-0d": {ID: "subnet-0d", Zone: zoneD, ZoneID: "use1-az4"},
 	}
-	wholeCatalog = offline.Embedded()
+	wholeCatalog = instancetypes.Embedded()
 )
 
 // A world is a cluster with one pending pod, and the AWS behind it.
 type world struct {
 	cloudprovider.CloudProvider
-	catalog *offline.Provider
+	catalog *instancetypes.Provider
 	pod     *corev1.Pod
 	class   *awsv1.EC2NodeClass
 	pools   []*karpv1.NodePool
@@ -232,7 +232,7 @@ func (w *world) objects() []client.Object {
 
 // cluster resolves the class's subnets, as its controller would, and loads everything.
 func (w *world) cluster(t testing.TB) (context.Context, client.Client, podcause.Cluster) {
-	ctx := log.IntoContext(offline.WithDefaults(t.Context()), logr.Discard())
+	ctx := log.IntoContext(instancetypes.WithDefaults(t.Context()), logr.Discard())
 	w.types = nil
 	w.class.Status.Subnets = lo.FilterMap(w.class.Spec.SubnetSelectorTerms, func(term awsv1.SubnetSelectorTerm, _ int) (awsv1.Subnet, bool) {
 		return subnets[term.ID], subnets[term.ID].ID != ""

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/plugin/check/clustercheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/filecheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
@@ -120,7 +120,7 @@ func (o checkOptions) withLine(ctx context.Context) (context.Context, error) {
 	return line.Into(ctx, chosen), nil
 }
 
-func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *offline.Provider, recorded bool, report *findings.Report) error {
+func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *instancetypes.Provider, recorded bool, report *findings.Report) error {
 	input, err := manifest.Load(arguments, a.In)
 	if err == nil {
 		filecheck.Run(ctx, input, catalog, recorded, report)
@@ -128,7 +128,7 @@ func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *offli
 	return err
 }
 
-func (a *app) checkCluster(ctx context.Context, catalog *offline.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
+func (a *app) checkCluster(ctx context.Context, catalog *instancetypes.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
 	ctx, reader, err := a.clusterAndLine(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w; to check files with no cluster, pass -f", err)
@@ -137,15 +137,15 @@ func (a *app) checkCluster(ctx context.Context, catalog *offline.Provider, recor
 }
 
 // openCatalog reads the file that --instance-types names, or returns the embedded catalogue.
-func openCatalog(path string) (*offline.Provider, error) {
+func openCatalog(path string) (*instancetypes.Provider, error) {
 	if path == "" {
-		return offline.Embedded(), nil
+		return instancetypes.Embedded(), nil
 	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("--instance-types: %w", err)
 	}
-	catalog, err := offline.Read(file)
+	catalog, err := instancetypes.Read(file)
 	if err = errors.Join(err, file.Close()); err != nil {
 		return nil, fmt.Errorf("--instance-types %s: %w", path, err)
 	}

@@ -17,7 +17,7 @@ import (
 	// Its init functions register Karpenter's kinds, well-known labels and label aliases.
 	_ "github.com/aws/karpenter-provider-aws/pkg/operator"
 
-	"github.com/plumbline/plumbline/internal/running"
+	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 

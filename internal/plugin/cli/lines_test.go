@@ -8,8 +8,8 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/plugin/check/swap"
-	"github.com/plumbline/plumbline/internal/running"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 	"github.com/plumbline/plumbline/internal/upstream/upstreamtest"
 )

@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
-	"github.com/plumbline/plumbline/internal/running"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -96,7 +96,7 @@ func (a *app) runPlan(ctx context.Context, options planOptions) error {
 
 func (a *app) makePlan(ctx context.Context, change plan.Change, options planOptions) (planReport, error) {
 	// The embedded catalogue takes a while to decode, and most plans never need it. A file that is named must be sound.
-	catalog := sync.OnceValues(func() (*offline.Provider, error) { return openCatalog(options.instanceTypes) })
+	catalog := sync.OnceValues(func() (*instancetypes.Provider, error) { return openCatalog(options.instanceTypes) })
 	if options.instanceTypes != "" {
 		if _, err := catalog(); err != nil {
 			return planReport{}, err

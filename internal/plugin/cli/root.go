@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -58,7 +58,7 @@ func newApp(streams genericiooptions.IOStreams) *app {
 func (a *app) run(ctx context.Context, args []string) int {
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...)) // given nil, cobra reads os.Args
-	err := root.ExecuteContext(offline.WithDefaults(ctx))
+	err := root.ExecuteContext(instancetypes.WithDefaults(ctx))
 	switch {
 	case err == nil:
 		return exitClean

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/plugin/whypod"
 )
 
@@ -57,7 +57,7 @@ create its pods. If you may read only your namespace, it gives the controller's 
 
 func (a *app) why(ctx context.Context, target string, options whyOptions) error {
 	// Decoding a catalogue takes about as long as reading the cluster.
-	loading := lo.Async2(func() (*offline.Provider, error) { return openCatalog(options.instanceTypes) })
+	loading := lo.Async2(func() (*instancetypes.Provider, error) { return openCatalog(options.instanceTypes) })
 	ctx, reader, err := a.clusterAndLine(ctx)
 	if err != nil {
 		return err
@@ -69,7 +69,7 @@ func (a *app) why(ctx context.Context, target string, options whyOptions) error 
 		}
 	}
 	report, err := whypod.Pods(ctx, reader, whypod.Question{Namespace: namespace, Target: target, OwnCatalog: options.instanceTypes != "",
-		Catalog: func() (*offline.Provider, error) { return (<-loading).Unpack() }})
+		Catalog: func() (*instancetypes.Provider, error) { return (<-loading).Unpack() }})
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	karpapis "sigs.k8s.io/karpenter/pkg/apis"
 
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 )
 
@@ -56,13 +56,13 @@ come up, and why it has its type. With nodepool/NAME or nodes, it groups them by
 
 func (a *app) whyNodes(ctx context.Context, question whynode.Question, instanceTypes string) error {
 	// Decoding a catalogue takes about as long as reading a small cluster.
-	loading := lo.Async2(func() (*offline.Provider, error) { return openCatalog(instanceTypes) })
+	loading := lo.Async2(func() (*instancetypes.Provider, error) { return openCatalog(instanceTypes) })
 	ctx, reader, err := a.clusterAndLine(ctx)
 	if err != nil {
 		return err
 	}
 	stop, show := a.showProgress()
-	question.Catalog = func() (*offline.Provider, error) { return (<-loading).Unpack() }
+	question.Catalog = func() (*instancetypes.Provider, error) { return (<-loading).Unpack() }
 	question.Progress = func(what string, done, total int) {
 		show(lo.Ternary(total == 0, fmt.Sprintf("Reading %s: %d", what, done), fmt.Sprintf("Explaining %s: %d of %d", what, done, total)))
 	}

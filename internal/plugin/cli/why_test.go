@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/internal/plugin/whypod"
 )
 

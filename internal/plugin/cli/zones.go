@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/cli/zonetable"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 func (a *app) zonesCommand() *cobra.Command {

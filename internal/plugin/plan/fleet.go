@@ -14,8 +14,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // fleet is the cluster as it stands. Its objects are the snapshot's own, and are never changed.

@@ -8,8 +8,8 @@ import (
 	"github.com/samber/lo"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/running"
-	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 )
 
 // Cluster is where a plan gets its facts.

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/apply"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
-	"github.com/plumbline/plumbline/internal/running"
 )
 
 var seedFlag = flag.Uint64("seed", 1, "the seed of the property test")

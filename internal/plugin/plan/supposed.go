@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // sides answer whether a pool could make a node for a pod, before and after the change. Both see the nodes that stay as

@@ -43,22 +43,22 @@ import (
 	poolhash "sigs.k8s.io/karpenter/pkg/controllers/nodepool/hash"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
-	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
-	"github.com/plumbline/plumbline/internal/running"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 	oursubnet "github.com/plumbline/plumbline/pkg/providers/subnet"
 )
 
 var (
-	ctx      = log.IntoContext(offline.WithDefaults(context.Background()), logr.Discard())
+	ctx      = log.IntoContext(instancetypes.WithDefaults(context.Background()), logr.Discard())
 	caBundle = new("only the controller knows this")
-	fewTypes = sync.OnceValue(func() *offline.Provider {
-		return offline.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool {
+	fewTypes = sync.OnceValue(func() *instancetypes.Provider {
+		return instancetypes.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool {
 			return slices.Contains([]ec2types.InstanceType{"m5.large", "c5.xlarge", "m6g.large", "g5.xlarge"}, info.InstanceType)
 		}), nil)
 	})

@@ -10,11 +10,11 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // answer explains one node. With inFull, it also says why the node has its type.

@@ -14,19 +14,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
-	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 )
 
-func ask(t testing.TB, f *Fleet, catalog *offline.Provider, target string) whynode.Report {
+func ask(t testing.TB, f *Fleet, catalog *instancetypes.Provider, target string) whynode.Report {
 	t.Helper()
 	question, _ := whynode.ParseTarget(target)
-	question.Catalog = func() (*offline.Provider, error) { return catalog, nil }
-	report, err := whynode.Ask(offline.WithDefaults(t.Context()), f.Reader(), question)
+	question.Catalog = func() (*instancetypes.Provider, error) { return catalog, nil }
+	report, err := whynode.Ask(instancetypes.WithDefaults(t.Context()), f.Reader(), question)
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	return report
 }

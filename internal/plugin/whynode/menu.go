@@ -20,9 +20,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -56,7 +56,7 @@ type item struct {
 	price  float64
 }
 
-func newMenus(ctx context.Context, c *cluster, catalog *offline.Provider, respelling *zoneids.WhatIf) (*menus, error) {
+func newMenus(ctx context.Context, c *cluster, catalog *instancetypes.Provider, respelling *zoneids.WhatIf) (*menus, error) {
 	daemonSets, err := snapshot.All[appsv1.DaemonSet](ctx, c.snapshot)
 	m := &menus{byPool: map[string]*menu{}, daemons: lo.Map(daemonSets, func(set *appsv1.DaemonSet, _ int) *corev1.Pod {
 		return lo.CoalesceOrEmpty(c.state.GetDaemonSetPod(set), &corev1.Pod{})

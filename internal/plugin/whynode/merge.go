@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 

@@ -23,14 +23,14 @@ import (
 	"sigs.k8s.io/karpenter/pkg/state/cost"
 	disruptionutils "sigs.k8s.io/karpenter/pkg/utils/disruption"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
-	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // generator makes on-demand fleets, for which list prices are the whole truth.
@@ -138,7 +138,7 @@ func (atOnce) Validate(_ context.Context, command disruption.Command, _ time.Dur
 }
 
 // upstreamVerdicts runs Karpenter's own methods, with every node and type, on each candidate alone.
-func upstreamVerdicts(ctx context.Context, f *Fleet, types *offline.Provider) map[string]whynode.Verdict {
+func upstreamVerdicts(ctx context.Context, f *Fleet, types *instancetypes.Provider) map[string]whynode.Verdict {
 	kube, now, recorder := snapshot.New(f.Reader()), clock.RealClock{}, &templatetest.Recorder{}
 	cluster, cloud := lo.Must(kube.State(ctx)), everyType{types: lo.Must(types.InstanceTypes(ctx, f.Class))}
 	provisioner := provisioning.NewProvisioner(kube, recorder, cloud, cluster, now, nil, nil)
@@ -173,8 +173,8 @@ func upstreamVerdicts(ctx context.Context, f *Fleet, types *offline.Provider) ma
 
 func TestVerdictsAgreeWithKarpenters(t *testing.T) {
 	few := regexp.MustCompile(`^(c5|m5|r5|c6g|t3)\.(medium|large|xlarge|[24]xlarge)$`)
-	types := offline.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool { return few.MatchString(string(info.InstanceType)) }), nil)
-	g, ctx, seen := NewWithT(t), offline.WithDefaults(logr.NewContext(t.Context(), logr.Discard())), map[string]int{}
+	types := instancetypes.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool { return few.MatchString(string(info.InstanceType)) }), nil)
+	g, ctx, seen := NewWithT(t), instancetypes.WithDefaults(logr.NewContext(t.Context(), logr.Discard())), map[string]int{}
 	for seed := range uint64(160) {
 		gen := generator{rand.New(rand.NewPCG(seed, 0)), New(types)}
 		pools := lo.Times(1+gen.IntN(3), func(i int) *karpv1.NodePool { return gen.pool(fmt.Sprint("pool", i)) })

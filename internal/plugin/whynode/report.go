@@ -9,8 +9,8 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
-	"github.com/plumbline/plumbline/internal/offline"
 )
 
 // Kind is what a question is about.
@@ -29,7 +29,7 @@ type Question struct {
 	Kind Kind
 	Name string
 	// Catalog is called once, as late as possible, so that it can be loaded while the cluster is read.
-	Catalog func() (*offline.Provider, error)
+	Catalog func() (*instancetypes.Provider, error)
 	// Progress may be nil. total is 0 while the cluster is being read, and then it is called from several goroutines.
 	Progress func(what string, done, total int)
 }

@@ -10,8 +10,8 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/plumbline/plumbline/internal/cluster/running"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
-	"github.com/plumbline/plumbline/internal/running"
 )
 
 const gatesVariable = "FEATURE_GATES"

@@ -23,8 +23,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // simulator runs Karpenter's own scheduler, as its disruption controller does. That controller gives it every node and

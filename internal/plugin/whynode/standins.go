@@ -14,7 +14,7 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
-	"github.com/plumbline/plumbline/internal/snapshot"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 )
 
 // standIns are the copies of nodes that the scheduler works on. It turns each label of a node into a requirement, and

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // surroundings makes the cluster state for one run. The scheduler reads three things from it: the running pods that

@@ -18,8 +18,8 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // unsimulated is what the controller takes into account and the simulator does not. A verdict that one of these could

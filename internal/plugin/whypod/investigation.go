@@ -16,11 +16,11 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
-	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
-	"github.com/plumbline/plumbline/internal/running"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // An investigation is one run of `why`.
@@ -28,7 +28,7 @@ type investigation struct {
 	Question
 	reader   client.Reader
 	cluster  *snapshot.Snapshot
-	provider *offline.Provider
+	provider *instancetypes.Provider
 	history  podHistory
 
 	// These are set once a pod needs them.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
-	"github.com/plumbline/plumbline/internal/offline"
 )
 
 // Question says which pods to explain.
@@ -17,7 +17,7 @@ type Question struct {
 	// Target is POD or KIND/NAME. It is empty for every pending pod.
 	Target string
 	// Catalog is called once, as late as possible, so that it can be loaded while the cluster is read.
-	Catalog func() (*offline.Provider, error)
+	Catalog func() (*instancetypes.Provider, error)
 	// OwnCatalog is whether the user gave the instance types.
 	OwnCatalog bool
 }

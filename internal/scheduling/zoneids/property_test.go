@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
 )
 

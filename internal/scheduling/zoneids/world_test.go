@@ -29,17 +29,17 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
-	"github.com/plumbline/plumbline/internal/catalog"
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/test/environment"
 )
 
 const nameKey, idKey = environment.ZoneLabel, environment.ZoneIDLabel
 
-var oneType = offline.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool {
+var oneType = instancetypes.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool {
 	return info.InstanceType == "m5.xlarge"
 }), nil)
 
@@ -120,7 +120,7 @@ const stock, respelled = false, true
 // provisioner fills the cluster state through upstream's own controllers, and returns a function that schedules.
 func (w *world) provisioner(t *testing.T, respelling bool) func() scheduler.Results {
 	t.Helper()
-	ctx := log.IntoContext(offline.WithDefaults(t.Context()), logr.Discard())
+	ctx := log.IntoContext(instancetypes.WithDefaults(t.Context()), logr.Discard())
 	var kube client.Client = snapshot.Of(w.objects...)
 	if respelling {
 		kube = zoneids.NewClient(kube, zonemap.NewAccount().Map)

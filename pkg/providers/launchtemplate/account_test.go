@@ -34,7 +34,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/upstream/upstreamtest"
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
@@ -62,7 +62,7 @@ func newAccount(t testing.TB, zones, budget int) *account {
 	a := &account{WithT: NewWithT(t), Simulator: awssim.Start(awssim.Options{Seed: 1}), class: environment.NodeClass("default")}
 	a.SetDelays(awssim.Delays{})
 	t.Cleanup(a.Close)
-	a.ctx = log.IntoContext(offline.WithDefaults(t.Context()), logr.Discard())
+	a.ctx = log.IntoContext(instancetypes.WithDefaults(t.Context()), logr.Discard())
 	options := *awsoptions.FromContext(a.ctx)
 	options.ClusterName = awssim.ClusterName
 	a.ctx = awsoptions.ToContext(a.ctx, &options)
@@ -115,7 +115,7 @@ func (z zonalLaunches) Create(ctx context.Context, class *awsv1.EC2NodeClass, cl
 	})
 }
 
-var catalogue = offline.Embedded()
+var catalogue = instancetypes.Embedded()
 
 // Each of these types needs a template of its own: they differ in architecture or in their number of pods.
 var (

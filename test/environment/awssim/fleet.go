@@ -10,7 +10,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 )
 
 const (

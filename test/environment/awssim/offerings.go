@@ -16,7 +16,7 @@ import (
 	upstreampricing "github.com/aws/karpenter-provider-aws/pkg/providers/pricing"
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 )
 
 var (

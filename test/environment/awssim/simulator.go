@@ -22,7 +22,7 @@ import (
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 	"golang.org/x/time/rate"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 )
 
 const (

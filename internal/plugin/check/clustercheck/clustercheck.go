@@ -15,15 +15,15 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/diagnose/check/storagecheck"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
-	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 	"github.com/plumbline/plumbline/internal/plugin/check/swap"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
-	"github.com/plumbline/plumbline/internal/running"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
@@ -31,7 +31,7 @@ const nodeDiverged check.Code = "NodeDiverged"
 
 // Run checks a cluster and fills in the report. recorded says that the catalogue may lack newer instance types.
 // It also judges a swap of the controller's image, which rests on the same objects.
-func Run(ctx context.Context, reader client.Reader, catalog *offline.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
+func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
 	view := snapshot.New(reader)
 	fleet, err := view.Fleet(ctx)
 	if err != nil {
@@ -83,7 +83,7 @@ func Run(ctx context.Context, reader client.Reader, catalog *offline.Provider, r
 	return swap.Judge(ctx, view, controller, fleet, subjects), nil
 }
 
-func factsOf(ctx context.Context, pool *karpv1.NodePool, fleet snapshot.Fleet, catalog *offline.Provider) check.Facts {
+func factsOf(ctx context.Context, pool *karpv1.NodePool, fleet snapshot.Fleet, catalog *instancetypes.Provider) check.Facts {
 	facts := check.Facts{Class: fleet.ClassOf(pool), ClassNames: lo.Map(fleet.Classes, func(class *awsv1.EC2NodeClass, _ int) string { return class.Name })}
 	if facts.ClassMissing = facts.Class == nil; !facts.ClassMissing {
 		// If the class has no subnets or cannot be resolved, its own findings and conditions say so.

@@ -15,9 +15,9 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/diagnose/check/storagecheck"
-	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/upstream/line"
@@ -46,7 +46,7 @@ type class struct {
 
 // Run checks the input as a whole, so that a pool in one file meets its class in another, and fills in the report in
 // order of file and line. recorded says that the catalogue may lack newer instance types.
-func Run(ctx context.Context, input manifest.Input, catalog *offline.Provider, recorded bool, report *findings.Report) {
+func Run(ctx context.Context, input manifest.Input, catalog *instancetypes.Provider, recorded bool, report *findings.Report) {
 	objects := lo.Map(input.Objects, func(o manifest.Object, _ int) *object { return newObject(o) })
 	report.Objects, report.PassedOver = len(objects), input.PassedOver
 	pools, classes := decode(ctx, objects)

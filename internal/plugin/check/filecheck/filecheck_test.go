@@ -8,7 +8,7 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/plugin/check/filecheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
@@ -46,7 +46,7 @@ spec:
   kubelet: {maxPods: 110}
 `
 
-var catalog = offline.Embedded()
+var catalog = instancetypes.Embedded()
 
 type edit struct {
 	// replace holds pairs of old and new text.
@@ -61,7 +61,7 @@ func run(t *testing.T, edits map[string]edit) {
 		t.Run(name, func(t *testing.T) {
 			input := lo.Must(manifest.Load([]string{"-"}, strings.NewReader(strings.NewReplacer(e.replace...).Replace(clean))))
 			report := findings.NewReport(nil)
-			filecheck.Run(offline.WithDefaults(t.Context()), input, catalog, true, report)
+			filecheck.Run(instancetypes.WithDefaults(t.Context()), input, catalog, true, report)
 			got := lo.Map(report.Findings, func(f findings.Finding, _ int) string {
 				return fmt.Sprintf("%d %s %s", f.Line, f.Code, f.Message(2000))
 			})

@@ -13,9 +13,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/settings"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/zones"
 )

@@ -11,11 +11,11 @@ import (
 	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
-	"github.com/plumbline/plumbline/internal/running"
 	"github.com/plumbline/plumbline/internal/settings"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 	"github.com/plumbline/plumbline/internal/version"

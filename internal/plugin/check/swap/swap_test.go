@@ -11,13 +11,13 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
-	"github.com/plumbline/plumbline/internal/offline"
 	"github.com/plumbline/plumbline/internal/plugin/check/swap"
-	"github.com/plumbline/plumbline/internal/running"
 	"github.com/plumbline/plumbline/internal/settings"
-	"github.com/plumbline/plumbline/internal/snapshot"
 	"github.com/plumbline/plumbline/internal/version"
 )
 
@@ -89,7 +89,7 @@ func TestASwapCoversWhatOnlyOneControllerReads(t *testing.T) {
 		"stand-ins that would stay":          {toOfficial, standIns, note("not replace "+apis.ZoneIDStandIn, "not replace "+apis.LabelsStandIn, "not replace "+apis.TaintsStandIn)},
 		"or be replaced":                     {toPlumbline, standIns, note(apis.ZoneIDStandIn, apis.LabelsStandIn, apis.TaintsStandIn)},
 	} {
-		ctx, cluster := offline.WithDefaults(t.Context()), newCluster(c.plumbline)
+		ctx, cluster := instancetypes.WithDefaults(t.Context()), newCluster(c.plumbline)
 		c.change(cluster)
 		view := snapshot.Of(cluster.Pool, cluster.class, cluster.Claim, cluster.Node)
 		NewWithT(t).Expect(swap.Judge(ctx, view, cluster.controller, lo.Must(view.Fleet(ctx)), []nodetemplate.Subject{cluster.Subject})).To(c.want, name)
@@ -101,7 +101,7 @@ func TestASwapWarnsOfNodesThatConsolidationWouldNowReach(t *testing.T) {
 		c := newCluster(plumbline)
 		c.Pool.Spec.Disruption.ConsolidateAfter, c.controller.Variables = karpv1.MustParseNillableDuration(after), map[string]string{settings.GatesVariable: gates}
 		fleet := snapshot.Fleet{Pools: []*karpv1.NodePool{c.Pool}, Nodes: lo.Times(nodes, func(int) *corev1.Node { return c.Node })}
-		return swap.Judge(offline.WithDefaults(t.Context()), snapshot.Of(), c.controller, fleet, nil).Notes
+		return swap.Judge(instancetypes.WithDefaults(t.Context()), snapshot.Of(), c.controller, fleet, nil).Notes
 	}
 	g := NewWithT(t)
 	g.Expect(notes(101, "1m", "", false)).To(ConsistOf(ContainSubstring("101 nodes are in pools that consolidate")))

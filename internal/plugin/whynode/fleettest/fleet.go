@@ -20,16 +20,16 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
-	"github.com/plumbline/plumbline/internal/offline"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 // Zones are those of the class's subnets.
 var Zones = []string{"us-east-1a", "us-east-1b", "us-east-1c"}
 
 // Catalog is the embedded one, decoded once.
-var Catalog = sync.OnceValue(offline.Embedded)
+var Catalog = sync.OnceValue(instancetypes.Embedded)
 
 // Fleet has the class "main", and whatever a test adds. Its objects may be changed until they are read.
 type Fleet struct {
@@ -45,7 +45,7 @@ type Machine struct {
 }
 
 // New returns a fleet with no pool.
-func New(catalog *offline.Provider) *Fleet {
+func New(catalog *instancetypes.Provider) *Fleet {
 	class := &awsv1.EC2NodeClass{ObjectMeta: metav1.ObjectMeta{Name: "main"}}
 	class.Spec.AMISelectorTerms, class.Spec.Role = []awsv1.AMISelectorTerm{{Alias: "al2023@latest"}}, "nodes"
 	class.Status.Subnets = lo.Map(Zones, func(zone string, i int) awsv1.Subnet {
@@ -54,7 +54,7 @@ func New(catalog *offline.Provider) *Fleet {
 	class.Status.AMIs, class.Status.SecurityGroups = []awsv1.AMI{{ID: "ami-old"}}, []awsv1.SecurityGroup{{ID: "sg-1"}}
 	f := &Fleet{Class: class, Objects: []client.Object{class}}
 	f.EditClass(func(*awsv1.EC2NodeClassSpec) {})
-	all := lo.Must(catalog.InstanceTypes(offline.WithDefaults(context.Background()), class))
+	all := lo.Must(catalog.InstanceTypes(instancetypes.WithDefaults(context.Background()), class))
 	f.types = lo.KeyBy(all, func(t *cloudprovider.InstanceType) string { return t.Name })
 	return f
 }

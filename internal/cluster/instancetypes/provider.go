@@ -1,4 +1,4 @@
-package offline
+package instancetypes
 
 import (
 	"cmp"
@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"

@@ -8,9 +8,9 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/plumbline/plumbline/internal/running"
+	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/settings"
-	"github.com/plumbline/plumbline/internal/snapshot"
 )
 
 func TestWhetherEditsGoInPlace(t *testing.T) {

@@ -1,6 +1,6 @@
-// Package offline builds the instance types that Karpenter would see for an EC2NodeClass, without calling AWS.
+// Package instancetypes builds the instance types that Karpenter would see for an EC2NodeClass, without calling AWS.
 // Upstream's own code computes requirements, capacity, overhead and offerings; only its inputs are recorded or assumed.
-package offline
+package instancetypes
 
 import (
 	"encoding/json"
@@ -10,7 +10,7 @@ import (
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/internal/text"
 )
 

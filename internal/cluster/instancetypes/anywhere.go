@@ -1,4 +1,4 @@
-package offline
+package instancetypes
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"github.com/samber/lo"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 

@@ -1,4 +1,4 @@
-package offline_test
+package instancetypes_test
 
 import (
 	"bytes"
@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
-	"github.com/plumbline/plumbline/internal/catalog"
-	"github.com/plumbline/plumbline/internal/offline"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 )
 
 func class(alias string, subnets ...awsv1.Subnet) *awsv1.EC2NodeClass {
@@ -33,9 +33,9 @@ var (
 
 func TestTypesHaveUpstreamsSizesAndTheRecordedZones(t *testing.T) {
 	g := NewWithT(t)
-	provider := offline.Embedded()
+	provider := instancetypes.Embedded()
 	m5 := func(subnets ...awsv1.Subnet) *cloudprovider.InstanceType {
-		types, err := provider.InstanceTypes(offline.WithDefaults(t.Context()), class("al2023@latest", subnets...))
+		types, err := provider.InstanceTypes(instancetypes.WithDefaults(t.Context()), class("al2023@latest", subnets...))
 		g.Expect(err).NotTo(HaveOccurred())
 		g.Expect(types).To(HaveLen(provider.Len()))
 		return lo.FindOrElse(types, nil, func(it *cloudprovider.InstanceType) bool { return it.Name == "m5.large" })
@@ -58,17 +58,17 @@ func TestTypesHaveUpstreamsSizesAndTheRecordedZones(t *testing.T) {
 
 func TestAnUnusableClassIsAnError(t *testing.T) {
 	g := NewWithT(t)
-	ctx := offline.WithDefaults(t.Context())
-	g.Expect(offline.Embedded().InstanceTypes(ctx, class("al2023@latest"))).Error().To(MatchError(offline.ErrNoSubnets))
-	g.Expect(offline.Embedded().InstanceTypes(ctx, class("ubuntu", az1))).Error().To(MatchError(ContainSubstring(`alias "ubuntu"`)))
+	ctx := instancetypes.WithDefaults(t.Context())
+	g.Expect(instancetypes.Embedded().InstanceTypes(ctx, class("al2023@latest"))).Error().To(MatchError(instancetypes.ErrNoSubnets))
+	g.Expect(instancetypes.Embedded().InstanceTypes(ctx, class("ubuntu", az1))).Error().To(MatchError(ContainSubstring(`alias "ubuntu"`)))
 }
 
 func TestReadTakesTheOutputOfTheAWSCLI(t *testing.T) {
 	g := NewWithT(t)
 	output := lo.Must(json.Marshal(map[string]any{"InstanceTypes": catalog.InstanceTypes()[:3]}))
-	provider, err := offline.Read(bytes.NewReader(append([]byte("\xef\xbb\xbf"), output...)))
+	provider, err := instancetypes.Read(bytes.NewReader(append([]byte("\xef\xbb\xbf"), output...)))
 	g.Expect(err).NotTo(HaveOccurred())
-	g.Expect(provider.InstanceTypes(offline.WithDefaults(t.Context()), class("al2@latest", az3))).To(HaveLen(3))
+	g.Expect(provider.InstanceTypes(instancetypes.WithDefaults(t.Context()), class("al2@latest", az3))).To(HaveLen(3))
 
 	for given, want := range map[string]string{
 		"INSTANCETYPES\tTrue": "--output json",
@@ -76,7 +76,7 @@ func TestReadTakesTheOutputOfTheAWSCLI(t *testing.T) {
 		`{"NextToken": "x"}`:  "one page of several",
 		`{"InstanceTypes": [{"InstanceType": "m5.large"}]}`: `("m5.large") has no VCpuInfo`,
 	} {
-		g.Expect(offline.Read(strings.NewReader(given))).Error().To(MatchError(ContainSubstring(want)))
+		g.Expect(instancetypes.Read(strings.NewReader(given))).Error().To(MatchError(ContainSubstring(want)))
 	}
 }
 
@@ -88,7 +88,7 @@ func TestDefaultsAreUpstreams(t *testing.T) {
 	aws.AddFlags(flags)
 	g.Expect(core.Parse(flags)).To(Succeed())
 
-	ctx := offline.WithDefaults(t.Context())
+	ctx := instancetypes.WithDefaults(t.Context())
 	g.Expect(awsoptions.FromContext(ctx)).To(And(
 		HaveField("VMMemoryOverheadPercent", aws.VMMemoryOverheadPercent), HaveField("ReservedENIs", aws.ReservedENIs)))
 	g.Expect(coreoptions.FromContext(ctx)).To(And(HaveField("PreferencePolicy", core.PreferencePolicy),
@@ -97,6 +97,6 @@ func TestDefaultsAreUpstreams(t *testing.T) {
 
 func BenchmarkInstanceTypes(b *testing.B) {
 	for b.Loop() {
-		lo.Must(offline.Embedded().InstanceTypes(offline.WithDefaults(b.Context()), class("al2023@latest", az1, az3)))
+		lo.Must(instancetypes.Embedded().InstanceTypes(instancetypes.WithDefaults(b.Context()), class("al2023@latest", az1, az3)))
 	}
 }
