@@ -26,16 +26,16 @@ func (s Subject) Empty() bool { return !slices.ContainsFunc(s.Pods, podutils.IsR
 
 // Blockers lists all that keeps a Running node from consolidation, or a Drifted one from replacement, short of where
 // its pods would go. Karpenter stops at the first. Those that last come before those that pass.
-func Blockers(s Subject, budgets pdb.Limits, usage Usage) []Reason {
-	return s.blockers(s.State() == Drifted, budgets, usage)
+func Blockers(s Subject, pdbs pdb.Limits, usage Usage) []Reason {
+	return s.blockers(s.State() == Drifted, pdbs, usage)
 }
 
 // ConsolidationBlockers is for a Drifted node, which Karpenter may consolidate even while it may not replace it.
-func ConsolidationBlockers(s Subject, budgets pdb.Limits, usage Usage) []Reason {
-	return s.blockers(false, budgets, usage)
+func ConsolidationBlockers(s Subject, pdbs pdb.Limits, usage Usage) []Reason {
+	return s.blockers(false, pdbs, usage)
 }
 
-func (s Subject) blockers(drifted bool, budgets pdb.Limits, usage Usage) []Reason {
+func (s Subject) blockers(drifted bool, pdbs pdb.Limits, usage Usage) []Reason {
 	if s.Pool == nil {
 		return []Reason{{Cause: NotManaged, Source: OfClaim(s.Claim, "metadata.labels["+karpv1.NodePoolLabelKey+"]"),
 			Message: "The claim belongs to no NodePool, so Karpenter never consolidates or replaces it.", Fix: "Delete the NodeClaim when it is no longer needed."}}
@@ -49,10 +49,10 @@ func (s Subject) blockers(drifted bool, budgets pdb.Limits, usage Usage) []Reaso
 		why = lo.Ternary(s.Empty(), karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized)
 		reasons = append(reasons, s.settings()...)
 	}
-	for _, blocker := range budgets.Blockers(lo.CoalesceOrEmpty(s.Node, &corev1.Node{}), s.Pods, budgets, s.Now) {
+	for _, blocker := range budgets.Blockers(lo.CoalesceOrEmpty(s.Node, &corev1.Node{}), s.Pods, pdbs, s.Now) {
 		// With a grace period of its own, a drifted node is deleted first, and its pods hold up only the drain.
 		if _, overridden := blocker.OverriddenAfter(s.Claim); !drifted || !overridden {
-			reasons = append(reasons, s.protection(blocker, budgets))
+			reasons = append(reasons, s.protection(blocker, pdbs))
 		}
 	}
 	reasons = append(reasons, s.budget(why, usage)...)
@@ -93,13 +93,13 @@ func (s Subject) settings() []Reason {
 }
 
 // protection words a do-not-disrupt annotation or a PodDisruptionBudget.
-func (s Subject) protection(b budgets.Blocker, budgets pdb.Limits) Reason {
+func (s Subject) protection(b budgets.Blocker, pdbs pdb.Limits) Reason {
 	source := Source{Kind: b.Kind, Namespace: b.Namespace, Name: b.Name, Field: doNotDisruptField}
 	if b.Kind != budgets.KindPDB {
 		return s.annotated(source)
 	}
 	covered := lo.Filter(s.Pods, func(pod *corev1.Pod, _ int) bool {
-		return pod.Namespace == b.Namespace && slices.Contains(budgets.Blockers(&corev1.Node{}, []*corev1.Pod{pod}, budgets, s.Now), b)
+		return pod.Namespace == b.Namespace && slices.Contains(budgets.Blockers(&corev1.Node{}, []*corev1.Pod{pod}, pdbs, s.Now), b)
 	})
 	if b.Overlapping {
 		source.Field = "spec.selector"

@@ -42,16 +42,16 @@ func (s Subject) GracePeriod() string {
 }
 
 // Drain says what a Deleting node waits for. attachments are the node's.
-func Drain(s Subject, budgets pdb.Limits, attachments []*storagev1.VolumeAttachment) []Reason {
+func Drain(s Subject, pdbs pdb.Limits, attachments []*storagev1.VolumeAttachment) []Reason {
 	now := stoppedClock{now: s.Now}
 	s.Pods = lo.Filter(s.Pods, func(pod *corev1.Pod, _ int) bool { return podutils.IsWaitingEviction(pod, now) })
 	slow, deadline := s.Now.Sub(s.Claim.DeletionTimestamp.Time) > patience, s.Deadline()
 	var protected, reasons []Reason
 	for _, pod := range s.Pods {
 		// The node's own annotation does not hold up a drain.
-		blockers := budgets.Blockers(&corev1.Node{}, []*corev1.Pod{pod}, budgets, s.Now)
+		blockers := budgets.Blockers(&corev1.Node{}, []*corev1.Pod{pod}, pdbs, s.Now)
 		for _, blocker := range blockers {
-			reason := Subject{Claim: s.Claim, Pods: []*corev1.Pod{pod}, Now: s.Now}.protection(blocker, budgets)
+			reason := Subject{Claim: s.Claim, Pods: []*corev1.Pod{pod}, Now: s.Now}.protection(blocker, pdbs)
 			reason.Until = lo.Earliest(lo.Compact([]time.Time{reason.Until, deadline})...)
 			reason.Fault = reason.Fault || reason.Until.IsZero()
 			protected = append(protected, reason)

@@ -59,12 +59,12 @@ func TestACheckIsSilencedForARunOrForAnObject(t *testing.T) {
 
 func TestEveryCheckCanBeSilencedAndIsDocumented(t *testing.T) {
 	var declared []string
-	for _, path := range lo.Must(filepath.Glob("../../*/*check/*.go")) {
+	for _, path := range append(lo.Must(filepath.Glob("../../diagnose/check/*.go")), lo.Must(filepath.Glob("../check/*/*.go"))...) {
 		for _, match := range regexp.MustCompile(`Code = "(\w+)"`).FindAllStringSubmatch(string(lo.Must(os.ReadFile(path))), -1) {
 			declared = append(declared, match[1])
 		}
 	}
-	documented := regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (error|note)").FindAllStringSubmatch(string(lo.Must(os.ReadFile("../../docs/checks.md"))), -1)
+	documented := regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (error|note)").FindAllStringSubmatch(string(lo.Must(os.ReadFile("../../../docs/checks.md"))), -1)
 	NewWithT(t).Expect(lo.Keys(apis.Checks)).To(And(ConsistOf(declared), ConsistOf(lo.Map(documented, func(match []string, _ int) string { return match[1] }))))
 }
 

@@ -49,7 +49,7 @@ func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]
 	if err := s.readWorkloads(ctx); err != nil {
 		return nil, err
 	}
-	budgets, err := pdb.NewLimits(ctx, s.snapshot)
+	pdbs, err := pdb.NewLimits(ctx, s.snapshot)
 	if err != nil {
 		return nil, snapshot.ListError("PodDisruptionBudgets", err)
 	}
@@ -63,7 +63,7 @@ func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]
 		if node == nil || !nodes[i].Action.Loses() {
 			continue
 		}
-		for _, blocker := range budgets.Blockers(node, s.podsOf(claim), budgets, now) {
+		for _, blocker := range budgets.Blockers(node, s.podsOf(claim), pdbs, now) {
 			k := key{Blocker: blocker}
 			if period, overridden := blocker.OverriddenAfter(claim); overridden {
 				k.overriddenAfter = duration.HumanDuration(period)

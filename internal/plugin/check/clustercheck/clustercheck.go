@@ -19,7 +19,6 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
-	"github.com/plumbline/plumbline/internal/diagnose/check/storagecheck"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 	"github.com/plumbline/plumbline/internal/plugin/check/swap"
@@ -77,7 +76,7 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 	if view.List(ctx, &storage) == nil {
 		known := zonesOf(fleet)
 		for _, class := range lo.ToSlicePtr(storage.Items) {
-			add("StorageClass", class, storagecheck.StorageClass(class, known))
+			add("StorageClass", class, check.StorageClass(class, known))
 		}
 	}
 	return swap.Judge(ctx, view, controller, fleet, subjects), nil

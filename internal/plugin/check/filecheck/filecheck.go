@@ -17,7 +17,6 @@ import (
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
-	"github.com/plumbline/plumbline/internal/diagnose/check/storagecheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/upstream/line"
@@ -153,7 +152,7 @@ func checkStorageClass(source manifest.Object, _ int) *object {
 	o := newObject(source)
 	var typed storagev1.StorageClass
 	if runtime.DefaultUnstructuredConverter.FromUnstructured(source.Content(), &typed) == nil {
-		o.findings = storagecheck.StorageClass(&typed, nil)
+		o.findings = check.StorageClass(&typed, nil)
 	}
 	return o
 }

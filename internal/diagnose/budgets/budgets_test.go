@@ -22,7 +22,7 @@ var now = time.Date(2026, time.March, 4, 21, 0, 0, 0, time.FixedZone("Tokyo", 9*
 
 func TestBudgets(t *testing.T) {
 	const weekdays = `{nodes: "0", schedule: "0 0 * * mon-fri", duration: 24h}`
-	for budgets, want := range map[string]string{
+	for written, want := range map[string]string{
 		`[]`:                           "no budget limits it",
 		`[{nodes: 10%}]`:               "10% at a time",
 		`[{nodes: 50%}, {nodes: "3"}]`: "3 at a time",
@@ -37,8 +37,8 @@ func TestBudgets(t *testing.T) {
 		`[{nodes: "1", reasons: [Empty], schedule: "61 * * * *", duration: 1h0m}]`: "none, as budgets[0] cannot be read",
 	} {
 		var pool karpv1.NodePool
-		lo.Must0(yaml.Unmarshal([]byte(budgets), &pool.Spec.Disruption.Budgets))
-		NewWithT(t).Expect(budgets.Allowed(&pool, 40, karpv1.DisruptionReasonDrifted, now).Describe(now)).To(Equal(want), budgets)
+		lo.Must0(yaml.Unmarshal([]byte(written), &pool.Spec.Disruption.Budgets))
+		NewWithT(t).Expect(budgets.Allowed(&pool, 40, karpv1.DisruptionReasonDrifted, now).Describe(now)).To(Equal(want), written)
 	}
 }
 
@@ -54,9 +54,9 @@ func TestEveryBlockerIsFoundAndAGracePeriodOverridesThoseOfPods(t *testing.T) {
 	started := corev1.PodStatus{StartTime: &metav1.Time{Time: now.Add(-2 * time.Hour)}}
 	pods := []*corev1.Pod{{ObjectMeta: meta("job", "true")}, {ObjectMeta: meta("lapsed", "1h"), Status: started},
 		{ObjectMeta: meta("ledger", "")}, {ObjectMeta: meta("web", "")}, {ObjectMeta: meta("twice", "")}}
-	budgets := lo.Must(pdb.NewLimits(t.Context(), snapshot.Of(budget("ledger", "ledger", 0), budget("web", "web", 1), budget("a", "twice", 1), budget("b", "twice", 1))))
+	pdbs := lo.Must(pdb.NewLimits(t.Context(), snapshot.Of(budget("ledger", "ledger", 0), budget("web", "web", 1), budget("a", "twice", 1), budget("b", "twice", 1))))
 
-	blockers := budgets.Blockers(&corev1.Node{ObjectMeta: meta("node", "true")}, pods, budgets, now)
+	blockers := budgets.Blockers(&corev1.Node{ObjectMeta: meta("node", "true")}, pods, pdbs, now)
 	g.Expect(lo.Map(blockers, func(b budgets.Blocker, _ int) string { return b.String() })).To(HaveExactElements(
 		"do-not-disrupt on the node", "do-not-disrupt on pod pay/job", "PodDisruptionBudget pay/ledger",
 		"PodDisruptionBudget pay/a, which shares a pod with another", "PodDisruptionBudget pay/b, which shares a pod with another"))

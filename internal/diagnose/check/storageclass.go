@@ -1,6 +1,4 @@
-// Package storagecheck finds StorageClasses whose zones the EBS driver cannot use. Karpenter launches a node for such a
-// volume's pod, and the pod then waits for good.
-package storagecheck
+package check
 
 import (
 	"fmt"
@@ -12,13 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
-// StorageTopology is the code of this package's findings.
-const StorageTopology check.Code = "StorageTopology"
+// StorageTopology is a StorageClass whose zones the EBS driver cannot use. Karpenter launches a node for such a volume's
+// pod, and the pod then waits for good.
+const StorageTopology Code = "StorageTopology"
 
 var (
 	// Kubernetes hands the volumes of its retired EBS plugin to the driver.
@@ -27,15 +25,15 @@ var (
 )
 
 // StorageClass checks one class. known may be empty, and then a fix cannot give the names of the zones.
-func StorageClass(class *storagev1.StorageClass, known zones.Map) []check.Finding {
+func StorageClass(class *storagev1.StorageClass, known zones.Map) []Finding {
 	if !slices.Contains(ebsProvisioners, class.Provisioner) {
 		return nil
 	}
 	waits := lo.FromPtr(class.VolumeBindingMode) == storagev1.VolumeBindingWaitForFirstConsumer
-	var findings []check.Finding
+	var findings []Finding
 	for i, term := range class.AllowedTopologies {
 		for j, expression := range term.MatchLabelExpressions {
-			finding := check.Finding{Severity: check.Error, Code: StorageTopology, Field: fmt.Sprintf("allowedTopologies[%d].matchLabelExpressions[%d]", i, j)}
+			finding := Finding{Severity: Error, Code: StorageTopology, Field: fmt.Sprintf("allowedTopologies[%d].matchLabelExpressions[%d]", i, j)}
 			switch {
 			case expression.Key == awsv1.LabelTopologyZoneID && waits:
 				finding.Problem = fmt.Sprintf("%s selects by AZ ID, with WaitForFirstConsumer. The EBS driver does not report the AZ ID as a node's topology, so it cannot provision these volumes.", finding.Field)
