@@ -15,6 +15,8 @@ const (
 	stdinArgument = "-"
 	// StdinName stands for a file's name where the input came from standard input.
 	StdinName = "<stdin>"
+
+	patchReason = "It is a Kustomize patch, and not a whole object."
 )
 
 // Input is what the arguments of -f hold.
@@ -25,6 +27,10 @@ type Input struct {
 	StorageClasses []Object
 	Broken         []Broken
 	Unread         []Unread
+	// Others are the objects of the other kinds that Load was asked for. OthersUnread are the documents that name such a
+	// kind and are not whole objects: those that do not parse, templates, and Kustomize patches.
+	Others       []Object
+	OthersUnread []Unread
 	// PassedOver counts the files that hold nothing of Karpenter's, whether or not they parse.
 	PassedOver int
 }
@@ -47,7 +53,8 @@ type Unread struct {
 // loader builds an Input.
 type loader struct {
 	Input
-	patches patchIndex
+	otherKinds []string
+	patches    patchIndex
 	// values counts those that are kept.
 	values int
 	// sawObject says that there was a Kubernetes object of any kind. If there was none, clue may say why.
@@ -55,13 +62,13 @@ type loader struct {
 	clue      string
 }
 
-// Load reads files, the manifests under directories, and stdin for "-".
-func Load(arguments []string, stdin io.Reader) (Input, error) {
+// Load reads files, the manifests under directories, and stdin for "-". It keeps Karpenter's objects, and those of otherKinds.
+func Load(arguments []string, stdin io.Reader, otherKinds ...string) (Input, error) {
 	sources, unread, err := findSources(arguments)
 	if err != nil {
 		return Input{}, err
 	}
-	l := &loader{Input: Input{Unread: unread}, patches: patchIndex{}}
+	l := &loader{Input: Input{Unread: unread}, otherKinds: otherKinds, patches: patchIndex{}}
 	for _, s := range sources {
 		name := lo.Ternary(s.path == stdinArgument, StdinName, s.path)
 		content, err := s.read(stdin)
@@ -96,13 +103,17 @@ func (s source) read(stdin io.Reader) (string, error) {
 
 // load adds one file. One that was only found in a directory cannot fail the run unless it is Karpenter's.
 func (l *loader) load(name, content string, named bool) error {
-	if named || worthParsing(content) {
+	hasOthers := slices.ContainsFunc(l.otherKinds, func(kind string) bool { return strings.Contains(content, kind) })
+	if named || hasOthers || worthParsing(content) {
 		file, err := parse(content)
 		if err == nil {
 			return l.add(name, file)
 		}
 		if named || ourVersion.MatchString(content) {
 			return err
+		}
+		if hasOthers {
+			l.OthersUnread = append(l.OthersUnread, Unread{File: name, Reason: fmt.Sprintf("It was %v.", err)})
 		}
 	}
 	l.sawObject = l.sawObject || anyKind.MatchString(content)
@@ -130,21 +141,44 @@ func (l *loader) add(name string, file File) error {
 		l.clue = fmt.Sprintf("; %s is not valid YAML or JSON: %v", name, file.Broken[0])
 	}
 	l.addBroken(name, broken)
+	kept := l.addOthers(name, objects, file.Broken)
 	switch {
 	case len(ours)+len(storage)+len(broken) == 0:
 		l.PassedOver++
 	case len(ours) > 0 && name != StdinName && l.patches.isPatch(name):
 		l.Unread = append(l.Unread, Unread{
-			File: name, Line: ours[0].Line, Reason: "It is a Kustomize patch, and not a whole object.",
+			File: name, Line: ours[0].Line, Reason: patchReason,
 			Fix: "Build the overlay, and pass the result: kubectl kustomize DIR | kubectl plumbline check -f -",
 		})
 	default:
 		l.Objects, l.StorageClasses = append(l.Objects, ours...), append(l.StorageClasses, storage...)
-		if l.values += file.values; l.values > maxValuesInAll {
-			return fmt.Errorf("%w: with this file, Karpenter's manifests have more than %d values; pass fewer at a time", ErrTooLarge, maxValuesInAll)
-		}
+		kept = true
+	}
+	if kept {
+		l.values += file.values
+	}
+	if l.values > maxValuesInAll {
+		return fmt.Errorf("%w: with this file, the manifests have more than %d values; pass fewer at a time", ErrTooLarge, maxValuesInAll)
 	}
 	return nil
+}
+
+// addOthers reports whether it kept any of the objects.
+func (l *loader) addOthers(name string, objects []Object, broken []*SyntaxError) bool {
+	for _, document := range broken {
+		if slices.Contains(l.otherKinds, document.kind) {
+			l.OthersUnread = append(l.OthersUnread, Unread{
+				File: name, Line: document.Line, Reason: fmt.Sprintf("It is a %s that cannot be read: %s.", document.kind, document.Cause),
+			})
+		}
+	}
+	others := lo.Filter(objects, func(o Object, _ int) bool { return slices.Contains(l.otherKinds, o.Kind()) && !isKarpenters(o.Node) })
+	if len(others) > 0 && name != StdinName && l.patches.isPatch(name) {
+		l.OthersUnread = append(l.OthersUnread, Unread{File: name, Line: others[0].Line, Reason: patchReason})
+		return false
+	}
+	l.Others = append(l.Others, others...)
+	return len(others) > 0
 }
 
 func (l *loader) addBroken(name string, broken []*SyntaxError) {

@@ -105,3 +105,17 @@ func TestInputWithNoObjectSaysWhy(t *testing.T) {
 	NewWithT(t).Expect(manifest.Load([]string{"-"}, strings.NewReader("Error: open values.yaml: no such file"))).Error().To(MatchError(
 		HavePrefix("found no Kubernetes objects in <stdin>; <stdin> is not valid YAML or JSON: line 1:")))
 }
+
+func TestObjectsOfOtherKindsAreKeptIfAskedFor(t *testing.T) {
+	const daemonSet = "apiVersion: apps/v1\nkind: DaemonSet\nmetadata: {name: agent, namespace: logs}\n"
+	repository(t, map[string]string{
+		"a.yaml": "kind: Service\n---\n" + daemonSet, "broken.yaml": daemonSet + " spec: {}", "patch.yaml": daemonSet,
+		"kustomization.yaml": "patches: [{path: patch.yaml}]",
+	})
+	g := NewWithT(t)
+	g.Expect(manifest.Load([]string{"."}, nil)).To(And(HaveField("Others", BeEmpty()), HaveField("OthersUnread", BeEmpty())))
+	in := lo.Must(manifest.Load([]string{"."}, nil, "DaemonSet"))
+	g.Expect(in.Others).To(ConsistOf(And(
+		HaveField("File", "a.yaml"), HaveField("Line", 3), HaveField("APIVersion()", "apps/v1"), HaveField("Namespace()", "logs"))))
+	g.Expect(in.OthersUnread).To(HaveExactElements(HaveField("File", "broken.yaml"), HaveField("File", "patch.yaml")))
+}

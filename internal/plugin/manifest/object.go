@@ -9,6 +9,12 @@ type Object struct {
 // Kind returns the object's kind, or "".
 func (o Object) Kind() string { return o.Field("kind").Text() }
 
+// APIVersion returns the object's apiVersion, or "".
+func (o Object) APIVersion() string { return o.Field("apiVersion").Text() }
+
+// Namespace returns the object's namespace, or "".
+func (o Object) Namespace() string { return o.Field("metadata", "namespace").Text() }
+
 // Name returns the object's name, or "".
 func (o Object) Name() string { return o.Field("metadata", "name").Text() }
 

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // isKarpenters tells Karpenter's objects from the rest of a chart's, where other projects also have a NodePool.
@@ -41,6 +43,8 @@ var (
 	ourVersion      = regexp.MustCompile(`apiVersion\W{1,6}karpenter\.(sh|k8s\.aws)`)
 	ourOuterVersion = regexp.MustCompile(`(?m)^["']?` + ourVersion.String())
 )
+
+func kindOf(document string) string { return lo.LastOrEmpty(outerKind.FindStringSubmatch(document)) }
 
 func ownerOf(document string) owner {
 	if ourOuterVersion.MatchString(document) {

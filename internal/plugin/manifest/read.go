@@ -35,6 +35,8 @@ type SyntaxError struct {
 	// Templated says that it is a template whose conditions, loops or inserted lines keep it from being read.
 	Templated bool
 	owner     owner
+	// kind is the one that the text names, or "".
+	kind string
 }
 
 func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
@@ -80,7 +82,7 @@ func parse(content string) (File, error) {
 			roots, err = parseYAML(document, &aliased)
 		}
 		if broken, ok := errors.AsType[*SyntaxError](err); ok {
-			broken.owner = ownerOf(document.text)
+			broken.owner, broken.kind = ownerOf(document.text), kindOf(document.text)
 			file.Broken = append(file.Broken, broken)
 		} else if err != nil {
 			return File{}, err

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/apply"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
@@ -22,11 +23,20 @@ import (
 	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
-// Manifest is one of Karpenter's objects as its file has it.
+// Manifest is an object as its file has it.
 type Manifest struct {
 	File    string
 	Line    int
 	Content map[string]any
+	// source has the line of each field. It is nil if the object came from no file.
+	source *manifest.Node
+}
+
+// ManifestsOf returns objects that were read as a plan takes them.
+func ManifestsOf(objects []manifest.Object) []Manifest {
+	return lo.Map(objects, func(object manifest.Object, _ int) Manifest {
+		return Manifest{File: object.File, Line: object.Line, Content: object.Content(), source: object.Node}
+	})
 }
 
 func (m Manifest) place() string { return fmt.Sprintf("%s:%d", m.File, m.Line) }
