@@ -1,4 +1,4 @@
-// Package text makes what users wrote safe to show in a terminal or an event.
+// Package text makes what users wrote safe to show in a terminal or an event, words lists, and recognises typos.
 package text
 
 import (

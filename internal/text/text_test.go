@@ -46,3 +46,12 @@ func TestNearestAllowsMoreSlipsInALongerWord(t *testing.T) {
 		NewWithT(t).Expect(text.Nearest(word, []string{"cpu", "main", "default", "expireAfter"})).To(Equal(want), word)
 	}
 }
+
+func TestNearKeepsRealWordsApart(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(text.Near("intrenal", "internal")).To(BeTrue())
+	g.Expect(text.Near("external", "internal")).To(BeFalse())
+	g.Expect(text.Nearest("external", []string{"internal"})).To(BeEmpty())
+	g.Expect(text.Near("prodcutoin", "production")).To(BeTrue())
+	g.Expect(text.Fold("On_Demand.x-1")).To(Equal("ondemandx1"))
+}
