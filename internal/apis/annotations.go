@@ -8,12 +8,20 @@ const (
 	TemplateSyncAnnotation = "plumbline/template-sync"
 	// ZoneIDsAnnotation, on an EC2NodeClass, lists the AZ IDs whose subnets to keep. See [ParseZoneIDs].
 	ZoneIDsAnnotation = "plumbline/zone-ids"
+	// IgnoreChecksAnnotation, on an object that is checked, lists the checks to silence for it.
+	IgnoreChecksAnnotation = "plumbline/ignore-checks"
 	// TemplateRecordAnnotation, on a NodeClaim, holds what the claim has taken from its pool's template.
 	TemplateRecordAnnotation = "plumbline/template-record"
 	// TemplateRevisionAnnotation, on a Node, is the revision of that record which the Node has caught up with.
 	TemplateRevisionAnnotation = "plumbline/template-revision"
 	// ExplanationAnnotation, on an Event, is a hash of the explanation, so that a new leader does not repeat it.
 	ExplanationAnnotation = "plumbline/explanation-v1"
+	// CauseAnnotation, on an Event that explains a pod, lets the plugin name the cause to someone who can read only events.
+	CauseAnnotation = "plumbline/cause"
+	// These three, on a NodeRemoved event, are for programs: the names of what was removed, and the reason.
+	RemovedNodeAnnotation  = "plumbline/node"
+	RemovedClaimAnnotation = "plumbline/nodeclaim"
+	RemovalAnnotation      = "plumbline/removal"
 )
 
 // OutputVersion is the apiVersion of the plugin's JSON. Within one version, fields are only ever added.

@@ -10,9 +10,6 @@ import (
 	"github.com/plumbline/plumbline/internal/text"
 )
 
-// IgnoreChecksAnnotation, on an object that is checked, lists the checks to silence for it. See [ParseChecks].
-const IgnoreChecksAnnotation = "plumbline/ignore-checks"
-
 // Checks says in one line what each check finds, by the check's name. docs/checks.md has the details.
 var Checks = map[string]string{
 	"Annotation":               "One of Plumbline's annotations has a wrong key, value or place",
@@ -65,10 +62,4 @@ func ParseChecks(value string) (names []string, err error) {
 		}
 	}
 	return names, err
-}
-
-// IgnoredChecks returns the checks that an object's annotations silence.
-func IgnoredChecks(annotations map[string]string) []string {
-	names, _ := ParseChecks(annotations[IgnoreChecksAnnotation]) // the check named Annotation reports a bad name
-	return names
 }

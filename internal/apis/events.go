@@ -11,12 +11,16 @@ import (
 // The reasons of events. docs/reference.md describes them.
 const (
 	ReasonConfigurationProblem     = "ConfigurationProblem"
+	ReasonDriftExplained           = "DriftExplained"
+	ReasonLaunchLoop               = "LaunchLoop"
+	ReasonNodeRemoved              = "NodeRemoved"
 	ReasonSchedulingExplained      = "SchedulingExplained"
 	ReasonTemplateCompleted        = "TemplateCompleted"
 	ReasonTemplateDiverged         = "TemplateDiverged"
 	ReasonTemplateEditedInPlace    = "TemplateEditedInPlace"
 	ReasonTemplateNeedsReplacement = "TemplateNeedsReplacement"
 	ReasonTemplateRepairBackOff    = "TemplateRepairBackOff"
+	ReasonTemplateRepairWithheld   = "TemplateRepairWithheld"
 	ReasonTemplateRepaired         = "TemplateRepaired"
 	ReasonTemplateSyncFailed       = "TemplateSyncFailed"
 	ReasonZoneIDFallback           = "ZoneIDFallback"

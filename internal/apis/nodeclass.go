@@ -1,8 +1,12 @@
 package apis
 
 import (
+	"strings"
+
 	awsapis "github.com/aws/karpenter-provider-aws/pkg/apis"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // ClassName returns the name of the pool's EC2NodeClass, or "" if it refers to a class of another kind.
@@ -11,4 +15,15 @@ func ClassName(pool *karpv1.NodePool) string {
 		return ref.Name
 	}
 	return ""
+}
+
+// OtherProvider returns the API group of a pool's class if the pool is for another provider, such as EKS Auto Mode.
+// It returns "" for a pool that is meant for Karpenter on AWS, even if its reference is misspelled.
+func OtherProvider(pool *karpv1.NodePool) string {
+	ref := pool.Spec.Template.Spec.NodeClassRef
+	if ref == nil || ref.Group == "karpenter.k8s.io" || strings.HasPrefix(ref.Group, awsapis.Group) || text.Near(ref.Group, awsapis.Group) ||
+		strings.EqualFold(ref.Kind, "EC2NodeClass") || ref.Kind == "AWSNodeTemplate" {
+		return ""
+	}
+	return ref.Group
 }

@@ -1,7 +1,7 @@
 package apis
 
-// The stand-ins that Custom user data may hold. Each is valid where it stands, so a node boots with it under the
-// official controller too.
+// The stand-ins: placeholders that Custom user data may hold. Each is valid text in its place, so a node boots with it
+// under the official controller too.
 const (
 	// ZoneIDStandIn is replaced by the AZ ID.
 	ZoneIDStandIn = "PLUMBLINE-ZONE-ID"

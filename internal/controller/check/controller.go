@@ -25,6 +25,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 )
 
@@ -57,16 +58,15 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 		builder.ControllerManagedBy(m).Named(c.Name()+".nodepool").
 			For(&karpv1.NodePool{}, changed).
 			Watches(&awsv1.EC2NodeClass{}, handler.EnqueueRequestsFromMapFunc(c.requestsForPools), changed).
-			Complete(reconcile.Func(c.ReconcilePool)),
+			Complete(reconcile.Func(c.reconcilePool)),
 		builder.ControllerManagedBy(m).Named(c.Name()+".ec2nodeclass").
 			For(&awsv1.EC2NodeClass{}, changed).
 			Watches(&karpv1.NodePool{}, handler.EnqueueRequestsFromMapFunc(requestForClass), changed).
-			Complete(reconcile.Func(c.ReconcileClass)),
+			Complete(reconcile.Func(c.reconcileClass)),
 	)
 }
 
-// ReconcilePool checks one NodePool.
-func (c *Controller) ReconcilePool(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+func (c *Controller) reconcilePool(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	ctx = injection.WithControllerName(ctx, c.Name())
 	pool := &karpv1.NodePool{}
 	if err := c.kube.Get(ctx, request.NamespacedName, pool); err != nil || !pool.DeletionTimestamp.IsZero() {
@@ -82,11 +82,11 @@ func (c *Controller) ReconcilePool(ctx context.Context, request reconcile.Reques
 
 func (c *Controller) facts(ctx context.Context, pool *karpv1.NodePool) (check.Facts, error) {
 	facts := check.Facts{IgnoreMinValues: coreoptions.FromContext(ctx).MinValuesPolicy == coreoptions.MinValuesPolicyBestEffort}
-	if check.ClassName(pool) == "" {
+	if apis.ClassName(pool) == "" {
 		return facts, nil
 	}
 	class := &awsv1.EC2NodeClass{}
-	if err := c.kube.Get(ctx, client.ObjectKey{Name: check.ClassName(pool)}, class); err != nil {
+	if err := c.kube.Get(ctx, client.ObjectKey{Name: apis.ClassName(pool)}, class); err != nil {
 		if facts.ClassMissing = apierrors.IsNotFound(err); facts.ClassMissing {
 			var classes awsv1.EC2NodeClassList
 			err = c.kube.List(ctx, &classes)
@@ -104,8 +104,7 @@ func (c *Controller) facts(ctx context.Context, pool *karpv1.NodePool) (check.Fa
 	return facts, nil
 }
 
-// ReconcileClass checks one EC2NodeClass.
-func (c *Controller) ReconcileClass(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+func (c *Controller) reconcileClass(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	ctx = injection.WithControllerName(ctx, c.Name())
 	class := &awsv1.EC2NodeClass{}
 	if err := c.kube.Get(ctx, request.NamespacedName, class); err != nil || !class.DeletionTimestamp.IsZero() {
@@ -124,7 +123,7 @@ func (c *Controller) poolsOf(ctx context.Context, class string) ([]*karpv1.NodeP
 	if err := c.kube.List(ctx, &pools); err != nil {
 		return nil, fmt.Errorf("listing NodePools: %w", err)
 	}
-	return lo.Filter(lo.ToSlicePtr(pools.Items), func(pool *karpv1.NodePool, _ int) bool { return check.ClassName(pool) == class }), nil
+	return lo.Filter(lo.ToSlicePtr(pools.Items), func(pool *karpv1.NodePool, _ int) bool { return apis.ClassName(pool) == class }), nil
 }
 
 func (c *Controller) requestsForPools(ctx context.Context, class client.Object) []reconcile.Request {
@@ -135,8 +134,8 @@ func (c *Controller) requestsForPools(ctx context.Context, class client.Object) 
 }
 
 func requestForClass(_ context.Context, object client.Object) []reconcile.Request {
-	if pool, ok := object.(*karpv1.NodePool); ok && check.ClassName(pool) != "" {
-		return []reconcile.Request{{NamespacedName: client.ObjectKey{Name: check.ClassName(pool)}}}
+	if pool, ok := object.(*karpv1.NodePool); ok && apis.ClassName(pool) != "" {
+		return []reconcile.Request{{NamespacedName: client.ObjectKey{Name: apis.ClassName(pool)}}}
 	}
 	return nil
 }

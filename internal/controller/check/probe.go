@@ -56,8 +56,8 @@ func (p *prober) probe(ctx context.Context, class *awsv1.EC2NodeClass) check.Pro
 	}
 }
 
-// count lists what one term finds, through a class that has only that term. The providers cache by UID, so the
-// stand-in has its own and cannot stand in for the real class.
+// count lists what one term finds, through a class that has only that term. The providers cache by UID, so that class
+// gets a UID of its own, and its result is never taken for the real one's.
 func (p *prober) count(ctx context.Context, class *awsv1.EC2NodeClass, selector check.Selector, index int, key string) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()

@@ -36,9 +36,9 @@ var problems = upstream.NewGauge(prometheus.GaugeOpts{
 	Help:      "Problems found in a NodePool or EC2NodeClass. A series exists only while its problem does.",
 }, "kind", "name", "code", "severity")
 
-// toldElsewhere holds, by kind, the annotation whose bad values get an event from the feature that reads it. That event
+// reportedElsewhere holds, by kind, the annotation whose bad values get an event from the feature that reads it. That event
 // knows more, such as the valid AZ IDs, so here they are only counted.
-var toldElsewhere = map[string]string{
+var reportedElsewhere = map[string]string{
 	"NodePool":     "metadata.annotations[" + apis.TemplateSyncAnnotation + "]",
 	"EC2NodeClass": "metadata.annotations[" + apis.ZoneIDsAnnotation + "]",
 }
@@ -48,7 +48,7 @@ func problemEvent(object client.Object, finding check.Finding) events.Event {
 	if finding.Severity != check.Error {
 		event.Type = corev1.EventTypeNormal
 	}
-	// An edit that leaves the problem in place is told of it again.
+	// An edit that leaves the problem in place gets the event again.
 	event.DedupeValues = append(event.DedupeValues, strconv.FormatInt(object.GetGeneration(), 10))
 	return event
 }
@@ -75,7 +75,7 @@ func newReporter(kind string, clk clock.PassiveClock, recorder events.Recorder) 
 
 // report publishes findings once they have settled, and returns when to check the object again.
 func (r *reporter) report(object client.Object, findings []check.Finding) time.Duration {
-	ignored := apis.IgnoredChecks(object.GetAnnotations())
+	ignored := check.Ignored(object.GetAnnotations())
 	findings = lo.Reject(findings, func(f check.Finding, _ int) bool { return slices.Contains(ignored, string(f.Code)) })
 	if wait := settleTime - r.observe(object.GetName(), findings); wait > 0 {
 		return wait
@@ -91,7 +91,7 @@ func (r *reporter) report(object client.Object, findings []check.Finding) time.D
 		}}
 	}))
 	findings = lo.Reject(findings, func(f check.Finding, _ int) bool {
-		return f.Code == check.Annotation && f.Field == toldElsewhere[r.kind]
+		return f.Code == check.Annotation && f.Field == reportedElsewhere[r.kind]
 	})
 	errorsFirst := slices.SortedStableFunc(slices.Values(findings), func(a, b check.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	for _, finding := range lo.Slice(errorsFirst, 0, eventsPerObject) {

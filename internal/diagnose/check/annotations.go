@@ -15,6 +15,10 @@ import (
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
+const Annotation Code = "Annotation"
+
+var annotationRule = rule{pool: poolAnnotations, class: classAnnotations, docs: docs{Annotation: "One of Plumbline's annotations has a wrong key, value or place"}}
+
 const (
 	annotationsPath         = "metadata.annotations"
 	templateAnnotationsPath = "spec.template.metadata.annotations"
@@ -34,21 +38,23 @@ var (
 	ourKeys = slices.Sorted(maps.Keys(readOn))
 )
 
-func poolAnnotations(pool *karpv1.NodePool) []Finding {
+func poolAnnotations(p *poolPass) []Finding {
+	pool := p.pool
 	return slices.Concat(
 		annotationKeys(nodePoolKind, annotationsPath, pool.Annotations),
 		annotationKeys(nodePoolKind, ownLabelsPath, pool.Labels),
 		annotationKeys(nodePoolKind, templateAnnotationsPath, pool.Spec.Template.Annotations),
 		annotationKeys(nodePoolKind, labelsPath, pool.Spec.Template.Labels),
-		syncMode(pool), ignoredChecks(pool.Annotations), nodeAnnotations(pool))
+		syncMode(pool), ignoredChecks(pool.Annotations, p.checkNames))
 }
 
-func classAnnotations(class *awsv1.EC2NodeClass) []Finding {
+func classAnnotations(p *classPass) []Finding {
+	class := p.class
 	return slices.Concat(
 		annotationKeys(nodeClassKind, annotationsPath, class.Annotations),
 		annotationKeys(nodeClassKind, ownLabelsPath, class.Labels),
 		annotationKeys(nodeClassKind, "spec.tags", class.Spec.Tags),
-		zoneIDs(class), ignoredChecks(class.Annotations))
+		zoneIDs(class), ignoredChecks(class.Annotations, p.checkNames))
 }
 
 // annotationKeys finds, in the map at path, the keys that are meant for Plumbline and that it will not read.
@@ -86,10 +92,10 @@ func annotationKeys(kind, path string, entries map[string]string) []Finding {
 
 // ourKey returns the annotation of Plumbline's that key is, or was probably meant to be, or "".
 func ourKey(key string) string {
-	squeeze := func(key string) string { return strings.ReplaceAll(separators.Replace(strings.ToLower(key)), "/", "") }
+	squeeze := func(key string) string { return strings.ReplaceAll(text.Fold(key), "/", "") }
 	// Keys usually have a whole domain name, so people write plumbline.io, or borrow Karpenter's.
 	domain, name := splitKey(key)
-	if first, _, _ := strings.Cut(domain, "."); first == "karpenter" || text.Nearest(first, []string{ourDomain}) != "" {
+	if first, _, _ := strings.Cut(domain, "."); first == "karpenter" || text.Near(first, ourDomain) {
 		key = ourDomain + name
 	}
 	squeezed := lo.Map(ourKeys, func(key string, _ int) string { return squeeze(key) })
@@ -112,7 +118,7 @@ func syncMode(pool *karpv1.NodePool) []Finding {
 			apis.TemplateSyncAnnotation, text.Quote(value), apis.Report),
 		Fix: fmt.Sprintf("Write %s, %s or %s.", apis.Report, apis.Repair, apis.InPlace),
 	}
-	if meant := text.Nearest(separators.Replace(strings.TrimSpace(value)), []string{string(apis.Report), string(apis.Repair), string(apis.InPlace)}); meant != "" {
+	if meant := text.Nearest(text.Fold(strings.TrimSpace(value)), []string{string(apis.Report), string(apis.Repair), string(apis.InPlace)}); meant != "" {
 		finding.Fix, finding.Patch = fmt.Sprintf("Write %s.", meant), patch(set(finding.Field, meant))
 	}
 	return []Finding{finding}
@@ -153,26 +159,12 @@ func zoneIDs(class *awsv1.EC2NodeClass) []Finding {
 	return []Finding{finding}
 }
 
-func ignoredChecks(annotations map[string]string) []Finding {
-	if _, err := apis.ParseChecks(annotations[apis.IgnoreChecksAnnotation]); err != nil {
+func ignoredChecks(annotations map[string]string, known []string) []Finding {
+	if _, err := parseNames(annotations[apis.IgnoreChecksAnnotation], known); err != nil {
 		return []Finding{{
 			Severity: Error, Code: Annotation, Field: annotationField(apis.IgnoreChecksAnnotation),
 			Problem: fmt.Sprintf("In annotation %s, %v.", apis.IgnoreChecksAnnotation, err), Fix: "Correct the name or remove it.",
 		}}
 	}
 	return nil
-}
-
-// nodeAnnotations finds those of Karpenter's annotations that are on the pool, though it reads them only on nodes.
-func nodeAnnotations(pool *karpv1.NodePool) []Finding {
-	const key = karpv1.DoNotDisruptAnnotationKey
-	if pool.Annotations[key] != "true" || pool.Spec.Template.Annotations[key] != "" {
-		return nil
-	}
-	return []Finding{{
-		Severity: Error, Code: Misplaced, Field: annotationField(key),
-		Problem: fmt.Sprintf("%s is on the NodePool itself, where it protects no node.", annotationField(key)),
-		Fix:     fmt.Sprintf(`Remove it, and add {nodes: "0"} to spec.disruption.budgets. In %s it would cover only new nodes.`, templateAnnotationsPath),
-		Patch:   patch(unset(annotationField(key)), set(budgetsPath, append(slices.Clone(pool.Spec.Disruption.Budgets), karpv1.Budget{Nodes: "0"}))),
-	}}
 }

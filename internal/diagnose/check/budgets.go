@@ -14,12 +14,16 @@ import (
 	"github.com/plumbline/plumbline/internal/text"
 )
 
+const Budget Code = "Budget"
+
+var budgetRule = rule{pool: budgets, docs: docs{Budget: "A disruption budget does not do what it seems to"}}
+
 const budgetsPath = "spec.disruption.budgets"
 
 // budgets finds disruption budgets that do not do what they seem to. A budget never grants anything: it restricts, only
 // while it is active and only for its reasons, and of several the lowest counts.
-func budgets(pool *karpv1.NodePool) []Finding {
-	given := pool.Spec.Disruption.Budgets
+func budgets(p *poolPass) []Finding {
+	given := p.pool.Spec.Disruption.Budgets
 	// The API server gives a pool with no budgets its default, and refuses a schedule without a duration.
 	if given == nil || slices.ContainsFunc(given, func(b karpv1.Budget) bool { return (b.Schedule == nil) != (b.Duration == nil) }) {
 		return nil
@@ -28,7 +32,7 @@ func budgets(pool *karpv1.NodePool) []Finding {
 	if len(findings) > 0 {
 		return findings
 	}
-	days, reasons := newCalendar(all), reasonsInUse(pool)
+	days, reasons := newCalendar(all), reasonsInUse(p.pool)
 	if days == nil {
 		return nil
 	}
@@ -174,8 +178,7 @@ func unlimited(days calendar, all []budget, reasons []karpv1.DisruptionReason) [
 		return nil
 	}
 	clauses := lo.Map(lo.PartitionBy(open, gap), func(alike []karpv1.DisruptionReason, _ int) string {
-		length := gap(alike[0])
-		return fmt.Sprintf("%s nodes %s", reasonNames(alike), lo.Ternary(length == days.period(), "at any time", "for "+days.share(length)))
+		return reasonNames(alike) + " nodes " + days.share(gap(alike[0]))
 	})
 	adding := func(extra karpv1.Budget) string {
 		return patch(set(budgetsPath, append(lo.Map(all, func(b budget, _ int) karpv1.Budget { return b.Budget }), extra)))

@@ -89,8 +89,11 @@ func (c calendar) time(condition func(active []budget) bool) time.Duration {
 
 func (c calendar) period() time.Duration { return c.time(func([]budget) bool { return true }) }
 
-// share words a part of the calendar's period, such as "20 hours a day".
+// share words a part of the calendar's period, such as "for 20 hours a day".
 func (c calendar) share(part time.Duration) string {
+	if part == c.period() {
+		return "at any time"
+	}
 	amount, unit := part.Minutes(), "minute"
 	if part > week {
 		amount, unit = part.Hours()/24, "day"
@@ -98,5 +101,5 @@ func (c calendar) share(part time.Duration) string {
 		amount, unit = part.Hours(), "hour"
 	}
 	amount = math.Round(amount*10) / 10
-	return fmt.Sprintf("%g %s%s a %s", amount, unit, lo.Ternary(amount == 1, "", "s"), map[time.Duration]string{day: "day", week: "week", year: "year"}[c.period()])
+	return fmt.Sprintf("for %g %s%s a %s", amount, unit, lo.Ternary(amount == 1, "", "s"), map[time.Duration]string{day: "day", week: "week", year: "year"}[c.period()])
 }

@@ -1,19 +1,14 @@
 package check
 
 import (
-	"context"
 	"fmt"
-	"maps"
+	"iter"
 	"slices"
 	"strings"
 
 	"github.com/samber/lo"
-	"go.uber.org/multierr"
-	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
-
-	"github.com/plumbline/plumbline/internal/text"
 )
 
 func requirementField(index int) string {
@@ -51,40 +46,47 @@ func merge(constraints []constraint) scheduling.Requirements {
 	return scheduling.NewRequirements(lo.Map(constraints, func(c constraint, _ int) *scheduling.Requirement { return c.parsed })...)
 }
 
-// validConstraints runs upstream's runtime validation, which keeps a pool from becoming Ready, one field at a time so
-// that a finding can name the field. It returns the constraints that passed.
-func validConstraints(ctx context.Context, pool *karpv1.NodePool) (constraints []constraint, findings []Finding) {
-	valid := func(field string, part karpv1.NodeClaimTemplate) bool {
-		errs := multierr.Errors((&karpv1.NodePool{Spec: karpv1.NodePoolSpec{Template: part}}).RuntimeValidate(ctx))
-		if len(errs) > 0 {
-			findings = append(findings, Finding{
-				Severity: Error, Code: Invalid, Field: field,
-				Problem: fmt.Sprintf("Karpenter rejects %s: %s.", field, text.Truncate(errs[0].Error(), 300)),
-				Fix:     "Correct it: until then the NodePool is not Ready.",
-			})
-		}
-		return len(errs) == 0
+// searchBudget bounds the subsets tried. It covers every pair of 40 constraints, and every triple of 18.
+const searchBudget = 1000
+
+// smallestConflict returns the fewest constraints that cannot be satisfied together, or nil if all of them can.
+// Past the budget, it returns a conflict from which no constraint can be dropped.
+func smallestConflict(constraints []constraint, satisfiable func([]constraint) bool) []constraint {
+	if satisfiable(constraints) {
+		return nil
 	}
-	add := func(field string, r karpv1.NodeSelectorRequirementWithMinValues, isLabel bool) {
-		parsed := scheduling.NewRequirementWithFlexibility(r.Key, r.Operator, r.MinValues, slices.Clone(r.Values)...)
-		constraints = append(constraints, constraint{r, field, isLabel, parsed})
-	}
-	template := pool.Spec.Template
-	for i, r := range template.Spec.Requirements {
-		field := requirementField(i)
-		if valid(field, karpv1.NodeClaimTemplate{Spec: karpv1.NodeClaimTemplateSpec{Requirements: template.Spec.Requirements[i : i+1]}}) {
-			add(field, r, false)
+	irreducible := constraints
+	for i := len(constraints) - 1; i >= 0; i-- {
+		if without := slices.Concat(irreducible[:i], irreducible[i+1:]); !satisfiable(without) {
+			irreducible = without
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(template.Labels)) {
-		field, value := labelsPath+"["+key+"]", template.Labels[key]
-		if valid(field, karpv1.NodeClaimTemplate{ObjectMeta: karpv1.ObjectMeta{Labels: map[string]string{key: value}}}) {
-			add(field, karpv1.NodeSelectorRequirementWithMinValues{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}, true)
+	tried := 0
+	for size := 1; size < len(irreducible); size++ {
+		for subset := range subsets(constraints, size) {
+			if !satisfiable(subset) {
+				return subset
+			}
+			if tried++; tried == searchBudget {
+				return irreducible
+			}
 		}
 	}
-	// Startup taints are validated with the others, since a taint may not be in both lists.
-	if valid(taintsPath, karpv1.NodeClaimTemplate{Spec: karpv1.NodeClaimTemplateSpec{Taints: template.Spec.Taints}}) {
-		valid(startupTaintsPath, karpv1.NodeClaimTemplate{Spec: karpv1.NodeClaimTemplateSpec{Taints: template.Spec.Taints, StartupTaints: template.Spec.StartupTaints}})
+	return irreducible
+}
+
+func subsets(constraints []constraint, size int) iter.Seq[[]constraint] {
+	return func(yield func([]constraint) bool) {
+		if size == 0 {
+			yield(nil)
+			return
+		}
+		for i, first := range constraints {
+			for rest := range subsets(constraints[i+1:], size-1) {
+				if !yield(append([]constraint{first}, rest...)) {
+					return
+				}
+			}
+		}
 	}
-	return constraints, findings
 }

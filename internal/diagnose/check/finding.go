@@ -18,37 +18,8 @@ const (
 	Note Severity = "note"
 )
 
-// Code names a kind of problem. Codes are metric labels, so they are added but never renamed.
+// Code is the name of a check. Codes are metric labels, so they are added but never renamed.
 type Code string
-
-// The codes that this package reports. docs/checks.md describes them.
-const (
-	Annotation               Code = "Annotation"
-	Bootstrap                Code = "Bootstrap"
-	Budget                   Code = "Budget"
-	DeadValue                Code = "DeadValue"
-	ImageFamily              Code = "ImageFamily"
-	Invalid                  Code = "Invalid"
-	LabelNarrows             Code = "LabelNarrows"
-	Limit                    Code = "Limit"
-	MalformedID              Code = "MalformedID"
-	Misplaced                Code = "Misplaced"
-	MisspelledKey            Code = "MisspelledKey"
-	NodeClassRef             Code = "NodeClassRef"
-	NoImage                  Code = "NoImage"
-	NoInstanceType           Code = "NoInstanceType"
-	SettingDiscarded         Code = "SettingDiscarded"
-	StandIn                  Code = "StandIn"
-	TaintsDiscarded          Code = "TaintsDiscarded"
-	TermMatchesNothing       Code = "TermMatchesNothing"
-	UnregisteredTaintEffect  Code = "UnregisteredTaintEffect"
-	UnregisteredTaintMissing Code = "UnregisteredTaintMissing"
-	UserDataFormat           Code = "UserDataFormat"
-	UserDataSyntax           Code = "UserDataSyntax"
-	ZoneConflict             Code = "ZoneConflict"
-	ZoneValue                Code = "ZoneValue"
-	ZoneWithoutSubnet        Code = "ZoneWithoutSubnet"
-)
 
 // Finding is one problem in one object. It may quote the user's text, but never user data.
 type Finding struct {

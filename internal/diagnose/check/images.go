@@ -7,14 +7,15 @@ import (
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
-	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/plumbline/plumbline/internal/text"
 )
+
+const ImageFamily Code = "ImageFamily"
+
+var imageFamilyRule = rule{class: imageFamilies, docs: docs{ImageFamily: "An image is not of the class's AMI family"}}
 
 // publishedImage is how AWS names the images of one family, and their SSM parameters.
 type publishedImage struct {
@@ -82,7 +83,7 @@ func selectedImages(class *awsv1.EC2NodeClass) []image {
 
 // currentImages returns nothing unless the class's status answers its present spec.
 func currentImages(class *awsv1.EC2NodeClass) []awsv1.AMI {
-	if ready, current := condition(class, awsv1.ConditionTypeAMIsReady); !current || ready.Status != "True" {
+	if !currentCondition(class, awsv1.ConditionTypeAMIsReady).IsTrue() {
 		return nil
 	}
 	return class.Status.AMIs
@@ -103,17 +104,28 @@ func familyOf(class *awsv1.EC2NodeClass) string {
 	return aliased(term.Alias).family
 }
 
+// imageFamilyOf returns the family that all of the class's images have, or "".
+func imageFamilyOf(class *awsv1.EC2NodeClass) string {
+	if families := lo.UniqMap(selectedImages(class), func(i image, _ int) string { return i.family }); len(families) == 1 {
+		return families[0]
+	}
+	return ""
+}
+
 func isWindows(family string) bool { return strings.HasPrefix(family, "Windows") }
 
 // imageFamilies finds images that cannot read the user data which Karpenter writes for the class's family.
-func imageFamilies(class *awsv1.EC2NodeClass) []Finding {
-	wanted, known := lo.Find(publishedImages, func(p publishedImage) bool { return p.family == familyOf(class) })
+func imageFamilies(p *classPass) []Finding {
+	wanted, known := lo.Find(publishedImages, func(published publishedImage) bool { return published.family == p.family })
 	if !known {
 		return nil
 	}
 	var findings []Finding
-	for _, i := range selectedImages(class) {
-		finding := Finding{Severity: lo.Ternary(i.own, Note, Error), Code: ImageFamily, Field: i.field}
+	for _, i := range selectedImages(p.class) {
+		finding := Finding{Severity: Error, Code: ImageFamily, Field: i.field}
+		if i.own {
+			finding.Severity = Note
+		}
 		selects := fmt.Sprintf("%s selects %s", i.field, text.Quote(i.name))
 		finding.Fix = fmt.Sprintf("Select an image named %s..., or write amiFamily: %s.", wanted.example, i.family)
 		switch {
@@ -131,49 +143,4 @@ func imageFamilies(class *awsv1.EC2NodeClass) []Finding {
 		findings = append(findings, finding)
 	}
 	return findings
-}
-
-// aliasVersions finds versions that no release has. In a cluster, the class's status says the same.
-func aliasVersions(class *awsv1.EC2NodeClass) []Finding {
-	if _, current := condition(class, awsv1.ConditionTypeAMIsReady); current {
-		return nil
-	}
-	return lo.FilterMap(class.Spec.AMISelectorTerms, func(t awsv1.AMISelectorTerm, index int) (Finding, bool) {
-		field, published := fmt.Sprintf("spec.%s[%d].alias", AMIs, index), aliased(t.Alias)
-		_, version, _ := strings.Cut(t.Alias, "@")
-		return Finding{
-			Severity: Error, Code: TermMatchesNothing, Field: field,
-			Problem: fmt.Sprintf("%s is %s, and no release of %s has a version of that form.", field, text.Quote(t.Alias), published.family),
-			Fix:     fmt.Sprintf("After the @, write latest or a release such as %s.", lo.Ternary(published.version == datedVersion, "v20250123", "v1.32.0")),
-		}, published.version != nil && version != awsv1.AliasVersionLatest && !published.version.MatchString(version)
-	})
-}
-
-// withImage returns the types that one of the class's images can boot, or all of them if its images are not known.
-// The scheduler ignores images, so it makes claims for the other types too, and those fail to launch.
-func withImage(types []*cloudprovider.InstanceType, class *awsv1.EC2NodeClass) []*cloudprovider.InstanceType {
-	if class == nil {
-		return types
-	}
-	if amis := currentImages(class); len(amis) > 0 {
-		bootable := lo.Keyify(slices.Concat(lo.Values(amifamily.MapToInstanceTypes(types, amis))...))
-		return lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return lo.HasKey(bootable, it) })
-	}
-	architectures := lo.Map(selectedImages(class), func(i image, _ int) string { return i.arch })
-	if len(architectures) == 0 || slices.Contains(architectures, "") {
-		return types
-	}
-	return lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool {
-		return slices.ContainsFunc(architectures, it.Requirements.Get(corev1.LabelArchStable).Has)
-	})
-}
-
-func noImage(allowed []*cloudprovider.InstanceType, class *awsv1.EC2NodeClass) Finding {
-	example := lo.MinBy(allowed, func(a, b *cloudprovider.InstanceType) bool { return a.Name < b.Name })
-	return Finding{
-		Severity: Error, Code: NoImage, Field: refField + ".name",
-		Problem: fmt.Sprintf("EC2NodeClass %s has no image for any instance type that this pool allows, such as %s (%s).",
-			class.Name, example.Name, example.Requirements.Get(corev1.LabelArchStable).Any()),
-		Fix: "Add an image for that architecture and accelerator to the class's spec.amiSelectorTerms, or allow types that its images suit.",
-	}
 }

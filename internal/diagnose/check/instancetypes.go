@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -13,6 +14,19 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
+
+const (
+	NoInstanceType Code = "NoInstanceType"
+	NoImage        Code = "NoImage"
+)
+
+var instanceTypeRule = rule{pool: instanceTypes, docs: docs{
+	NoInstanceType: "A pool's requirements leave no instance type",
+	NoImage:        "The class has no image for any instance type that the pool allows",
+}}
+
+// mostConstraints is the CRD's 100 requirements and 100 labels. The search for conflicts grows fast with their number.
+const mostConstraints = 200
 
 var (
 	// accountKeys have values that depend on what the class's selectors find in AWS.
@@ -29,11 +43,14 @@ var (
 	}
 )
 
-// instanceTypes reports requirements that no instance type satisfies or, if some do, the values that make no difference.
-// Unless located, the types' zones and reservations are not the account's, and are not held against the pool.
-func instanceTypes(constraints []constraint, facts Facts, located bool) []Finding {
+// instanceTypes reports requirements that no instance type satisfies, or none that the class has an image for.
+func instanceTypes(p *poolPass) []Finding {
+	constraints, facts := p.constraints, p.facts
+	if len(constraints) > mostConstraints {
+		return nil
+	}
 	if conflict := smallestConflict(constraints, consistent); len(conflict) > 0 {
-		if accountKeys.Has(conflict[0].parsed.Key) && len(currentSubnets(facts.Class)) > 0 && !located {
+		if accountKeys.Has(conflict[0].parsed.Key) && len(currentSubnets(facts.Class)) > 0 && !p.zonesVerified {
 			return nil // already reported as a zone problem
 		}
 		return []Finding{{
@@ -46,28 +63,31 @@ func instanceTypes(constraints []constraint, facts Facts, located bool) []Findin
 		return it.Requirements.Get(corev1.LabelTopologyZone).Len() > 0
 	})
 	if len(types) == 0 {
-		return narrowingLabels(constraints)
+		p.satisfiable = true
+		return nil
 	}
-	judged := lo.Filter(constraints, func(c constraint, _ int) bool { return canJudge(c, facts, located) })
+	judged := lo.Filter(constraints, func(c constraint, _ int) bool { return canJudge(c, facts, p.zonesVerified) })
 	conflict := smallestConflict(judged, func(subset []constraint) bool { return leavesTypes(merge(subset), types, facts.IgnoreMinValues) })
 	if len(conflict) > 0 {
 		return []Finding{noInstanceType(conflict, types, facts)}
 	}
 	merged := merge(judged)
 	allowed := lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return it.Requirements.Intersects(merged) == nil })
-	launchable := withImage(allowed, facts.Class)
-	if len(launchable) == 0 {
+	if p.launchable = withImage(allowed, facts.Class); len(p.launchable) == 0 {
 		return []Finding{noImage(allowed, facts.Class)}
 	}
-	return append(narrowingLabels(constraints), deadValues(constraints, launchable, facts)...)
+	p.satisfiable = true
+	return nil
 }
 
-func canJudge(c constraint, facts Facts, located bool) bool {
+// canJudge tells whether the types can be held against a constraint. Until zones are verified, the types' zones and
+// reservations may not be the account's.
+func canJudge(c constraint, facts Facts, zonesVerified bool) bool {
 	switch key := c.parsed.Key; {
 	case key == corev1.LabelWindowsBuild:
 		return facts.Class != nil
 	case key == karpv1.CapacityTypeLabelKey && c.parsed.Has(karpv1.CapacityTypeReserved), accountKeys.Has(key):
-		return located
+		return zonesVerified
 	}
 	return true
 }
@@ -146,4 +166,33 @@ func possiblyNewer(conflict []constraint, types []*cloudprovider.InstanceType) [
 		}
 	}
 	return newer
+}
+
+// withImage returns the types that one of the class's images can boot, or all of them if its images are not known.
+// The scheduler ignores images, so it makes claims for the other types too, and those fail to launch.
+func withImage(types []*cloudprovider.InstanceType, class *awsv1.EC2NodeClass) []*cloudprovider.InstanceType {
+	if class == nil {
+		return types
+	}
+	if amis := currentImages(class); len(amis) > 0 {
+		bootable := lo.Keyify(slices.Concat(lo.Values(amifamily.MapToInstanceTypes(types, amis))...))
+		return lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return lo.HasKey(bootable, it) })
+	}
+	architectures := lo.Map(selectedImages(class), func(i image, _ int) string { return i.arch })
+	if len(architectures) == 0 || slices.Contains(architectures, "") {
+		return types
+	}
+	return lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool {
+		return slices.ContainsFunc(architectures, it.Requirements.Get(corev1.LabelArchStable).Has)
+	})
+}
+
+func noImage(allowed []*cloudprovider.InstanceType, class *awsv1.EC2NodeClass) Finding {
+	example := lo.MinBy(allowed, func(a, b *cloudprovider.InstanceType) bool { return a.Name < b.Name })
+	return Finding{
+		Severity: Error, Code: NoImage, Field: refField + ".name",
+		Problem: fmt.Sprintf("EC2NodeClass %s has no image for any instance type that this pool allows, such as %s (%s).",
+			class.Name, example.Name, example.Requirements.Get(corev1.LabelArchStable).Any()),
+		Fix: "Add an image for that architecture and accelerator to the class's spec.amiSelectorTerms, or allow types that its images suit.",
+	}
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -8,22 +9,27 @@ import (
 	"github.com/hbollon/go-edlib"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
+const MisspelledKey Code = "MisspelledKey"
+
+var misspelledKeyRule = rule{pool: misspelledKeys, docs: docs{MisspelledKey: "A requirement's key nearly matches a well-known one"}}
+
 var (
-	// No user owns these domains, so a well-known name under the wrong one of them is a slip and not a custom label.
+	// No user owns these domains, so a well-known name under the wrong one of them is a mistake and not a custom label.
 	platformDomain = regexp.MustCompile(`(^|\.)(kubernetes\.io|k8s\.io|k8s\.aws|amazonaws\.com)$|^karpenter\.`)
 
 	// Managed node groups set this one, and people copy it to Karpenter's nodes on purpose.
 	deliberateKeys = sets.New("eks.amazonaws.com/capacityType")
 
-	synonyms   = map[string]string{"architecture": "arch", "availabilityzone": "zone", "az": "zone", "availabilityzoneid": "zoneid", "azid": "zoneid"}
-	separators = strings.NewReplacer("-", "", "_", "", ".", "")
+	synonyms = map[string]string{"architecture": "arch", "availabilityzone": "zone", "az": "zone", "availabilityzoneid": "zoneid", "azid": "zoneid"}
 )
 
-func misspelledKeys(requirements []karpv1.NodeSelectorRequirementWithMinValues) []Finding {
+func misspelledKeys(p *poolPass) []Finding {
 	var findings []Finding
-	for i, c := range requirements {
+	for i, c := range p.pool.Spec.Template.Spec.Requirements {
 		field := requirementField(i)
 		if karpv1.WellKnownLabels.Has(c.Key) || karpv1.NormalizedLabels[c.Key] != "" || deliberateKeys.Has(c.Key) {
 			continue
@@ -55,16 +61,11 @@ func nearestWellKnown(key string) (meant string, severity Severity) {
 		switch {
 		case domain == "" && edits == 0:
 			meant, severity, best = candidate, Note, rank
-		case edits <= tolerance(wantName) && nearDomain(domain, wantDomain):
+		case text.Near(name, wantName) && nearDomain(domain, wantDomain):
 			meant, severity, best = candidate, Error, rank
 		}
 	}
 	return meant, severity
-}
-
-// tolerance is how many typing errors still leave a name recognisable: none in "os", one in "zone".
-func tolerance(name string) int {
-	return min(len(name)/4, 2)
 }
 
 func nearDomain(domain, want string) bool {
@@ -77,9 +78,6 @@ func splitKey(key string) (domain, name string) {
 	if !found {
 		domain, name = "", domain
 	}
-	name = separators.Replace(name)
-	if usual, ok := synonyms[name]; ok {
-		name = usual
-	}
-	return domain, name
+	name = text.Fold(name)
+	return domain, cmp.Or(synonyms[name], name)
 }

@@ -9,10 +9,17 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
+const LabelNarrows Code = "LabelNarrows"
+
+var labelNarrowsRule = rule{pool: narrowingLabels, docs: docs{LabelNarrows: "A template label takes away what a requirement allows"}}
+
 // narrowingLabels finds template labels that take away a choice which a requirement gives. People add such a label to
 // describe their nodes, but Karpenter treats it as one more requirement.
-func narrowingLabels(constraints []constraint) []Finding {
-	labels, requirements := lo.FilterReject(constraints, func(c constraint, _ int) bool { return c.isLabel })
+func narrowingLabels(p *poolPass) []Finding {
+	if !p.satisfiable {
+		return nil
+	}
+	labels, requirements := lo.FilterReject(p.constraints, func(c constraint, _ int) bool { return c.isLabel })
 	var findings []Finding
 	for _, label := range labels {
 		key, value := label.parsed.Key, label.Values[0]

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,12 +10,13 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/text"
 )
 
-const limitsPath = "spec.limits"
+const Limit Code = "Limit"
+
+var limitRule = rule{pool: limits, docs: docs{Limit: "A limit has no effect, or leaves room for no node"}}
 
 var (
 	// plainResources are the only ones whose names have no domain, apart from huge pages.
@@ -28,11 +30,11 @@ var (
 )
 
 // limits finds limits on a resource that no node has, and a memory limit whose unit was left out.
-func limits(given karpv1.Limits) []Finding {
+func limits(p *poolPass) []Finding {
 	var findings []Finding
-	for _, name := range slices.Sorted(maps.Keys(given)) {
-		key, amount := string(name), given[name]
-		finding := Finding{Severity: Error, Code: Limit, Field: limitsPath + "[" + key + "]"}
+	for _, name := range slices.Sorted(maps.Keys(p.pool.Spec.Limits)) {
+		key, amount := string(name), p.pool.Spec.Limits[name]
+		finding := Finding{Severity: Error, Code: Limit, Field: "spec.limits[" + key + "]"}
 		switch {
 		case name == corev1.ResourceMemory && amount.Sign() > 0 && amount.Cmp(smallestMemory) < 0:
 			finding.Problem = fmt.Sprintf("%s is %s, which is less than any instance type has, so the pool can launch nothing.", finding.Field, &amount)
@@ -40,9 +42,7 @@ func limits(given karpv1.Limits) []Finding {
 		case !strings.Contains(key, "/") && !strings.HasPrefix(key, corev1.ResourceHugePagesPrefix) && !slices.Contains(plainResources, key):
 			finding.Problem = fmt.Sprintf("%s limits nothing, since no node has a resource named %s.", finding.Field, text.Quote(key))
 			finding.Fix = "Name a resource, such as cpu, memory, nodes or nvidia.com/gpu. If this is a field, check its indentation."
-			if meant := text.Nearest(key, plainResources); meant != "" {
-				finding.Fix = fmt.Sprintf("Write %s.", meant)
-			} else if meant := usualResources[strings.ToLower(key)]; meant != "" {
+			if meant := cmp.Or(text.Nearest(key, plainResources), usualResources[strings.ToLower(key)]); meant != "" {
 				finding.Fix = fmt.Sprintf("Write %s.", meant)
 			}
 		default:

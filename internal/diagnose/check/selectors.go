@@ -2,17 +2,28 @@ package check
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
+
+const (
+	MalformedID        Code = "MalformedID"
+	TermMatchesNothing Code = "TermMatchesNothing"
+)
+
+var selectorRule = rule{class: selectorTerms, docs: docs{
+	MalformedID:        "An ID has other text around it",
+	TermMatchesNothing: "A selector term finds nothing",
+}}
 
 // Selector is a list of selector terms in an EC2NodeClass's spec.
 type Selector string
@@ -47,7 +58,7 @@ type selection struct {
 }
 
 func selections(class *awsv1.EC2NodeClass) []selection {
-	spec, status := class.Spec, class.Status
+	spec, found := class.Spec, class.Status
 	// The annotation narrows the subnets after they are selected, so the status may leave out some that match.
 	narrowed := class.Annotations[apis.ZoneIDsAnnotation] != ""
 	return []selection{{
@@ -56,15 +67,15 @@ func selections(class *awsv1.EC2NodeClass) []selection {
 		terms: lo.Map(spec.SubnetSelectorTerms, func(t awsv1.SubnetSelectorTerm, _ int) term {
 			return term{id: t.ID, description: describe(t.Tags, "id", t.ID)}
 		}),
-		ids: lo.Map(status.Subnets, func(s awsv1.Subnet, _ int) string { return s.ID }),
+		ids: lo.Map(found.Subnets, func(s awsv1.Subnet, _ int) string { return s.ID }),
 	}, {
 		selector: SecurityGroups, noun: "security group", idPrefix: "sg-",
 		condition: awsv1.ConditionTypeSecurityGroupsReady, notFound: "SecurityGroupsNotFound", complete: true,
 		terms: lo.Map(spec.SecurityGroupSelectorTerms, func(t awsv1.SecurityGroupSelectorTerm, _ int) term {
 			return term{id: t.ID, name: t.Name, description: describe(t.Tags, "id", t.ID, "name", t.Name)}
 		}),
-		ids:   lo.Map(status.SecurityGroups, func(s awsv1.SecurityGroup, _ int) string { return s.ID }),
-		names: lo.Map(status.SecurityGroups, func(s awsv1.SecurityGroup, _ int) string { return s.Name }),
+		ids:   lo.Map(found.SecurityGroups, func(s awsv1.SecurityGroup, _ int) string { return s.ID }),
+		names: lo.Map(found.SecurityGroups, func(s awsv1.SecurityGroup, _ int) string { return s.Name }),
 	}, {
 		// The status keeps only the newest AMI for each kind of machine, so absence from it proves nothing.
 		selector: AMIs, noun: "AMI", idPrefix: "ami-",
@@ -72,7 +83,7 @@ func selections(class *awsv1.EC2NodeClass) []selection {
 		terms: lo.Map(spec.AMISelectorTerms, func(t awsv1.AMISelectorTerm, _ int) term {
 			return term{id: t.ID, description: describe(t.Tags, "alias", t.Alias, "id", t.ID, "name", t.Name, "owner", t.Owner, "ssmParameter", t.SSMParameter)}
 		}),
-		ids: lo.Map(status.AMIs, func(a awsv1.AMI, _ int) string { return a.ID }),
+		ids: lo.Map(found.AMIs, func(a awsv1.AMI, _ int) string { return a.ID }),
 	}}
 }
 
@@ -84,16 +95,16 @@ func describe(tags map[string]string, fields ...string) string {
 			parts = append(parts, pair[0]+" "+text.Quote(pair[1]))
 		}
 	}
-	for _, key := range slices.Sorted(slices.Values(lo.Keys(tags))) {
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
 		parts = append(parts, "tag "+text.Quote(key+"="+tags[key]))
 	}
 	return list(parts)
 }
 
-func selectorTerms(class *awsv1.EC2NodeClass, probe Probe) []Finding {
+func selectorTerms(p *classPass) []Finding {
 	var findings []Finding
-	for _, s := range selections(class) {
-		ready, current := condition(class, s.condition)
+	for _, s := range selections(p.class) {
+		ready := currentCondition(p.class, s.condition)
 		for i, t := range s.terms {
 			field := fmt.Sprintf("spec.%s[%d]", s.selector, i)
 			if fix := s.idFix(t.id); fix != "" {
@@ -102,7 +113,7 @@ func selectorTerms(class *awsv1.EC2NodeClass, probe Probe) []Finding {
 					Problem: fmt.Sprintf("%s.id is %s, which matches no %s.", field, text.Quote(t.id), s.noun), Fix: fix,
 					Patch: s.idPatch(field, t.id),
 				})
-			} else if current && s.matchesNothing(i, ready, probe) {
+			} else if ready != nil && s.matchesNothing(i, ready, p.probe) {
 				findings = append(findings, Finding{
 					Severity: Error, Code: TermMatchesNothing, Field: field,
 					Problem: fmt.Sprintf("%s (%s) matches no %s.", field, t.description, s.noun),
@@ -111,10 +122,26 @@ func selectorTerms(class *awsv1.EC2NodeClass, probe Probe) []Finding {
 			}
 		}
 	}
-	return findings
+	return append(findings, aliasVersions(p.class)...)
 }
 
-func (s selection) matchesNothing(index int, ready metav1.Condition, probe Probe) bool {
+// aliasVersions finds versions that no release has. In a cluster, the class's status says the same.
+func aliasVersions(class *awsv1.EC2NodeClass) []Finding {
+	if currentCondition(class, awsv1.ConditionTypeAMIsReady) != nil {
+		return nil
+	}
+	return lo.FilterMap(class.Spec.AMISelectorTerms, func(t awsv1.AMISelectorTerm, index int) (Finding, bool) {
+		field, published := fmt.Sprintf("spec.%s[%d].alias", AMIs, index), aliased(t.Alias)
+		_, version, _ := strings.Cut(t.Alias, "@")
+		return Finding{
+			Severity: Error, Code: TermMatchesNothing, Field: field,
+			Problem: fmt.Sprintf("%s is %s, and no release of %s has a version of that form.", field, text.Quote(t.Alias), published.family),
+			Fix:     fmt.Sprintf("After the @, write latest or a release such as %s.", lo.Ternary(published.version == datedVersion, "v20250123", "v1.32.0")),
+		}, published.version != nil && version != awsv1.AliasVersionLatest && !published.version.MatchString(version)
+	})
+}
+
+func (s selection) matchesNothing(index int, ready *status.Condition, probe Probe) bool {
 	if matches, known := s.matchesByStatus(s.terms[index], ready); known {
 		return !matches
 	}
@@ -125,9 +152,9 @@ func (s selection) matchesNothing(index int, ready metav1.Condition, probe Probe
 	return known && !matches
 }
 
-func (s selection) matchesByStatus(t term, ready metav1.Condition) (matches, known bool) {
+func (s selection) matchesByStatus(t term, ready *status.Condition) (matches, known bool) {
 	switch {
-	case ready.Status == metav1.ConditionFalse:
+	case ready.IsFalse():
 		// Under any other reason, the condition already says what is wrong.
 		return ready.Reason != s.notFound, !s.filtered
 	case len(s.terms) == 1, slices.Contains(s.ids, t.id), t.name != "" && slices.Contains(s.names, t.name):

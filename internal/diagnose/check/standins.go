@@ -6,13 +6,16 @@ import (
 	"slices"
 	"strings"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/text"
 )
+
+const StandIn Code = "StandIn"
+
+var standInRule = rule{class: checkStandIns, docs: docs{StandIn: "A stand-in in user data will not be replaced"}}
 
 var (
 	standIns = []string{apis.LabelsStandIn, apis.TaintsStandIn, apis.ZoneIDStandIn}
@@ -24,13 +27,21 @@ var (
 	wrongFlag    = regexp.MustCompile(`--node-labels[= ]\S*` + regexp.QuoteMeta(apis.TaintsStandIn) + `|--register-with-taints[= ]\S*` + regexp.QuoteMeta(apis.LabelsStandIn))
 	pathOrURL    = regexp.MustCompile(`(^|[\s"'=>])(\w+:/)?/\S*`)
 	letters      = regexp.MustCompile(`[A-Za-z]+`)
-
-	wrongEffect = regexp.MustCompile(regexp.QuoteMeta(karpv1.UnregisteredTaintKey) + `(=[\w.-]*)?:(Prefer)?NoSchedule`)
 )
 
 // codeLines returns the lines of user data, with those that are comments left empty.
 func codeLines(data string) []string {
 	return strings.Split(commentLine.ReplaceAllString(data, ""), "\n")
+}
+
+func checkStandIns(p *classPass) []Finding {
+	switch {
+	case !p.readableUserData():
+		return nil
+	case p.family == awsv1.AMIFamilyCustom:
+		return misspelledStandIns(p.userData)
+	}
+	return standInsOutsideCustom(p.userData, p.family)
 }
 
 func standInsOutsideCustom(data, family string) []Finding {
@@ -66,10 +77,13 @@ func nearStandIns(line string) []string {
 	words := append(letters.FindAllString(strings.ToLower(line), -1), "", "")
 	for i, word := range words[:len(words)-2] {
 		rest, ours := strings.CutPrefix(word, ourDomain)
-		if !ours && text.Nearest(word, []string{ourDomain}) == "" {
+		if !ours && !text.Near(word, ourDomain) {
 			continue
 		}
-		after := lo.Ternary(ours && len(rest) > 1, []string{rest, words[i+1]}, words[i+1:])
+		after := words[i+1:]
+		if ours && len(rest) > 1 {
+			after = []string{rest, words[i+1]}
+		}
 		if len(after) > 2 && slices.Contains([]string{"io", "sh", "dev", "com"}, after[0]) {
 			after = after[1:]
 		}
@@ -81,40 +95,4 @@ func nearStandIns(line string) []string {
 		}
 	}
 	return lo.Uniq(meant)
-}
-
-// unregisteredTaint judges how Custom user data registers its node.
-func unregisteredTaint(data string) []Finding {
-	lines := codeLines(data)
-	if i := slices.IndexFunc(lines, wrongEffect.MatchString); i >= 0 && len(nearStandIns(lines[i])) == 0 {
-		return userDataFinding(Error, UnregisteredTaintEffect,
-			fmt.Sprintf("Line %d of spec.userData gives the taint %s an effect other than NoExecute. Karpenter removes only that one, so nodes keep this one for good.", i+1, karpv1.UnregisteredTaintKey),
-			"Write NoExecute.")
-	}
-	if slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, karpv1.UnregisteredTaintKey) }) {
-		return nil
-	}
-	// A note, because the AMI or a script that it fetches may add the taint.
-	return userDataFinding(Note, UnregisteredTaintMissing,
-		"spec.userData of this Custom class does not mention the taint karpenter.sh/unregistered. Without it, pods can land on a node before its pool's labels and taints do.",
-		fmt.Sprintf("Unless the AMI already adds it, start the kubelet with --register-with-taints=%s.", apis.TaintsStandIn))
-}
-
-// declaredUnregistered finds the same mistake among a pool's taints.
-func declaredUnregistered(spec karpv1.NodeClaimTemplateSpec) []Finding {
-	var findings []Finding
-	for _, declared := range []lo.Entry[string, []corev1.Taint]{{Key: taintsPath, Value: spec.Taints}, {Key: startupTaintsPath, Value: spec.StartupTaints}} {
-		for i, taint := range declared.Value {
-			if taint.Key == karpv1.UnregisteredTaintKey && taint.Effect != corev1.TaintEffectNoExecute && taint.Effect != "" {
-				field := fmt.Sprintf("%s[%d]", declared.Key, i)
-				findings = append(findings, Finding{
-					Severity: Error, Code: UnregisteredTaintEffect, Field: field,
-					Problem: fmt.Sprintf("%s is %s with the effect %s. Karpenter removes only its own, with NoExecute, so nodes keep this one for good.", field, taint.Key, taint.Effect),
-					Fix:     "Remove it: Karpenter adds its own taint by itself.",
-					Patch:   patch(set(declared.Key, slices.Delete(slices.Clone(declared.Value), i, i+1))),
-				})
-			}
-		}
-	}
-	return findings
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
-// StorageTopology is a StorageClass whose zones the EBS driver cannot use. Karpenter launches a node for such a volume's
-// pod, and the pod then waits for good.
 const StorageTopology Code = "StorageTopology"
+
+var storageTopologyRule = rule{storageClass: storageTopology, docs: docs{StorageTopology: "A StorageClass names zones in a way that the EBS driver cannot use"}}
 
 var (
 	// Kubernetes hands the volumes of its retired EBS plugin to the driver.
@@ -24,14 +24,15 @@ var (
 	zoneNameKeys    = []string{corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone, "topology.ebs.csi.aws.com/zone"}
 )
 
-// StorageClass checks one class. known may be empty, and then a fix cannot give the names of the zones.
-func StorageClass(class *storagev1.StorageClass, known zones.Map) []Finding {
-	if !slices.Contains(ebsProvisioners, class.Provisioner) {
+// storageTopology finds zones that the EBS driver cannot use. Karpenter launches a node for such a volume's pod, and
+// the pod then waits for good.
+func storageTopology(p storagePass) []Finding {
+	if !slices.Contains(ebsProvisioners, p.class.Provisioner) {
 		return nil
 	}
-	waits := lo.FromPtr(class.VolumeBindingMode) == storagev1.VolumeBindingWaitForFirstConsumer
+	waits := lo.FromPtr(p.class.VolumeBindingMode) == storagev1.VolumeBindingWaitForFirstConsumer
 	var findings []Finding
-	for i, term := range class.AllowedTopologies {
+	for i, term := range p.class.AllowedTopologies {
 		for j, expression := range term.MatchLabelExpressions {
 			finding := Finding{Severity: Error, Code: StorageTopology, Field: fmt.Sprintf("allowedTopologies[%d].matchLabelExpressions[%d]", i, j)}
 			switch {
@@ -42,7 +43,7 @@ func StorageClass(class *storagev1.StorageClass, known zones.Map) []Finding {
 			default:
 				continue
 			}
-			finding.Fix = fmt.Sprintf("Use the key %s, with %s.", corev1.LabelTopologyZone, namesOf(expression.Values, known))
+			finding.Fix = fmt.Sprintf("Use the key %s, with %s.", corev1.LabelTopologyZone, namesOf(expression.Values, p.zones))
 			findings = append(findings, finding)
 		}
 	}

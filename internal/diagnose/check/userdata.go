@@ -18,6 +18,21 @@ import (
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
+const (
+	UserDataFormat   Code = "UserDataFormat"
+	UserDataSyntax   Code = "UserDataSyntax"
+	SettingDiscarded Code = "SettingDiscarded"
+	TaintsDiscarded  Code = "TaintsDiscarded"
+)
+
+// userDataRule reads user data as a node would. The settings that it finds there are judged in settings.go.
+var userDataRule = rule{class: userData, docs: docs{
+	UserDataFormat:   "User data is not in a form that the AMI family reads",
+	UserDataSyntax:   "A NodeConfig or Bottlerocket's settings do not parse",
+	SettingDiscarded: "Karpenter overwrites or drops a setting in the user data",
+	TaintsDiscarded:  "Karpenter replaces the taints that the user data sets",
+}}
+
 // User data may hold secrets, and findings become events. So they name its lines and parts, and never quote it.
 const (
 	userDataField = "spec.userData"
@@ -94,34 +109,43 @@ func userDataFinding(severity Severity, code Code, problem, fix string) []Findin
 	return []Finding{{Severity: severity, Code: code, Field: userDataField, Problem: problem, Fix: fix}}
 }
 
-func userData(class *awsv1.EC2NodeClass, pools []*karpv1.NodePool) []Finding {
-	data, family := lo.FromPtr(class.Spec.UserData), familyOf(class)
-	switch {
-	case family == "":
+func userData(p *classPass) []Finding {
+	if p.family == "" || p.userData == "" {
 		return nil
-	// Karpenter writes Bottlerocket's settings out again, without their comments.
-	case len(lo.Ternary(family == awsv1.AMIFamilyBottlerocket, commentLine.ReplaceAllString(data, ""), data)) > largestUserData:
+	}
+	if wrong := unreadable(p.userData, p.family); len(wrong) > 0 {
+		return wrong
+	}
+	switch wrong := wrongForm(p.userData, p.family); {
+	case p.family == awsv1.AMIFamilyCustom:
+		return wrongFormForImage(p.userData, imageFamilyOf(p.class))
+	case len(wrong) > 0 || isWindows(p.family):
+		return wrong
+	case p.family == awsv1.AMIFamilyBottlerocket:
+		return bottlerocketSettings(p.class, p.pools)
+	}
+	return linuxParts(p.class, p.family, p.pools)
+}
+
+// readableUserData tells whether it is worth looking at the lines of the user data.
+func (p *classPass) readableUserData() bool {
+	return p.family != "" && len(unreadable(p.userData, p.family)) == 0
+}
+
+func unreadable(data, family string) []Finding {
+	sent := data
+	if family == awsv1.AMIFamilyBottlerocket {
+		sent = commentLine.ReplaceAllString(data, "") // Karpenter writes the settings out again, without their comments
+	}
+	switch {
+	case len(sent) > largestUserData:
 		return userDataFinding(Error, UserDataFormat, fmt.Sprintf("spec.userData has %d bytes, and EC2 takes at most %d, so no instance can launch.", len(data), largestUserData),
 			"Shorten it, for instance by fetching a script at boot. Leave room for what Karpenter adds.")
 	case foldedStart.MatchString(data):
 		return userDataFinding(Error, UserDataFormat, "The lines of spec.userData have been joined into one, so it cannot be read or run.",
 			"Write userData: |, which keeps line breaks. With > or with no mark, YAML turns them into spaces.")
-	case family == awsv1.AMIFamilyCustom:
-		return slices.Concat(unregisteredTaint(data), misspelledStandIns(data), againstImage(class, data))
-	case data == "":
-		return nil
 	}
-	findings := standInsOutsideCustom(data, family)
-	if wrong := wrongForm(data, family); len(wrong) > 0 {
-		return append(findings, wrong...)
-	}
-	if family == awsv1.AMIFamilyBottlerocket {
-		return append(findings, bottlerocketSettings(class, pools)...)
-	}
-	if !isWindows(family) {
-		findings = append(findings, linuxParts(class, family, pools)...)
-	}
-	return append(findings, bootstrapCalls(data, family)...)
+	return nil
 }
 
 func wrongForm(data, family string) []Finding {
@@ -144,27 +168,18 @@ func wrongForm(data, family string) []Finding {
 	return userDataFinding(Error, UserDataFormat, problem, wanted.fix+".")
 }
 
-// againstImage judges Custom user data, which reaches the image as it is. The findings are notes, since the data may
-// fetch or install what it seems to lack.
-func againstImage(class *awsv1.EC2NodeClass, data string) []Finding {
-	families := lo.UniqMap(selectedImages(class), func(i image, _ int) string { return i.family })
-	if len(families) != 1 || families[0] == "" {
-		return nil
-	}
-	family, given := families[0], formOf(data)
+// wrongFormForImage judges Custom user data, which reaches the image as it is. The finding is a note, since the data
+// may fetch or install what it seems to lack.
+func wrongFormForImage(data, family string) []Finding {
 	suits := slices.Concat(reads[family].forms, []form{unknownForm, encoded})
 	if isWindows(family) {
 		suits = append(suits, powerShell)
 	} else if family != awsv1.AMIFamilyBottlerocket {
 		suits = append(suits, cloudConfig)
 	}
-	switch line := firstCall(data, bootstrapScript); {
-	case !slices.Contains(suits, given):
+	if given := formOf(data); family != "" && !slices.Contains(suits, given) {
 		return userDataFinding(Note, UserDataFormat, fmt.Sprintf("spec.userData is %s, but the class's image is of %s, which cannot use it.", given, family),
 			"Write it in that image's format, or select an image that reads this one.")
-	case family == awsv1.AMIFamilyAL2023 && line > 0:
-		return userDataFinding(Note, Bootstrap, fmt.Sprintf("Line %d of spec.userData calls bootstrap.sh, which fails on the class's AL2023 image.", line),
-			"Join the cluster with a NodeConfig instead.")
 	}
 	return nil
 }
@@ -196,7 +211,10 @@ func linuxParts(class *awsv1.EC2NodeClass, family string, pools []*karpv1.NodePo
 // a NodeConfig or a script is Karpenter's decision.
 func receivedParts(data, family string) (archive.Archive, error) {
 	options := bootstrap.Options{ClusterCIDR: new("unused"), KubeletConfig: &upstream.KubeletSettings{}, CustomUserData: &data}
-	renderer := lo.Ternary[bootstrap.Bootstrapper](family == awsv1.AMIFamilyAL2, bootstrap.EKS{Options: options}, bootstrap.Nodeadm{Options: options})
+	var renderer bootstrap.Bootstrapper = bootstrap.Nodeadm{Options: options}
+	if family == awsv1.AMIFamilyAL2 {
+		renderer = bootstrap.EKS{Options: options}
+	}
 	script, err := renderer.Script(context.Background())
 	if err != nil {
 		return nil, err

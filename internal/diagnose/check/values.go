@@ -16,6 +16,10 @@ import (
 	"github.com/plumbline/plumbline/internal/text"
 )
 
+const DeadValue Code = "DeadValue"
+
+var deadValueRule = rule{pool: deadValues, docs: docs{DeadValue: "A value in a requirement can never match"}}
+
 // mostExplained bounds the search for causes in one pool. A sentence has no room for more.
 const mostExplained = 24
 
@@ -42,20 +46,23 @@ type valueJudge struct {
 	explained         int
 }
 
-func deadValues(constraints []constraint, launchable []*cloudprovider.InstanceType, facts Facts) []Finding {
+func deadValues(p *poolPass) []Finding {
+	if len(p.launchable) == 0 {
+		return nil
+	}
 	j := &valueJudge{
-		facts: facts, launchable: launchable, every: slices.Concat(facts.InstanceTypes, facts.AllInstanceTypes),
-		judged: lo.Filter(constraints, func(c constraint, _ int) bool { return canJudge(c, facts, false) }),
+		facts: p.facts, launchable: p.launchable, every: slices.Concat(p.facts.InstanceTypes, p.facts.AllInstanceTypes),
+		judged: lo.Filter(p.constraints, func(c constraint, _ int) bool { return canJudge(c, p.facts, false) }),
 	}
 	var findings []Finding
-	for _, c := range constraints {
+	for _, c := range p.constraints {
 		// Custom keys say nothing of instance types, and zones have checks of their own.
-		if _, describesTypes := launchable[0].Requirements[c.parsed.Key]; !describesTypes || c.isLabel || accountKeys.Has(c.parsed.Key) {
+		if _, describesTypes := p.launchable[0].Requirements[c.parsed.Key]; !describesTypes || c.isLabel || accountKeys.Has(c.parsed.Key) {
 			continue
 		}
 		switch {
 		case c.Operator == corev1.NodeSelectorOpIn && len(c.Values) > 1:
-			findings = append(findings, j.neverAllowed(c, constraints)...)
+			findings = append(findings, j.neverAllowed(c, p.constraints)...)
 		case c.Operator == corev1.NodeSelectorOpNotIn && slices.Contains(nameKeys, c.parsed.Key):
 			findings = append(findings, j.neverExcluded(c)...)
 		}
@@ -94,9 +101,15 @@ func (j *valueJudge) neverAllowed(c constraint, constraints []constraint) []Find
 		return nil
 	}
 	fix := "Remove " + lo.Ternary(len(dead) == 1, "it", "them")
-	fix += lo.Ternary(known.HasAny(dead...), ", or widen the rest: a node must meet every requirement and label at once.", ", or correct the spelling.")
-	if len(corrections) > 0 {
-		fix = "Write " + list(corrections) + lo.Ternary(len(corrections) < len(dead), ", and remove the others.", ".")
+	switch {
+	case len(corrections) == len(dead):
+		fix = "Write " + list(corrections) + "."
+	case len(corrections) > 0:
+		fix = "Write " + list(corrections) + ", and remove the others."
+	case known.HasAny(dead...):
+		fix += ", or widen the rest: a node must meet every requirement and label at once."
+	default:
+		fix += ", or correct the spelling."
 	}
 	return []Finding{{
 		Severity: Note, Code: DeadValue, Field: c.field, Fix: fix, Patch: c.patchValues(kept),
@@ -129,7 +142,7 @@ func (j *valueJudge) excludedBy(c constraint, value string) string {
 	return ""
 }
 
-// neverExcluded reports the values of a NotIn that look like slips. It leaves alone those that an older or a newer
+// neverExcluded reports the values of a NotIn that look like typos. It leaves alone those that an older or a newer
 // instance type could have.
 func (j *valueJudge) neverExcluded(c constraint) []Finding {
 	key := c.parsed.Key
@@ -177,7 +190,7 @@ func (j *valueJudge) otherKey(key, value string) string {
 	return other
 }
 
-// meantValue returns the known value that an unknown one is a slip for, or "". Names of real machines differ by a letter,
+// meantValue returns the known value that an unknown one is a typo of, or "". Names of real machines differ by a letter,
 // so one that has their form is not corrected.
 func meantValue(key, value string, known sets.Set[string]) string {
 	if form := growingKeys[key]; form != nil && form.MatchString(value) || sizeForm.MatchString(value) || !slices.Contains(nameKeys, key) {

@@ -13,6 +13,18 @@ import (
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
+const (
+	ZoneValue         Code = "ZoneValue"
+	ZoneWithoutSubnet Code = "ZoneWithoutSubnet"
+	ZoneConflict      Code = "ZoneConflict"
+)
+
+var zoneRule = rule{pool: checkZones, docs: docs{
+	ZoneValue:         "A zone name is given as an ID, or an ID as a name",
+	ZoneWithoutSubnet: "A pool allows a zone where its class has no subnet",
+	ZoneConflict:      "A pool's zone and zone ID requirements leave no zone",
+}}
+
 // zoneKey is one of the two labels that name a zone.
 type zoneKey struct {
 	label, noun, example string
@@ -38,13 +50,17 @@ func (k zoneKey) find(subnets []awsv1.Subnet, value string) (awsv1.Subnet, bool)
 
 // currentSubnets returns nothing unless the class's status answers its present spec.
 func currentSubnets(class *awsv1.EC2NodeClass) []awsv1.Subnet {
-	if class == nil {
-		return nil
-	}
-	if _, current := condition(class, awsv1.ConditionTypeSubnetsReady); !current {
+	if class == nil || currentCondition(class, awsv1.ConditionTypeSubnetsReady) == nil {
 		return nil
 	}
 	return class.Status.Subnets
+}
+
+func checkZones(p *poolPass) []Finding {
+	subnets := currentSubnets(p.facts.Class)
+	findings := zoneProblems(p.constraints, p.facts.Class, subnets)
+	p.zonesVerified = len(subnets) > 0 && len(findings) == 0
+	return findings
 }
 
 func zoneProblems(constraints []constraint, class *awsv1.EC2NodeClass, subnets []awsv1.Subnet) []Finding {

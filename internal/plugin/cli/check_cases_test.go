@@ -13,6 +13,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 )
 
 func testFile(name string) string { return string(lo.Must(os.ReadFile("testdata/check/" + name))) }
@@ -58,14 +59,20 @@ func TestACheckIsSilencedForARunOrForAnObject(t *testing.T) {
 }
 
 func TestEveryCheckCanBeSilencedAndIsDocumented(t *testing.T) {
-	var declared []string
-	for _, path := range append(lo.Must(filepath.Glob("../../diagnose/check/*.go")), lo.Must(filepath.Glob("../check/*/*.go"))...) {
-		for _, match := range regexp.MustCompile(`Code = "(\w+)"`).FindAllStringSubmatch(string(lo.Must(os.ReadFile(path))), -1) {
-			declared = append(declared, match[1])
+	declared := func(glob string) (names []string) {
+		for _, path := range lo.Must(filepath.Glob(glob)) {
+			for _, match := range regexp.MustCompile(`Code = "(\w+)"`).FindAllStringSubmatch(string(lo.Must(os.ReadFile(path))), -1) {
+				names = append(names, match[1])
+			}
 		}
+		return names
 	}
 	documented := regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (error|note)").FindAllStringSubmatch(string(lo.Must(os.ReadFile("../../../docs/checks.md"))), -1)
-	NewWithT(t).Expect(lo.Keys(apis.Checks)).To(And(ConsistOf(declared), ConsistOf(lo.Map(documented, func(match []string, _ int) string { return match[1] }))))
+	g := NewWithT(t)
+	g.Expect(check.Names()).To(ConsistOf(declared("../../diagnose/check/*.go")))
+	g.Expect(check.Names()).To(ConsistOf(lo.Map(documented, func(match []string, _ int) string { return match[1] })))
+	g.Expect(lo.Without(declared("../check/*/*.go"), check.Names()...)).To(BeEmpty())
+	g.Expect(apis.Checks).To(Equal(check.Docs()))
 }
 
 func TestSARIFIsValidAgainstTheSchema(t *testing.T) {

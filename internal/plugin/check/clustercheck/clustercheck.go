@@ -3,8 +3,6 @@ package clustercheck
 
 import (
 	"context"
-	"fmt"
-	"strings"
 	"sync"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -25,8 +23,6 @@ import (
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/zones"
 )
-
-const nodeDiverged check.Code = "NodeDiverged"
 
 // Run checks a cluster and fills in the report. recorded says that the catalogue may lack newer instance types.
 // It also judges a swap of the controller's image, which rests on the same objects.
@@ -51,7 +47,7 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 			if kind == plan.KindPool || kind == plan.KindClass {
 				cost = costs.of(ctx, kind, object, finding)
 			}
-			report.Add(findings.Finding{Kind: kind, Name: object.GetName(), Finding: finding, Cost: &cost}, apis.IgnoredChecks(object.GetAnnotations()))
+			report.Add(findings.Finding{Kind: kind, Name: object.GetName(), Finding: finding, Cost: &cost}, check.Ignored(object.GetAnnotations()))
 		}
 	}
 	for _, class := range fleet.Classes {
@@ -67,8 +63,8 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 		add(plan.KindPool, pool, check.NodePool(ctx, pool, facts))
 	}
 	for _, subject := range subjects {
-		if finding, diverged := divergence(subject); diverged {
-			report.Add(finding, apis.IgnoredChecks(subject.Pool.Annotations))
+		for _, finding := range check.Node(subject) {
+			report.Add(findings.Finding{Kind: "Node", Name: subject.Claim.Status.NodeName, Finding: finding, Cost: repairCost(subject)}, check.Ignored(subject.Pool.Annotations))
 		}
 	}
 	// StorageClasses are not Karpenter's, so the check goes on for someone who may not list them.
@@ -109,23 +105,6 @@ func subjectsOf(fleet snapshot.Fleet, claims []karpv1.NodeClaim) []nodetemplate.
 	nodes := lo.KeyBy(fleet.Nodes, func(node *corev1.Node) string { return node.Name })
 	return lo.FilterMap(lo.ToSlicePtr(claims), func(claim *karpv1.NodeClaim, _ int) (nodetemplate.Subject, bool) {
 		pool := pools[claim.Labels[karpv1.NodePoolLabelKey]]
-		return nodetemplate.Subject{Pool: pool, Claim: claim, Node: nodes[claim.Status.NodeName]}, pool != nil && check.ClassName(pool) != ""
+		return nodetemplate.Subject{Pool: pool, Claim: claim, Node: nodes[claim.Status.NodeName]}, pool != nil && apis.ClassName(pool) != ""
 	})
-}
-
-// divergence reports a node that lacks what its pool declares, and whether it does.
-func divergence(s nodetemplate.Subject) (findings.Finding, bool) {
-	differences := nodetemplate.Divergence(s)
-	fix, cost := "Put them back with kubectl label or kubectl taint.", plan.Cost{}
-	if mode, _ := apis.SyncModeOf(s.Pool); mode == apis.Report {
-		fix += fmt.Sprintf(" Plumbline puts them back itself if the NodePool is annotated %s=%s.", apis.TemplateSyncAnnotation, apis.Repair)
-	}
-	if lo.SomeBy(differences, nodetemplate.Difference.Evicts) {
-		fix, cost = "Drain or replace the node: adding a NoExecute taint evicts pods regardless of their disruption budgets.", plan.Cost{Replace: 1}
-	}
-	return findings.Finding{Kind: "Node", Name: s.Claim.Status.NodeName, Cost: &cost, Finding: check.Finding{
-		Severity: check.Error, Code: nodeDiverged, Fix: fix,
-		Problem: fmt.Sprintf("It differs from NodePool %s: %s.", s.Pool.Name,
-			strings.Join(lo.Map(differences, func(d nodetemplate.Difference, _ int) string { return d.String() }), "; ")),
-	}}, len(differences) > 0
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/awslabs/operatorpkg/status"
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -36,9 +37,17 @@ func (c fixCosts) of(ctx context.Context, kind string, object client.Object, fin
 		}
 	}
 	return plan.Cost{Unknown: lo.CountBy(c.subjects, func(s nodetemplate.Subject) bool {
-		goesAnyway := !s.Claim.DeletionTimestamp.IsZero() || s.Claim.StatusConditions().IsTrue(karpv1.ConditionTypeDrifted)
+		goesAnyway := !s.Claim.DeletionTimestamp.IsZero() || s.Claim.StatusConditions(status.WithObservedOnly()).IsTrue(karpv1.ConditionTypeDrifted)
 		return !goesAnyway && object.GetName() == lo.Ternary(kind == plan.KindPool, s.Pool.Name, apis.ClassName(s.Pool))
 	})}
+}
+
+// repairCost is that of giving a node back its pool's labels and taints.
+func repairCost(s nodetemplate.Subject) *plan.Cost {
+	if lo.SomeBy(nodetemplate.Divergence(s), nodetemplate.Difference.Evicts) {
+		return &plan.Cost{Replace: 1}
+	}
+	return &plan.Cost{}
 }
 
 // replacesNothing is true where every way to make the fix leaves alone what drift compares.

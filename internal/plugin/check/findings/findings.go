@@ -4,8 +4,6 @@ package findings
 import (
 	"slices"
 
-	"github.com/samber/lo"
-
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 )
@@ -53,5 +51,9 @@ func (r *Report) Add(finding Finding, ignoredByObject []string) {
 		return
 	}
 	r.Findings = append(r.Findings, finding)
-	*lo.Ternary(finding.Severity == check.Error, &r.Errors, &r.Notes)++
+	if finding.Severity == check.Error {
+		r.Errors++
+	} else {
+		r.Notes++
+	}
 }

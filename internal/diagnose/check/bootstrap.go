@@ -8,6 +8,10 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 )
 
+const Bootstrap Code = "Bootstrap"
+
+var bootstrapRule = rule{class: bootstrapCalls, docs: docs{Bootstrap: "User data starts the kubelet itself, or calls a script that the image lacks"}}
+
 // commandStart is what may come before a command on its line: an operator, a keyword, sudo, a shell, or variables.
 const commandStart = `(^|[;&|(]|^\s*- )\s*((then|else|do|if|exec|time|sudo|env|source|\.|(/usr)?(/bin/)?(ba)?sh|-\w+|\w+=\S*)\s+)*["']?`
 
@@ -22,11 +26,22 @@ var (
 	hereDocument      = regexp.MustCompile(`(^|[^<])<<-?\s*["']?([A-Za-z_]\w*)(["'\s]|$)`)
 )
 
-// bootstrapCalls finds scripts that join the cluster themselves, in a family where Karpenter does that after them.
-func bootstrapCalls(data, family string) []Finding {
+// bootstrapCalls finds scripts that join the cluster themselves, where Karpenter does that after them or the image cannot.
+func bootstrapCalls(p *classPass) []Finding {
+	data := p.userData
+	if !p.readableUserData() || len(wrongForm(data, p.family)) > 0 {
+		return nil
+	}
 	const early = "Line %d of spec.userData runs %s before Karpenter's own call, so the kubelet starts without the pool's labels and taints."
 	const leaveIt = "Remove the call, and put labels and taints in the NodePool and settings in spec.kubelet. To start the kubelet yourself, use amiFamily: Custom."
-	switch family {
+	switch p.family {
+	case awsv1.AMIFamilyBottlerocket: // it runs no script
+	case awsv1.AMIFamilyCustom:
+		image := imageFamilyOf(p.class)
+		if line := firstCall(data, bootstrapScript); line > 0 && image == awsv1.AMIFamilyAL2023 && len(wrongFormForImage(data, image)) == 0 {
+			return userDataFinding(Note, Bootstrap, fmt.Sprintf("Line %d of spec.userData calls bootstrap.sh, which fails on the class's AL2023 image.", line),
+				"Join the cluster with a NodeConfig instead.")
+		}
 	case awsv1.AMIFamilyAL2:
 		if line := firstCall(data, bootstrapScript); line > 0 {
 			return userDataFinding(Note, Bootstrap, fmt.Sprintf(early, line, "bootstrap.sh"), leaveIt)

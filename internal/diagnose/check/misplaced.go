@@ -13,7 +13,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
+
+const Misplaced Code = "Misplaced"
+
+var misplacedRule = rule{pool: misplacedInPool, class: misplacedInClass, docs: docs{Misplaced: "Labels, taints or annotations are where Karpenter does not look"}}
 
 const (
 	labelsPath        = "spec.template.metadata.labels"
@@ -39,6 +45,13 @@ var (
 		`argoproj\.io|fluxcd\.io|k14s\.io|carvel\.dev|cattle\.io|crossplane\.io|kro\.run|kluctl\.io|skaffold\.dev|spinnaker\.io|` +
 		`kyverno\.io|velero\.io|pulumi\.com|tanka\.dev|k8slens\.dev|kops\.k8s\.io)/|^k8slens-`)
 )
+
+func misplacedInPool(p *poolPass) []Finding {
+	template := &p.pool.Spec.Template
+	return slices.Concat(nodeAnnotations(p.pool), ownLabels(p.pool.Labels, template), lastApplied(p.pool, nodePoolKind, template))
+}
+
+func misplacedInClass(p *classPass) []Finding { return lastApplied(p.class, nodeClassKind, nil) }
 
 // Placement finds labels and taints that will not reach a node, in a NodePool or EC2NodeClass as it was written.
 // The API server prunes them, so NodePool and NodeClass can find them only in the last-applied annotation.
@@ -76,7 +89,7 @@ func misplacedBlocks(value any, kind, path string) []block {
 	fields, _ := value.(map[string]any)
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
 		child := strings.TrimPrefix(path+"."+key, ".")
-		home, isBlock := homes[separators.Replace(strings.ToLower(key))]
+		home, isBlock := homes[text.Fold(key)]
 		switch {
 		case slices.Contains(freeForm, key), child == ownLabelsPath, child == home && kind != nodeClassKind:
 		case child == "spec.kubelet.registerWithTaints": // a real kubelet setting, which upstream validates
@@ -89,16 +102,12 @@ func misplacedBlocks(value any, kind, path string) []block {
 	return blocks
 }
 
-// lastApplied finds the blocks that the API server pruned from what kubectl last applied, and, for a pool, the labels
-// that sit on its own metadata.
+// lastApplied finds the blocks that the API server pruned from what kubectl last applied. template is nil for a class.
 func lastApplied(object metav1.Object, kind string, template *karpv1.NodeClaimTemplate) []Finding {
 	var findings []Finding
-	if template != nil {
-		findings = ownLabels(object.GetLabels(), template)
-	}
 	var applied map[string]any
 	if json.Unmarshal([]byte(object.GetAnnotations()[corev1.LastAppliedConfigAnnotation]), &applied) != nil {
-		return findings
+		return nil
 	}
 	for _, b := range misplacedBlocks(applied, kind, "") {
 		if template == nil || !b.declaredIn(template) {
@@ -168,5 +177,19 @@ func ownLabels(labels map[string]string, template *karpv1.NodeClaimTemplate) []F
 			quotedList(lo.Map(keys, func(key string, _ int) string { return key + "=" + labels[key] }))),
 		Fix:   "If it is meant for nodes, move it to " + labelsPath + ".",
 		Patch: patchLabels(template, lo.PickByKeys(labels, keys)),
+	}}
+}
+
+// nodeAnnotations finds those of Karpenter's annotations that are on the pool, though it reads them only on nodes.
+func nodeAnnotations(pool *karpv1.NodePool) []Finding {
+	const key = karpv1.DoNotDisruptAnnotationKey
+	if pool.Annotations[key] != "true" || pool.Spec.Template.Annotations[key] != "" {
+		return nil
+	}
+	return []Finding{{
+		Severity: Error, Code: Misplaced, Field: annotationField(key),
+		Problem: fmt.Sprintf("%s is on the NodePool itself, where it protects no node.", annotationField(key)),
+		Fix:     fmt.Sprintf(`Remove it, and add {nodes: "0"} to spec.disruption.budgets. In %s it would cover only new nodes.`, templateAnnotationsPath),
+		Patch:   patch(unset(annotationField(key)), set(budgetsPath, append(slices.Clone(pool.Spec.Disruption.Budgets), karpv1.Budget{Nodes: "0"}))),
 	}}
 }
