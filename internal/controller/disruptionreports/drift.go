@@ -6,6 +6,7 @@ import (
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/patrickmn/go-cache"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -32,10 +33,10 @@ type DriftController struct {
 	kube   client.Client
 	clock  clock.PassiveClock
 	writer eventWriter
-	// oracle is why there is one worker.
+	// oracle is not safe for concurrent use, so the controller has one worker.
 	oracle *drift.Oracle
-	// told has the last message, by the claim's UID and the time at which it drifted.
-	told *cache.Cache
+	// reported has the last message, by the claim's UID and the time at which it drifted.
+	reported *cache.Cache
 }
 
 // NewDriftController returns the controller.
@@ -57,18 +58,18 @@ func claimsWhere(wanted func(*karpv1.NodeClaim) bool) predicate.Predicate {
 	return predicate.NewPredicateFuncs(func(object client.Object) bool { return wanted(object.(*karpv1.NodeClaim)) })
 }
 
-// Reconcile writes the event, unless the claim has been told the same lately.
+// Reconcile writes the event, unless the claim had the same one lately.
 func (c *DriftController) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	message, err := explainDrift(ctx, c.kube, c.oracle, claim)
 	if err != nil || message == "" {
 		return reconcile.Result{}, err
 	}
-	key := fmt.Sprint(claim.UID, nodecause.Condition(claim, karpv1.ConditionTypeDrifted).LastTransitionTime)
-	if last, _ := c.told.Get(key); last != message {
+	key := fmt.Sprint(claim.UID, claim.StatusConditions(status.WithObservedOnly()).Get(karpv1.ConditionTypeDrifted).LastTransitionTime)
+	if last, _ := c.reported.Get(key); last != message {
 		if err := c.writer.write(ctx, newEvent("NodeClaim", claim, apis.ReasonDriftExplained, message, c.clock.Now())); err != nil {
 			return reconcile.Result{}, fmt.Errorf("writing the event: %w", err)
 		}
-		c.told.SetDefault(key, message)
+		c.reported.SetDefault(key, message)
 	}
 	return reconcile.Result{RequeueAfter: driftRecheck}, nil
 }

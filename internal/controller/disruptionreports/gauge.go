@@ -41,7 +41,7 @@ type Gauge struct {
 	kube    client.Client
 	clock   clock.PassiveClock
 	witness Witness
-	// counts is nil on a standby, and after a failed count.
+	// counts is empty on a standby, and after a failed count.
 	counts atomic.Pointer[map[series]int]
 }
 
@@ -55,7 +55,8 @@ func (g *Gauge) Register(_ context.Context, m manager.Manager) error {
 	return errors.Join(metrics.Registry.Register(g), m.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		wait.UntilWithContext(ctx, func(ctx context.Context) {
 			counts, err := g.count(ctx)
-			if g.counts.Store(lo.Ternary(err == nil, &counts, nil)); err != nil && ctx.Err() == nil {
+			g.counts.Store(&counts)
+			if err != nil && ctx.Err() == nil {
 				m.GetLogger().Error(err, "failed counting blocked nodes")
 			}
 		}, countInterval)

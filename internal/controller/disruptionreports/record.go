@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/awslabs/operatorpkg/status"
 	"golang.org/x/time/rate"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -48,7 +49,7 @@ func needsRecord(claim *karpv1.NodeClaim) bool {
 	record, readable := apis.ClassRecordOf(claim)
 	current := readable && record.Hash == claim.Annotations[awsv1.AnnotationEC2NodeClassHash]
 	return !current && record.Version <= apis.ClassRecordVersion && claim.DeletionTimestamp.IsZero() &&
-		new(nodecause.Condition(claim, karpv1.ConditionTypeInitialized)).IsTrue()
+		claim.StatusConditions(status.WithObservedOnly()).IsTrue(karpv1.ConditionTypeInitialized)
 }
 
 // Reconcile writes the record while the class is still as it was at the claim's launch.

@@ -1,5 +1,5 @@
 // Package disruptionreports tells why a node has drifted, why it was removed, and how many nodes are held up by what.
-// The decisions are those of package nodecause. Nothing here is on the path of a launch or of a disruption.
+// The decisions are those of internal/diagnose/node. Nothing here is on the path of a launch or of a disruption.
 package disruptionreports
 
 import (

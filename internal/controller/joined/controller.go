@@ -27,15 +27,15 @@ var nodesJoined = promauto.With(metrics.Registry).NewCounterVec(prometheus.Count
 // The informer calls it from one goroutine.
 type Controller struct {
 	outcome func(instanceID string) string
-	// bornWith is the first AZ ID label of each node that has not registered yet.
-	bornWith map[string]string
+	// firstZoneID is the first AZ ID label of each node that has not registered yet.
+	firstZoneID map[string]string
 }
 
 var _ toolscache.ResourceEventHandler = (*Controller)(nil)
 
 // NewController takes a function that says which kind of launch template an instance came from.
 func NewController(outcome func(instanceID string) string) *Controller {
-	return &Controller{outcome: outcome, bornWith: map[string]string{}}
+	return &Controller{outcome: outcome, firstZoneID: map[string]string{}}
 }
 
 // Register starts counting once elected, so that two replicas do not count a node twice.
@@ -57,18 +57,18 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // OnAdd notes the label that a node came with.
 func (c *Controller) OnAdd(object any, _ bool) {
 	if node := object.(*corev1.Node); !registered(node) {
-		c.bornWith[node.Name] = node.Labels[awsv1.LabelTopologyZoneID]
+		c.firstZoneID[node.Name] = node.Labels[awsv1.LabelTopologyZoneID]
 	}
 }
 
 // OnUpdate counts a node when it registers: by then it is known to be Karpenter's, and has its true ID.
 func (c *Controller) OnUpdate(_, object any) {
 	node := object.(*corev1.Node)
-	first, waiting := c.bornWith[node.Name]
+	first, waiting := c.firstZoneID[node.Name]
 	if !waiting || !registered(node) {
 		return
 	}
-	delete(c.bornWith, node.Name)
+	delete(c.firstZoneID, node.Name)
 	instanceID, _ := utils.ParseInstanceID(node.Spec.ProviderID) // No ID has no outcome.
 	right := first != "" && first == node.Labels[awsv1.LabelTopologyZoneID]
 	nodesJoined.WithLabelValues(strconv.FormatBool(right), c.outcome(instanceID)).Inc()
@@ -77,7 +77,7 @@ func (c *Controller) OnUpdate(_, object any) {
 // OnDelete forgets a node that never registered.
 func (c *Controller) OnDelete(object any) {
 	if name, err := toolscache.DeletionHandlingObjectToName(object); err == nil {
-		delete(c.bornWith, name.Name)
+		delete(c.firstZoneID, name.Name)
 	}
 }
 

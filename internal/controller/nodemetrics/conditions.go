@@ -15,7 +15,7 @@ import (
 // conditionWorkers is upstream's number.
 const conditionWorkers = 10
 
-// Conditions stands in for one of upstream's controllers of the metrics and events about status conditions, under its
+// Conditions replaces one of upstream's controllers of the metrics and events about status conditions, under its
 // name. Those handle every change at once, and so does this. They also come back to each object every ten seconds, only
 // to advance the gauges of how long it has been as it is.
 type Conditions struct {

@@ -1,5 +1,5 @@
 // Package nodemetrics paces upstream's controllers of the gauges that have a series for each node. They set every series
-// anew every five or ten seconds, which in a large cluster at rest is the most of what the process does.
+// anew every five or ten seconds, which in a large cluster at rest is most of what the process does.
 package nodemetrics
 
 import (
@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// restFactor keeps the work to a hundredth of a core, until the rest reaches longestRest, a usual scrape interval.
+	// A pause of restFactor times the last run keeps the work to a hundredth of a core. longestRest is a usual scrape interval.
 	restFactor  = 100
 	longestRest = 30 * time.Second
 )
@@ -25,7 +25,7 @@ type Upstream interface {
 	Name() string
 }
 
-// Controller stands in for upstream's controller of the karpenter_nodes_* gauges, under its name.
+// Controller replaces upstream's controller of the karpenter_nodes_* gauges, under its name.
 type Controller struct {
 	Upstream
 	Clock clock.PassiveClock

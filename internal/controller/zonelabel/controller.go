@@ -8,6 +8,7 @@ import (
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/awslabs/operatorpkg/reasonable"
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	controllerruntime "sigs.k8s.io/controller-runtime"
@@ -60,7 +61,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // Reconcile labels the Node first, so that a claim with the label is finished.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	ctx = injection.WithControllerName(ctx, c.Name())
-	if !claim.StatusConditions().IsTrue(karpv1.ConditionTypeRegistered) || claim.DeletionTimestamp != nil {
+	if !claim.StatusConditions(status.WithObservedOnly()).IsTrue(karpv1.ConditionTypeRegistered) || claim.DeletionTimestamp != nil {
 		return reconcile.Result{}, nil
 	}
 	id := claim.Labels[awsv1.LabelTopologyZoneID]

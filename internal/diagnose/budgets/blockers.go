@@ -2,10 +2,11 @@ package budgets
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	clocktesting "k8s.io/utils/clock/testing"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
@@ -44,24 +45,20 @@ func (b Blocker) String() string {
 // pods are the node's, and budgets come from pdb.NewLimits.
 func Blockers(node *corev1.Node, pods []*corev1.Pod, budgets pdb.Limits, now time.Time) []Blocker {
 	var blockers []Blocker
-	add := func(b Blocker) {
-		if !slices.Contains(blockers, b) {
-			blockers = append(blockers, b)
-		}
-	}
+	clock := clocktesting.NewFakeClock(now)
 	if node.Annotations[karpv1.DoNotDisruptAnnotationKey] == "true" {
-		add(Blocker{Kind: KindNode, Name: node.Name})
+		blockers = append(blockers, Blocker{Kind: KindNode, Name: node.Name})
 	}
 	for _, pod := range pods {
-		if !podutils.IsDisruptable(pod, at(now), nil) {
-			add(Blocker{Kind: KindPod, Namespace: pod.Namespace, Name: pod.Name})
+		if !podutils.IsDisruptable(pod, clock, nil) {
+			blockers = append(blockers, Blocker{Kind: KindPod, Namespace: pod.Namespace, Name: pod.Name})
 		}
-		keys, _ := budgets.CanEvictPods([]*corev1.Pod{pod}, at(now), nil)
+		keys, _ := budgets.CanEvictPods([]*corev1.Pod{pod}, clock, nil)
 		for _, key := range keys {
-			add(Blocker{Kind: KindPDB, Namespace: key.Namespace, Name: key.Name, Overlapping: len(keys) > 1})
+			blockers = append(blockers, Blocker{Kind: KindPDB, Namespace: key.Namespace, Name: key.Name, Overlapping: len(keys) > 1})
 		}
 	}
-	return blockers
+	return lo.Uniq(blockers)
 }
 
 // OverriddenAfter returns how long into a drift or a deletion of the claim the blocker counts, if there is a limit.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/robfig/cron/v3"
 	"github.com/samber/lo"
-	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
@@ -39,17 +39,19 @@ func Allowed(pool *karpv1.NodePool, nodes int, reason karpv1.DisruptionReason, n
 	nodes = max(nodes, 1)
 	allowance := Allowance{Budget: -1, Nodes: nodes}
 	least := math.MaxInt32
+	clock := clocktesting.NewFakeClock(now)
 	var stops []window
 	for i, budget := range pool.Spec.Disruption.Budgets {
-		allowed, err := alone(budget).GetAllowedDisruptionsByReason(at(now), nodes, reason)
+		allowed, err := Alone(budget).GetAllowedDisruptionsByReason(clock, nodes, reason)
 		if err != nil {
 			return Allowance{Budget: i, Written: budget.Nodes, Invalid: true}
 		}
 		if allowed < least {
 			least, allowance = allowed, Allowance{Budget: i, Written: budget.Nodes, Nodes: allowed}
 		}
-		if w := windowOf(i, budget); alone(karpv1.Budget{Nodes: budget.Nodes, Reasons: budget.Reasons}).MustGetAllowedDisruptions(at(now), nodes, reason) == 0 {
-			stops = append(stops, w)
+		unscheduled := karpv1.Budget{Nodes: budget.Nodes, Reasons: budget.Reasons}
+		if Alone(unscheduled).MustGetAllowedDisruptions(clock, nodes, reason) == 0 {
+			stops = append(stops, windowOf(i, budget))
 		}
 	}
 	if allowance.Closed() {
@@ -126,16 +128,7 @@ func nextOpening(stops []window, now time.Time) time.Time {
 	return time.Time{}
 }
 
-func alone(budget karpv1.Budget) *karpv1.NodePool {
+// Alone returns a pool that has only this budget.
+func Alone(budget karpv1.Budget) *karpv1.NodePool {
 	return &karpv1.NodePool{Spec: karpv1.NodePoolSpec{Disruption: karpv1.Disruption{Budgets: []karpv1.Budget{budget}}}}
 }
-
-// stopped is a clock that upstream only asks for the time.
-type stopped struct {
-	clock.RealClock
-	now time.Time
-}
-
-func (s stopped) Now() time.Time { return s.now }
-
-func at(now time.Time) clock.Clock { return stopped{now: now} }

@@ -50,7 +50,8 @@ type Subject struct {
 	Machine Machine
 }
 
-// Oracle is not safe for concurrent use. Its methods need upstream's settings in ctx: see offline.WithDefaults.
+// Oracle asks upstream's own code whether a claim has drifted.
+// It is not safe for concurrent use. Its methods need upstream's settings in ctx: see instancetypes.WithDefaults.
 type Oracle struct {
 	subject    *Subject
 	controller *disruption.Controller
@@ -64,8 +65,8 @@ func NewOracle() *Oracle {
 	return &Oracle{subject: s, controller: disruption.NewController(clock.RealClock{}, kube, provider)}
 }
 
-// Causes returns every cause, in Karpenter's order. Karpenter stops at the first, so each one that it finds is put
-// right in a copy, and it is asked again. The claim is taken to be launched and not being deleted.
+// Causes returns every cause, in Karpenter's order. Karpenter stops at the first, so each one that it finds is
+// removed from a copy, and it is asked again. The claim is taken to be launched and not being deleted.
 //
 // An error is one that Karpenter would get too, as for a class whose status has no images. The causes that come before
 // it are still returned.
@@ -83,7 +84,7 @@ func (o *Oracle) Causes(ctx context.Context, s Subject) ([]Finding, error) {
 		} else {
 			findings = append(findings, Finding{Cause: cause})
 		}
-		o.subject.putRight(cause)
+		o.subject.removeCause(cause)
 	}
 }
 
@@ -108,10 +109,10 @@ func (o *Oracle) unmetRequirements(ctx context.Context) []Finding {
 			findings = append(findings, Finding{Cause: Requirements, Label: key})
 		}
 	}
-	return lo.Ternary(len(findings) > 0, findings, []Finding{{Cause: Requirements}})
+	return lo.CoalesceSliceOrEmpty(findings, []Finding{{Cause: Requirements}})
 }
 
-// workingCopy copies what putRight and the controller write to.
+// workingCopy copies what removeCause and the controller write to.
 func workingCopy(s Subject) Subject {
 	pool, claim := *s.Pool, *s.Claim
 	// Without consolidateAfter, the controller's other half does nothing.
@@ -126,8 +127,8 @@ func workingCopy(s Subject) Subject {
 	return s
 }
 
-// putRight leaves a cause that it does not know, and then Causes ends with that one.
-func (s *Subject) putRight(cause cloudprovider.DriftReason) {
+// removeCause does nothing for a cause that it does not know, and then Causes ends with that one.
+func (s *Subject) removeCause(cause cloudprovider.DriftReason) {
 	switch cause {
 	case PoolHash:
 		delete(s.Claim.Annotations, karpv1.NodePoolHashAnnotationKey)
@@ -148,10 +149,8 @@ func (s *Subject) putRight(cause cloudprovider.DriftReason) {
 
 // Recorded is the cause in the claim's Drifted condition, or "" if Karpenter has not marked it.
 func Recorded(claim *karpv1.NodeClaim) cloudprovider.DriftReason {
-	for _, condition := range claim.Status.Conditions {
-		if condition.Type == karpv1.ConditionTypeDrifted && condition.IsTrue() {
-			return cloudprovider.DriftReason(lo.CoalesceOrEmpty(condition.Reason, condition.Type))
-		}
+	if condition := claim.StatusConditions(status.WithObservedOnly()).Get(karpv1.ConditionTypeDrifted); condition.IsTrue() {
+		return cloudprovider.DriftReason(lo.CoalesceOrEmpty(condition.Reason, condition.Type))
 	}
 	return ""
 }

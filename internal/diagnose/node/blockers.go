@@ -25,7 +25,7 @@ type Usage struct{ Nodes, Disrupting int }
 func (s Subject) Empty() bool { return !slices.ContainsFunc(s.Pods, podutils.IsReschedulable) }
 
 // Blockers lists all that keeps a Running node from consolidation, or a Drifted one from replacement, short of where
-// its pods would go. Karpenter stops at the first. Those that last come before those that pass.
+// its pods would go. Karpenter stops at the first. Those that end by themselves come last.
 func Blockers(s Subject, pdbs pdb.Limits, usage Usage) []Reason {
 	return s.blockers(s.State() == Drifted, pdbs, usage)
 }
@@ -147,8 +147,7 @@ func (s Subject) budget(why karpv1.DisruptionReason, usage Usage) []Reason {
 		opens = "The pool opens in " + s.until(allowance.Opens) + "."
 	}
 	return lo.FilterMap(s.Pool.Spec.Disruption.Budgets, func(budget karpv1.Budget, i int) (Reason, bool) {
-		alone := &karpv1.NodePool{Spec: karpv1.NodePoolSpec{Disruption: karpv1.Disruption{Budgets: []karpv1.Budget{budget}}}}
-		own := budgets.Allowed(alone, usage.Nodes, why, s.Now)
+		own := budgets.Allowed(budgets.Alone(budget), usage.Nodes, why, s.Now)
 		if own.Invalid {
 			return Reason{Cause: BudgetClosed, Source: source(i), Fault: true, Fix: "Mend its schedule or its nodes.",
 				Message: fmt.Sprintf("%s of NodePool %s cannot be read, so Karpenter disrupts nothing there.", source(i).Field, s.Pool.Name)}, true

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
@@ -18,8 +18,8 @@ import (
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 )
 
-// Deadline is when Karpenter stops waiting for a Deleting node's pods and volumes. It is zero if it never does.
-func (s Subject) Deadline() time.Time {
+// deadline is when Karpenter stops waiting for a Deleting node's pods and volumes. It is zero if it never does.
+func (s Subject) deadline() time.Time {
 	if stamped, err := time.Parse(time.RFC3339, s.Claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey]); err == nil {
 		return stamped
 	}
@@ -31,7 +31,7 @@ func (s Subject) Deadline() time.Time {
 
 // GracePeriod says in a sentence when a Deleting node's drain is cut short.
 func (s Subject) GracePeriod() string {
-	switch deadline := s.Deadline(); {
+	switch deadline := s.deadline(); {
 	case deadline.IsZero():
 		return "It has no terminationGracePeriod, so Karpenter waits without limit."
 	case deadline.After(s.Now):
@@ -43,9 +43,9 @@ func (s Subject) GracePeriod() string {
 
 // Drain says what a Deleting node waits for. attachments are the node's.
 func Drain(s Subject, pdbs pdb.Limits, attachments []*storagev1.VolumeAttachment) []Reason {
-	now := stoppedClock{now: s.Now}
+	now := clocktesting.NewFakeClock(s.Now)
 	s.Pods = lo.Filter(s.Pods, func(pod *corev1.Pod, _ int) bool { return podutils.IsWaitingEviction(pod, now) })
-	slow, deadline := s.Now.Sub(s.Claim.DeletionTimestamp.Time) > patience, s.Deadline()
+	slow, deadline := s.Now.Sub(s.Claim.DeletionTimestamp.Time) > stageTimeout, s.deadline()
 	var protected, reasons []Reason
 	for _, pod := range s.Pods {
 		// The node's own annotation does not hold up a drain.
@@ -72,14 +72,6 @@ func Drain(s Subject, pdbs pdb.Limits, attachments []*storagev1.VolumeAttachment
 	}
 	return reasons
 }
-
-// stoppedClock is for upstream's code that only asks how long ago something was.
-type stoppedClock struct {
-	clock.RealClock
-	now time.Time
-}
-
-func (c stoppedClock) Since(t time.Time) time.Duration { return c.now.Sub(t) }
 
 func (s Subject) leaving(pod *corev1.Pod, overdue bool) Reason {
 	reason := Reason{Cause: PodLeaving, Source: OfPod(pod, "")}

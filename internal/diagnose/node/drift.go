@@ -35,11 +35,7 @@ func Drift(ctx context.Context, oracle *drift.Oracle, pool *karpv1.NodePool, cla
 		findings, _ = oracle.Today(ctx, pool, class, claim)
 	}
 	first, others := lo.FilterReject(findings, func(f drift.Finding, _ int) bool { return f.Cause == marked })
-	reasons := lo.Map(append(first, others...), func(f drift.Finding, _ int) Reason {
-		reason := describeDrift(f, pool, class, claim)
-		reason.Cause = Cause(f.Cause)
-		return reason
-	})
+	reasons := lo.Map(append(first, others...), func(f drift.Finding, _ int) Reason { return DriftReason(f, pool, class, claim) })
 	if len(first) > 0 {
 		return reasons
 	}
@@ -50,6 +46,13 @@ func Drift(ctx context.Context, oracle *drift.Oracle, pool *karpv1.NodePool, cla
 			claim.Labels[corev1.LabelInstanceTypeStable], claim.Labels[karpv1.CapacityTypeLabelKey], claim.Labels[corev1.LabelTopologyZone])
 	}
 	return append([]Reason{unseen}, reasons...)
+}
+
+// DriftReason words one cause of a claim's drift. The pool's causes need no class, and the class's no pool.
+func DriftReason(f drift.Finding, pool *karpv1.NodePool, class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) Reason {
+	reason := describeDrift(f, pool, class, claim)
+	reason.Cause = Cause(f.Cause)
+	return reason
 }
 
 func describeDrift(f drift.Finding, pool *karpv1.NodePool, class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) Reason {
@@ -110,9 +113,8 @@ func requirementDrift(pool *karpv1.NodePool, claim *karpv1.NodeClaim, label stri
 		return Reason{Source: OfPool(pool, field), Fix: takeBack, Message: fmt.Sprintf("%s of NodePool %s no longer admits the node's labels.", field, pool.Name)}
 	}
 	field = fmt.Sprintf("%s[%d]", field, index)
-	value, labelled := claim.Labels[label]
 	return Reason{Source: OfPool(pool, field), Fix: "To keep the node, have the requirement admit it.", Message: fmt.Sprintf("%s of NodePool %s is %s, and the node has %s.",
-		field, pool.Name, Requirement(requirements[index]), lo.Ternary(labelled, value, "no such label"))}
+		field, pool.Name, Requirement(requirements[index]), lo.ValueOr(claim.Labels, label, "no such label"))}
 }
 
 // Requirement words one, as in "kubernetes.io/arch In [arm64]".

@@ -3,6 +3,7 @@
 package node
 
 import (
+	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -106,7 +107,7 @@ func OfClaim(claim *karpv1.NodeClaim, field string) Source {
 
 // Object is the kind and the name, as in "Pod shop/web-1".
 func (s Source) Object() string {
-	return s.Kind + " " + lo.Ternary(s.Namespace == "", s.Name, s.Namespace+"/"+s.Name)
+	return s.Kind + " " + strings.TrimPrefix(s.Namespace+"/"+s.Name, "/")
 }
 
 // Subject is a NodeClaim and its surroundings, at one time.
@@ -146,14 +147,13 @@ func (s Subject) State() State {
 	return Running
 }
 
-// Condition returns a claim's condition, or the zero value. StatusConditions() would write to a shared object.
+// Condition returns a copy of a claim's condition, or the zero value.
 func Condition(claim *karpv1.NodeClaim, conditionType string) status.Condition {
-	condition, _ := lo.Find(claim.Status.Conditions, func(c status.Condition) bool { return c.Type == conditionType })
-	return condition
+	return lo.FromPtr(claim.StatusConditions(status.WithObservedOnly()).Get(conditionType))
 }
 
 func (s Subject) is(conditionType string) bool {
-	return new(Condition(s.Claim, conditionType)).IsTrue()
+	return s.Claim.StatusConditions(status.WithObservedOnly()).IsTrue(conditionType)
 }
 
 // since words the time from t until now, and until the time from now until t.

@@ -14,8 +14,8 @@ import (
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 )
 
-// patience is how long a node may take over a stage of starting or leaving before that is a fault.
-const patience = 5 * time.Minute
+// stageTimeout is how long a node may take over a stage of starting or leaving before that is a fault.
+const stageTimeout = 5 * time.Minute
 
 // awaiting is the reason that Karpenter gives a condition which it has yet to look at.
 const awaiting = "AwaitingReconciliation"
@@ -32,7 +32,7 @@ func Startup(s Subject) []Reason {
 		reasons = s.initialization()
 	}
 	for i := range reasons {
-		reasons[i].Fault = reasons[i].Fault || s.Now.Sub(s.Claim.CreationTimestamp.Time) > patience
+		reasons[i].Fault = reasons[i].Fault || s.Now.Sub(s.Claim.CreationTimestamp.Time) > stageTimeout
 	}
 	return reasons
 }

@@ -2,7 +2,7 @@
 //
 // Upstream does not store that: a spot interruption, a failed launch and a manual delete leave the same claim behind.
 // But each controller puts its name in the context of its calls, and some publish an event first. So a Witness
-// stands in the client and in the recorder. It only takes notes in memory, and changes no call.
+// wraps the client and the recorder. It only takes notes in memory, and changes no call.
 package deletions
 
 import (
@@ -51,7 +51,7 @@ func (w *Witness) Refused(claim types.UID) bool {
 	return found
 }
 
-// Manager returns a manager whose client the witness stands in.
+// Manager returns a manager whose client notes who deletes a claim.
 func (w *Witness) Manager(inner manager.Manager) manager.Manager { return witnessedManager{inner, w} }
 
 type witnessedManager struct {
@@ -59,10 +59,9 @@ type witnessedManager struct {
 	witness *Witness
 }
 
-func (m witnessedManager) GetClient() client.Client { return m.witness.Client(m.Manager.GetClient()) }
-
-// Client returns a client that notes who deletes a claim.
-func (w *Witness) Client(inner client.Client) client.Client { return witnessedClient{inner, w} }
+func (m witnessedManager) GetClient() client.Client {
+	return witnessedClient{m.Manager.GetClient(), m.witness}
+}
 
 type witnessedClient struct {
 	client.Client

@@ -9,6 +9,8 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	disruptionevents "sigs.k8s.io/karpenter/pkg/controllers/disruption/events"
@@ -42,13 +44,13 @@ func removal(w *deletions.Witness, claim *karpv1.NodeClaim) nodecause.Removal {
 // This runs one of Karpenter's real controllers, so it fails if they stop naming themselves in their calls.
 func TestTheFirstControllerToDeleteAClaimIsNoted(t *testing.T) {
 	g, w, claim := NewWithT(t), deletions.NewWitness(), newClaim()
-	kube := w.Client(templatetest.Cluster(claim))
+	kube := clientOf(w, templatetest.Cluster(claim))
 	g.Expect(expiration.NewController(clock.RealClock{}, kube, templatetest.Cloud{}).Reconcile(t.Context(), claim)).Error().NotTo(HaveOccurred())
 	g.Expect(kube.Delete(injection.WithControllerName(t.Context(), "interruption"), claim)).To(Succeed())
 	g.Expect(removal(w, claim)).To(Equal(nodecause.RemovedExpired))
 	g.Expect(removal(w, claim)).To(Equal(nodecause.RemovedManually), "it is forgotten")
 
-	g.Expect(w.Client(templatetest.Cluster()).Delete(t.Context(), claim)).NotTo(Succeed())
+	g.Expect(clientOf(w, templatetest.Cluster()).Delete(t.Context(), claim)).NotTo(Succeed())
 	g.Expect(w.Take(claim.UID).ByKarpenter).To(BeFalse(), "a call that fails does not count")
 }
 
@@ -75,7 +77,7 @@ func TestUpstreamsNamesAreKnown(t *testing.T) {
 			w.Recorder(recorder).Publish(c.warning(nil, claim)...)
 			g.Expect(recorder.Take()).To(HaveLen(1), "the event is passed on")
 		}
-		g.Expect(w.Client(templatetest.Cluster(claim)).Delete(injection.WithControllerName(t.Context(), c.controller), claim)).To(Succeed())
+		g.Expect(clientOf(w, templatetest.Cluster(claim)).Delete(injection.WithControllerName(t.Context(), c.controller), claim)).To(Succeed())
 		g.Expect(removal(w, claim)).To(Equal(c.want), c.controller)
 	}
 }
@@ -85,4 +87,15 @@ func TestARefusalIsNoted(t *testing.T) {
 	g.Expect(w.Refused(claim.UID)).To(BeFalse())
 	w.Recorder(&templatetest.Recorder{}).Publish(disruptionevents.Blocked(nil, claim, "no room")...)
 	g.Expect(w.Refused(claim.UID)).To(BeTrue())
+}
+
+type managerOf struct {
+	manager.Manager
+	kube client.Client
+}
+
+func (m managerOf) GetClient() client.Client { return m.kube }
+
+func clientOf(w *deletions.Witness, inner client.Client) client.Client {
+	return w.Manager(managerOf{kube: inner}).GetClient()
 }
