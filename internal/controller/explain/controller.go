@@ -179,7 +179,7 @@ func (c *Controller) analyse(ctx context.Context, due []*group) error {
 			}
 			return err
 		})
-		if !sound && !g.failed {
+		if (!sound || answer.Unexamined) && !g.failed {
 			answer.Cause = podcause.CauseNone // nothing says that the pod is stuck
 		}
 		g.cost = c.Clock.Since(began)

@@ -196,6 +196,17 @@ func TestAPanicCostsOneShapeItsAnswer(t *testing.T) {
 	g.Expect(value(failures) - before).To(BeEquivalentTo(1))
 }
 
+func TestAPodThatIsTooLargeToAnalyseIsToldSoOnlyOnceKarpenterFailsIt(t *testing.T) {
+	g, r := NewWithT(t), newRig(t)
+	r.answer = func(context.Context, *corev1.Pod) podcause.Explanation {
+		return podcause.Explanation{Cause: podcause.CauseUnknown, Unexamined: true, Summary: "too large"}
+	}
+	r.add("huge", 1)
+	g.Expect(r.after(patience)).To(BeEmpty())
+	r.karpenterSays(events.FailedScheduling, "no")
+	g.Expect(r.after(time.Second)).To(ConsistOf(ContainSubstring("too large")))
+}
+
 func TestARoundStopsAtItsBudgetAndDearAnswersAreRefreshedLessOften(t *testing.T) {
 	g, r := NewWithT(t), newRig(t)
 	r.answer = func(context.Context, *corev1.Pod) podcause.Explanation {

@@ -38,6 +38,9 @@ func (p *problem) addHypotheticalZones() {
 		// Every zone with a node is a topology domain.
 		mentions = append(mentions, in(corev1.LabelTopologyZone, lo.Keys(p.zones.Map)...))
 	}
+	if p.fail(checkZones(p.podObject(), mentions)); p.err != nil {
+		return
+	}
 	p.unreachable = lo.Without(p.zones.mentioned(mentions), subnetZones(p.pool.class)...)
 	exclusions := lo.Filter(mentions, func(r *scheduling.Requirement, _ int) bool { return r.Operator() == corev1.NodeSelectorOpNotIn })
 	if len(admitted(subnetZones(p.pool.class), exclusions)) == 0 {

@@ -46,7 +46,9 @@ func (e *Explainer) readDaemons(ctx context.Context) error {
 		if len(requiredTerms(template)) > 0 {
 			pod.Spec.Affinity = template.Spec.Affinity
 		}
-		if !podutils.HasDRARequirements(pod) || !options.FromContext(ctx).IgnoreDRARequests {
+		if err := checkPodSize(Object{"DaemonSet", set.Namespace, set.Name}, pod); err != nil {
+			e.oversizedDaemons[pod] = err
+		} else if !podutils.HasDRARequirements(pod) || !options.FromContext(ctx).IgnoreDRARequests {
 			e.daemons = append(e.daemons, pod)
 		}
 	}
@@ -60,10 +62,7 @@ func (e *Explainer) daemonsOf(p *pool, c *catalog) *daemons {
 	p.daemons = &daemons{}
 	var wants [][]scheduling.Requirements
 	for _, pod := range e.daemons {
-		terms := lo.Filter(alternatives(pod), func(term scheduling.Requirements, _ int) bool {
-			return p.offers.IsCompatible(term, scheduling.AllowUndefinedWellKnownLabels)
-		})
-		if len(terms) > 0 && hardTaints(p.Spec.Template.Spec.Taints).ToleratesPod(pod) == nil {
+		if terms := p.termsMet(pod); len(terms) > 0 {
 			p.daemons.pods, wants = append(p.daemons.pods, pod), append(wants, terms)
 		}
 	}
@@ -81,6 +80,16 @@ func (e *Explainer) daemonsOf(p *pool, c *catalog) *daemons {
 		p.daemons.byMachine = append(p.daemons.byMachine, groups[string(runs)])
 	}
 	return p.daemons
+}
+
+// termsMet returns the pod's affinity terms that the pool can meet, or none if the pod does not tolerate the pool.
+func (p *pool) termsMet(pod *corev1.Pod) []scheduling.Requirements {
+	if hardTaints(p.Spec.Template.Spec.Taints).ToleratesPod(pod) != nil {
+		return nil
+	}
+	return lo.Filter(alternatives(pod), func(term scheduling.Requirements, _ int) bool {
+		return p.offers.IsCompatible(term, scheduling.AllowUndefinedWellKnownLabels)
+	})
 }
 
 func requiredTerms(pod *corev1.Pod) []corev1.NodeSelectorTerm {

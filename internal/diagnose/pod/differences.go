@@ -164,12 +164,7 @@ func (q *inquiry) unmetRule(ctx context.Context, node *state.StateNode) (labelRu
 	for _, v := range q.volumes(ctx) {
 		rule := labelRule{volume: v.claim.Name}
 		var terms []corev1.NodeSelectorTerm
-		if v.volume != nil {
-			rule.object, rule.field = Object{Kind: "PersistentVolume", Name: v.volume.Name}, "spec.nodeAffinity"
-			terms = lo.FromPtr(lo.FromPtr(v.volume.Spec.NodeAffinity).Required).NodeSelectorTerms
-		} else if v.class != nil {
-			rule.object, rule.field, terms = Object{Kind: "StorageClass", Name: v.class.Name}, "allowedTopologies", allowedTerms(v.class)
-		}
+		rule.object, rule.field, terms = v.topology()
 		if unmet := unmetTerm(terms, node.Node); unmet != nil {
 			rule.NodeSelectorRequirement = *unmet
 			return rule, true

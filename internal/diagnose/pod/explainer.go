@@ -3,8 +3,10 @@ package pod
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	// Its init function makes the EBS driver's zone label an alias of the standard one.
@@ -76,6 +78,8 @@ type Explainer struct {
 	daemons      []*corev1.Pod
 	zones        zoneMap
 	daemonSets   []*appsv1.DaemonSet
+	// oversizedDaemons are left out of daemons. A pool whose nodes would run one is not analysed.
+	oversizedDaemons map[*corev1.Pod]error
 	// respelling is nil unless the controller has ZoneIDTopology.
 	respelling *zoneids.WhatIf
 
@@ -92,14 +96,15 @@ func New(ctx context.Context, cluster Cluster) (*Explainer, error) {
 		cluster.Clock = clock.RealClock{}
 	}
 	e := &Explainer{
-		cluster:       cluster,
-		client:        snapshot.Live(cluster.Client),
-		nodes:         cluster.State.DeepCopyNodes().Active(),
-		zones:         zoneMap{zones.Map{}},
-		catalogs:      map[string]*catalog{},
-		podsByNode:    map[string][]*corev1.Pod{},
-		suitedByShape: map[string][]*state.StateNode{},
-		allocatables:  map[sizeKey]corev1.ResourceList{},
+		cluster:          cluster,
+		client:           snapshot.Live(cluster.Client),
+		nodes:            cluster.State.DeepCopyNodes().Active(),
+		zones:            zoneMap{zones.Map{}},
+		oversizedDaemons: map[*corev1.Pod]error{},
+		catalogs:         map[string]*catalog{},
+		podsByNode:       map[string][]*corev1.Pod{},
+		suitedByShape:    map[string][]*state.StateNode{},
+		allocatables:     map[sizeKey]corev1.ResourceList{},
 	}
 	e.emptyCluster = state.NewCluster(cluster.Clock, e.client, nil)
 	if err := e.readDaemons(ctx); err != nil {
@@ -123,6 +128,10 @@ func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, verdict Verdic
 	q := e.newInquiry(ctx, pod)
 	explanation := repeated(q.explain(ctx, verdict), verdict)
 	explanation.Workload = workloadOf(pod)
+	if limit, reached := errors.AsType[limitError](q.err); reached {
+		return Explanation{Cause: CauseUnknown, Unexamined: true, Workload: explanation.Workload,
+			Summary: sentences("Plumbline cannot tell why: "+limit.Error()+".", verdict.quote())}, nil
+	}
 	if err := cmp.Or(q.err, ctx.Err()); err != nil {
 		return Unknown(verdict), fmt.Errorf("explaining pod %s: %w", client.ObjectKeyFromObject(pod), err)
 	}
@@ -132,7 +141,8 @@ func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, verdict Verdic
 // An inquiry is the work on one pod.
 type inquiry struct {
 	*Explainer
-	pod *corev1.Pod
+	pod   *corev1.Pod
+	began time.Time
 	// avoiders are the running pods whose anti-affinity selects this one.
 	avoiders []avoider
 	// err is the first failure to read or to ask. After it, no answer counts.
@@ -140,7 +150,7 @@ type inquiry struct {
 }
 
 func (e *Explainer) newInquiry(ctx context.Context, pod *corev1.Pod) *inquiry {
-	q := &inquiry{Explainer: e, pod: pod.DeepCopy()}
+	q := &inquiry{Explainer: e, pod: pod.DeepCopy(), began: e.cluster.Clock.Now()}
 	upstream.AddDefaultSpreads(ctx, e.client, q.pod)
 	q.avoiders = q.findAvoiders()
 	return q
@@ -161,6 +171,9 @@ func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
 	}
 	if explanation, ignored := q.ignored(ctx, verdict); ignored {
 		return explanation
+	}
+	if !q.withinLimits(ctx) {
+		return Unknown(verdict)
 	}
 	if explanation, found := q.givenUp(ctx); found {
 		return explanation
@@ -210,7 +223,7 @@ func (q *inquiry) simulate(ctx context.Context, verdict Verdict) Explanation {
 // not look at AMIs or user data, so a pool that fails on those takes the pod again and again, away from the pools behind it.
 func (q *inquiry) firstTaker(ctx context.Context, problems []*problem) (taker *problem, fits bool) {
 	for _, p := range problems {
-		if p.mismatch() > 0 || !p.pool.ready() || !p.load(ctx) {
+		if q.stopped(ctx) || p.mismatch() > 0 || !p.pool.ready() || !p.load(ctx) {
 			continue
 		}
 		if p.passes(ctx, p.constraints) {
@@ -229,15 +242,22 @@ func (q *inquiry) firstTaker(ctx context.Context, problems []*problem) (taker *p
 
 // nearest returns the problem of the pool that the pod is aimed at. Among equals it is the one with least to change.
 func (q *inquiry) nearest(ctx context.Context, problems []*problem) *problem {
-	if len(problems) == 0 {
+	byAim, mismatch := map[int][]*problem{}, map[*problem]int{}
+	for _, p := range problems {
+		if q.stopped(ctx) {
+			return nil
+		}
+		aim := p.aim()
+		byAim[aim], mismatch[p] = append(byAim[aim], p), p.mismatch()
+	}
+	if len(byAim) == 0 {
 		return nil
 	}
-	aim := slices.Max(lo.Map(problems, func(p *problem, _ int) int { return p.aim() }))
-	aimed := lo.Filter(problems, func(p *problem, _ int) bool { return p.aim() == aim })
-	slices.SortStableFunc(aimed, func(a, b *problem) int { return a.mismatch() - b.mismatch() })
+	aimed := byAim[slices.Max(lo.Keys(byAim))]
+	slices.SortStableFunc(aimed, func(a, b *problem) int { return mismatch[a] - mismatch[b] })
 	best, least := aimed[0], aimed[0].distance(ctx)
 	for _, p := range aimed[1:] {
-		if max(p.mismatch(), costOfWaiting) >= least {
+		if max(mismatch[p], costOfWaiting) >= least || q.stopped(ctx) {
 			break
 		}
 		if distance := p.distance(ctx); distance < least {
@@ -249,9 +269,12 @@ func (q *inquiry) nearest(ctx context.Context, problems []*problem) *problem {
 
 // Unknown is the explanation that names no cause, and passes on what Karpenter said.
 func Unknown(verdict Verdict) Explanation {
-	summary := "Plumbline cannot tell why."
-	if verdict.Failure != "" {
-		summary += " Karpenter says: " + verdict.Failure
+	return Explanation{Cause: CauseUnknown, Summary: sentences("Plumbline cannot tell why.", verdict.quote())}
+}
+
+func (v Verdict) quote() string {
+	if v.Failure == "" {
+		return ""
 	}
-	return Explanation{Cause: CauseUnknown, Summary: summary}
+	return "Karpenter says: " + v.Failure
 }

@@ -97,6 +97,8 @@ type Explanation struct {
 	Workload *Object `json:"workload,omitempty"`
 	// TooEarly is set, with CauseNone, if the answer depends on an object that is only seconds old.
 	TooEarly bool `json:"tooEarly,omitempty"`
+	// Unexamined is set, with CauseUnknown, if a limit of size or time ended the analysis. The pod may not be stuck.
+	Unexamined bool `json:"-"`
 	// Expected is set, with CauseNone, if the pod is to get a node that does not run yet.
 	Expected Expectation `json:"expected,omitempty"`
 	// UnusedNodeClaims were launched with room for the pod, and have not taken it.

@@ -171,7 +171,9 @@ func (q *inquiry) crowdedOut(ctx context.Context, target *pool) bool {
 	}
 	asked := q.whole(ctx, target)
 	for _, competitor := range q.competitors(ctx) {
-		eligible := slices.ContainsFunc(q.problems(competitor, []*pool{target}), func(p *problem) bool { return p.mismatch() == 0 })
+		// What is wrong with another pod must not fail this one's inquiry.
+		other := &inquiry{Explainer: q.Explainer, pod: competitor, began: q.began}
+		eligible := other.withinLimits(ctx) && len(target.termsMet(competitor)) > 0
 		if eligible && scheduler.NewVolumeTopology(q.client).ValidatePersistentVolumeClaims(ctx, competitor) == nil {
 			if asked.competitors = append(asked.competitors, competitor); len(asked.competitors) == mostCompetitors {
 				break

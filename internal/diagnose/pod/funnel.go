@@ -3,6 +3,7 @@ package pod
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
@@ -45,18 +46,26 @@ var steps = []struct {
 }
 
 // Funnels returns one funnel for each pool, in the order in which the scheduler tries them. Of a pod's ORed affinity
-// terms it shows the one that gets furthest. It returns none for a pod that Karpenter ignores.
+// terms it shows the one that gets furthest. It returns none for a pod that Karpenter ignores, or
+// that Explain leaves Unexamined.
 func (e *Explainer) Funnels(ctx context.Context, pod *corev1.Pod) ([]Funnel, error) {
 	ctx = quiet(ctx)
 	q := e.newInquiry(ctx, pod)
 	if _, ignored := q.ignored(ctx, Verdict{}); ignored || podutils.IsOwnedByDaemonSet(pod) {
 		return nil, q.err
 	}
+	q.withinLimits(ctx)
 	funnels, furthest := make([]Funnel, len(q.pools)), make([]int, len(q.pools))
 	for n, p := range q.problems(q.pod, q.pools) {
+		if q.stopped(ctx) {
+			break
+		}
 		if funnel, reached := p.funnel(ctx); p.term == 0 || reached > furthest[n%len(q.pools)] {
 			funnels[n%len(q.pools)], furthest[n%len(q.pools)] = funnel, reached
 		}
+	}
+	if _, reached := errors.AsType[limitError](q.err); reached {
+		return nil, nil
 	}
 	return funnels, cmp.Or(q.err, ctx.Err())
 }

@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -43,6 +44,9 @@ func (q *inquiry) newNode(ctx context.Context, asked question) *scheduler.NodeCl
 		return claims[0]
 	}
 	for _, key := range q.attractingKeys(asked.pod) {
+		if q.stopped(ctx) {
+			return nil
+		}
 		pinned := asked
 		pinned.pod = asked.pod.DeepCopy()
 		for i, spread := range pinned.pod.Spec.TopologySpreadConstraints {
@@ -64,7 +68,7 @@ func (q *inquiry) newNode(ctx context.Context, asked question) *scheduler.NodeCl
 // ask builds the scheduler as Provisioner.NewScheduler does, but gives the topology its domains apart from the pool.
 // They can then stay fixed while the pool is relaxed, and the other pools need no instance types.
 func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
-	if q.fail(ctx.Err()); q.err != nil {
+	if q.stopped(ctx) {
 		return scheduler.Results{}
 	}
 	pods, daemons := copies(append([]*corev1.Pod{asked.pod}, asked.competitors...)), copies(asked.daemons)
@@ -75,9 +79,7 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 	// Preferences never decide whether a pod fits: the scheduler drops them one by one.
 	opts := []scheduler.Options{scheduler.IgnorePreferences, scheduler.MinValuesPolicy(options.FromContext(ctx).MinValuesPolicy)}
 	volumeNeeds := lo.SliceToMap(pods, func(pod *corev1.Pod) (types.UID, []scheduling.Requirements) {
-		needs, err := scheduler.NewVolumeTopology(kube).GetRequirements(ctx, pod)
-		q.fail(err)
-		return pod.UID, needs
+		return pod.UID, q.volumeAlternatives(ctx, kube, pod)
 	})
 	if needs := volumeNeeds[asked.pod.UID]; asked.pin != nil {
 		volumeNeeds[asked.pod.UID] = lo.Map(lo.Ternary(len(needs) > 0, needs, []scheduling.Requirements{nil}), func(r scheduling.Requirements, _ int) scheduling.Requirements {
@@ -94,9 +96,12 @@ func (q *inquiry) ask(ctx context.Context, asked question) scheduler.Results {
 	if asked.pool != nil {
 		nodePools, instanceTypes[asked.pool.Name] = append(nodePools, q.respelling.Pool(asked.pool)), asked.types
 	}
+	// The scheduler heeds its context between pods, and between a pod's ORed terms.
+	solving, cancel := context.WithTimeoutCause(ctx, q.timeLeft(), errTooSlow)
+	defer cancel()
 	results, err := scheduler.NewScheduler(ctx, kube, nodePools, q.emptyCluster, asked.nodes, topology, instanceTypes, daemons,
-		snapshot.NoEvents{}, q.cluster.Clock, volumeNeeds, nil, opts...).Solve(ctx, pods)
-	q.fail(err)
+		snapshot.NoEvents{}, q.cluster.Clock, volumeNeeds, nil, opts...).Solve(solving, pods)
+	q.fail(cmp.Or(context.Cause(solving), err))
 	return results
 }
 

@@ -31,14 +31,23 @@ type pool struct {
 	// offers is what the scheduler takes the pool's nodes to be: its requirements, its labels and its name.
 	offers scheduling.Requirements
 	used   corev1.ResourceList
+	// oversized is set if the pool, or a DaemonSet on its nodes, is too large to analyse.
+	oversized error
 
 	daemons *daemons
 	domains map[string]domains
 }
 
-func newPool(nodePool *karpv1.NodePool, class *awsv1.EC2NodeClass, used corev1.ResourceList) *pool {
-	return &pool{NodePool: nodePool, class: class, used: used,
+func (e *Explainer) newPool(nodePool *karpv1.NodePool, class *awsv1.EC2NodeClass, used corev1.ResourceList) *pool {
+	p := &pool{NodePool: nodePool, class: class, used: used,
 		offers: scheduler.NewNodeClaimTemplate(nodePool).Requirements, domains: map[string]domains{}}
+	p.oversized = checkSize(p.object(), &nodePool.Spec)
+	for pod, err := range e.oversizedDaemons {
+		if p.oversized == nil && len(p.termsMet(pod)) > 0 {
+			p.oversized = err
+		}
+	}
+	return p
 }
 
 // readPools keeps the order in which the scheduler tries them.
@@ -70,7 +79,7 @@ func (e *Explainer) readPools(ctx context.Context) error {
 	nodepoolutils.OrderByWeight(nodePools)
 	for _, nodePool := range nodePools {
 		if ref := nodePool.Spec.Template.Spec.NodeClassRef; ref != nil {
-			e.pools = append(e.pools, newPool(nodePool, lo.Ternary(isEC2(ref), byName[ref.Name], nil), used[nodePool.Name]))
+			e.pools = append(e.pools, e.newPool(nodePool, lo.Ternary(isEC2(ref), byName[ref.Name], nil), used[nodePool.Name]))
 		}
 	}
 	return nil

@@ -66,6 +66,9 @@ func (p *problem) mismatch() int {
 
 // aim counts the signs that the pod's author had this pool in mind.
 func (p *problem) aim() int {
+	if p.pool.oversized != nil {
+		return 0
+	}
 	aim := 0
 	for key, r := range p.wants {
 		if r.Operator() != corev1.NodeSelectorOpIn || (karpv1.WellKnownLabels.Has(key) && key != karpv1.NodePoolLabelKey) {
@@ -93,7 +96,7 @@ func (p *problem) nearlyOffers(r *scheduling.Requirement) bool {
 		if offered.Key != r.Key {
 			return slices.ContainsFunc(r.Values(), offered.Has) && offered.Operator() == corev1.NodeSelectorOpIn && resembles(r.Key, offered.Key)
 		}
-		return slices.ContainsFunc(r.Values(), func(value string) bool { return meantBy(value, offered.Values()) != "" })
+		return len(misspellings(r.Values(), offered.Values())) > 0
 	})
 }
 
@@ -101,6 +104,10 @@ func (p *problem) nearlyOffers(r *scheduling.Requirement) bool {
 func (p *problem) load(ctx context.Context) bool {
 	if p.catalog != nil {
 		return p.catalog.err == nil
+	}
+	if p.fail(p.pool.oversized); p.stopped(ctx) {
+		p.catalog = &catalog{err: p.err}
+		return false
 	}
 	if p.catalog = p.catalogOf(ctx, p.pool); p.catalog.err != nil {
 		return false
@@ -113,7 +120,7 @@ func (p *problem) load(ctx context.Context) bool {
 	p.constraints = append(p.constraints, p.classConstraints()...)
 	slices.SortStableFunc(p.constraints, func(a, b *constraint) int { return int(a.kind - b.kind) })
 	for _, c := range p.constraints {
-		if c.admits != nil {
+		if c.admits != nil && !p.stopped(ctx) {
 			c.admitted = lo.Map(p.catalog.machines, func(m *machine, _ int) bool { return c.admits(m) })
 		}
 	}
@@ -141,5 +148,5 @@ func (p *problem) groupAlike() []int {
 }
 
 func (p *problem) podObject() Object {
-	return Object{Kind: "Pod", Namespace: p.pod.Namespace, Name: p.pod.Name}
+	return objectOf(p.pod)
 }

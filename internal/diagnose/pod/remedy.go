@@ -36,7 +36,7 @@ func (r remedy) rank() int { return lo.Ternary(r.likely, -1, 0) + lo.Ternary(r.l
 func (p *problem) fixes(ctx context.Context, f *finding) []Fix {
 	var remedies []remedy
 	for _, c := range slices.Backward(p.constraints) {
-		if f.ways[c] == nil || c.remedies == nil {
+		if f.ways[c] == nil || c.remedies == nil || p.stopped(ctx) {
 			continue
 		}
 		for _, r := range c.remedies(f.ways[c]) {
@@ -60,6 +60,9 @@ func (p *problem) works(ctx context.Context, r remedy, remaining constraints) bo
 	if r.pod == nil && r.pools == nil {
 		return true
 	}
+	if p.stopped(ctx) {
+		return false
+	}
 	pod, pools := edited(p.pod, r.pod), slices.Clone(p.pools)
 	if r.pod != nil && !p.withinLimitRanges(ctx, pod) {
 		return false
@@ -68,8 +71,8 @@ func (p *problem) works(ctx context.Context, r remedy, remaining constraints) bo
 		if r.pools[old] == nil {
 			continue
 		}
-		pools[i] = newPool(edited(old.NodePool, r.pools[old]), old.class, old.used)
-		if !validPool(ctx, pools[i].NodePool) || p.displaces(ctx, old, pools[i]) {
+		pools[i] = p.newPool(edited(old.NodePool, r.pools[old]), old.class, old.used)
+		if pools[i].oversized != nil || !validPool(ctx, pools[i].NodePool) || p.displaces(ctx, old, pools[i]) {
 			return false
 		}
 	}

@@ -2,6 +2,7 @@ package pod
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -62,6 +63,9 @@ func (p *problem) conflict(ctx context.Context, kept constraints, culprit *const
 
 // distance is how much would have to change for the pool to take the pod.
 func (p *problem) distance(ctx context.Context) int {
+	if p.pool.oversized != nil {
+		return math.MaxInt
+	}
 	if !p.load(ctx) {
 		return p.mismatch() + costOfReadiness
 	}

@@ -50,6 +50,21 @@ func meantBy(written string, known []string) string {
 	})
 }
 
+// mostMisspellings bounds the comparisons, which otherwise grow as the product of two lists.
+const mostMisspellings = 20
+
+// misspellings returns what the first few unknown values were meant to be, for those that resemble a known one.
+func misspellings(values, known []string) map[string]string {
+	known = sorted(known)
+	found := map[string]string{}
+	for _, value := range lo.Slice(lo.Without(sorted(values), known...), 0, mostMisspellings) {
+		if meant := meantBy(value, known); meant != "" {
+			found[value] = meant
+		}
+	}
+	return found
+}
+
 // meantKey returns the label that key is a misspelling of, or "".
 func (e *Explainer) meantKey(key string) string {
 	known := sets.List(karpv1.WellKnownLabels.Clone().Insert(corev1.LabelHostname))
@@ -68,12 +83,22 @@ func (e *Explainer) meantKey(key string) string {
 var platformDomain = regexp.MustCompile(`(^|\.)(kubernetes\.io|k8s\.io|k8s\.aws|karpenter\.sh)$`)
 
 // meantValue returns the value of a label that value is a misspelling of, or "".
-func (p *problem) meantValue(key, value string) string {
+func (p *problem) meantValue(key, value string) string { return meantBy(value, p.knownValues(key)) }
+
+// knownValues are those against which a label's spelling is checked. Zones that look alike are different zones.
+func (p *problem) knownValues(key string) []string {
+	if isZoneKey(key) {
+		return nil
+	}
 	known := lo.FlatMap(p.catalog.machines, func(m *machine, _ int) []string { return m.Requirements.Get(key).Values() })
 	if !karpv1.WellKnownLabels.Has(key) || key == karpv1.NodePoolLabelKey {
-		known = append(known, lo.FlatMap(p.pools, func(other *pool, _ int) []string { return other.offers.Get(key).Values() })...)
+		for _, other := range p.pools {
+			if other.oversized == nil {
+				known = append(known, other.offers.Get(key).Values()...)
+			}
+		}
 	}
-	return lo.Ternary(isZoneKey(key), "", meantBy(value, known))
+	return known
 }
 
 // corrected is the values of a requirement with their misspellings replaced.
@@ -84,8 +109,12 @@ type corrected struct {
 }
 
 func (p *problem) correctValues(r *scheduling.Requirement) (c corrected, found bool) {
-	for _, value := range lo.Ternary(r.Operator() == corev1.NodeSelectorOpIn, sorted(r.Values()), nil) {
-		meant := p.meantValue(r.Key, value)
+	if r.Operator() != corev1.NodeSelectorOpIn {
+		return corrected{}, false
+	}
+	misspelled := misspellings(r.Values(), p.knownValues(r.Key))
+	for _, value := range sorted(r.Values()) {
+		meant := misspelled[value]
 		if meant != "" && c.meant == "" {
 			c.written, c.meant = value, meant
 		}

@@ -79,7 +79,7 @@ func (q *inquiry) allDomains(ctx context.Context, pod *corev1.Pod, pools []*pool
 	for _, key := range lo.Without(sorted(keys), corev1.LabelHostname) {
 		all[key] = map[*pool][]string{}
 		for _, p := range pools {
-			if p.ready() {
+			if p.ready() && !q.stopped(ctx) {
 				all[key][p] = lo.Without(q.domainsOf(ctx, p, key).counted, q.respelling.Uncounted(&pod.Spec, key)...)
 			}
 		}

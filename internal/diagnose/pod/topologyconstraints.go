@@ -20,7 +20,7 @@ func (p *problem) topologyConstraints(ctx context.Context) constraints {
 	p.domains = p.allDomains(ctx, p.pod, p.pools)
 	cs := p.domainConstraints(ctx)
 	for i, spread := range p.pod.Spec.TopologySpreadConstraints {
-		if spread.WhenUnsatisfiable == corev1.DoNotSchedule {
+		if spread.WhenUnsatisfiable == corev1.DoNotSchedule && !p.stopped(ctx) {
 			cs = append(cs, p.spreadConstraint(ctx, i, spread))
 		}
 	}

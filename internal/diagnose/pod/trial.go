@@ -45,6 +45,9 @@ func (p *problem) passes(ctx context.Context, active constraints) bool {
 // solve asks the scheduler for a node under the active constraints alone. It returns nil if there is none.
 // One instance type stands in for all that are like it, so a trial costs about as much as with a few dozen types.
 func (p *problem) solve(ctx context.Context, active constraints) *solution {
+	if p.stopped(ctx) {
+		return nil
+	}
 	filters := lo.Filter(active, func(c *constraint, _ int) bool { return c.admitted != nil })
 	candidates := lo.Filter(p.catalog.machines, func(m *machine, _ int) bool {
 		return lo.EveryBy(filters, func(c *constraint) bool { return c.admitted[m.index] })

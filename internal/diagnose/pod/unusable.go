@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
@@ -67,11 +66,10 @@ func (q *inquiry) expectedToSuit(ctx context.Context) []*state.StateNode {
 		return nodes
 	}
 	requests := resources.RequestsForPods(q.pod)
-	needs, err := scheduler.NewVolumeTopology(q.client).GetRequirements(ctx, q.pod)
-	q.fail(err)
+	needs := q.volumeAlternatives(ctx, q.client, q.pod)
 	nodes := lo.Filter(q.nodes, func(n *state.StateNode, _ int) bool {
 		claim := n.NodeClaim
-		return claim != nil && hardTaints(claim.Spec.Taints).ToleratesPod(q.pod) == nil && resources.Fits(requests, claim.Status.Allocatable) &&
+		return claim != nil && !q.stopped(ctx) && hardTaints(claim.Spec.Taints).ToleratesPod(q.pod) == nil && resources.Fits(requests, claim.Status.Allocatable) &&
 			selects(q.pod, claim.Labels) && !q.isOutdated(n) &&
 			(len(needs) == 0 || slices.ContainsFunc(needs, func(need scheduling.Requirements) bool {
 				return scheduling.NewLabelRequirements(claim.Labels).IsCompatible(need)
@@ -80,7 +78,9 @@ func (q *inquiry) expectedToSuit(ctx context.Context) []*state.StateNode {
 	slices.SortFunc(nodes, func(a, b *state.StateNode) int {
 		return cmp.Or(b.NodeClaim.CreationTimestamp.Compare(a.NodeClaim.CreationTimestamp.Time), cmp.Compare(a.NodeClaim.Name, b.NodeClaim.Name))
 	})
-	q.suitedByShape[shape] = nodes
+	if q.err == nil {
+		q.suitedByShape[shape] = nodes
+	}
 	return nodes
 }
 
@@ -96,7 +96,7 @@ func (q *inquiry) givenUp(ctx context.Context) (Explanation, bool) {
 		latest             difference
 	)
 	for _, node := range q.expectedToSuit(ctx) {
-		if !node.Registered() {
+		if !node.Registered() || q.stopped(ctx) {
 			starting = append(starting, node)
 			continue
 		}

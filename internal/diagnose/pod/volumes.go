@@ -66,6 +66,17 @@ func get[T any, P interface {
 	return lo.Ternary(err == nil, object, nil)
 }
 
+// topology returns the terms that say where the volume can be, and where they are written.
+func (v podVolume) topology() (object Object, field string, terms []corev1.NodeSelectorTerm) {
+	switch {
+	case v.volume != nil && v.volume.Spec.NodeAffinity != nil && v.volume.Spec.NodeAffinity.Required != nil:
+		return Object{Kind: "PersistentVolume", Name: v.volume.Name}, "spec.nodeAffinity", v.volume.Spec.NodeAffinity.Required.NodeSelectorTerms
+	case v.class != nil:
+		return Object{Kind: "StorageClass", Name: v.class.Name}, "allowedTopologies", allowedTerms(v.class)
+	}
+	return Object{}, "", nil
+}
+
 func allowedTerms(class *storagev1.StorageClass) []corev1.NodeSelectorTerm {
 	return lo.Map(class.AllowedTopologies, func(term corev1.TopologySelectorTerm, _ int) corev1.NodeSelectorTerm {
 		return corev1.NodeSelectorTerm{MatchExpressions: lo.Map(term.MatchLabelExpressions, func(r corev1.TopologySelectorLabelRequirement, _ int) corev1.NodeSelectorRequirement {
