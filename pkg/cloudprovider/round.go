@@ -13,6 +13,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 )
 
 // A round is one pass of the provisioner. It fetches every pool's types, and only then schedules.
@@ -46,7 +48,16 @@ func (u usableOfferings) GetInstanceTypes(ctx context.Context, pool *karpv1.Node
 	if !inRound {
 		return u.CloudProvider.GetInstanceTypes(ctx, pool)
 	}
-	types, err := u.CloudProvider.GetInstanceTypes(options.ToContext(ctx, r.configured), pool)
+	ctx = options.ToContext(ctx, r.configured)
+	types, err := u.CloudProvider.GetInstanceTypes(ctx, pool)
+	if fallback.Try(ctx, fallback.Catalogue, func() { r.keepUsable(types, pool) }) {
+		return types, err
+	}
+	r.effective.FeatureGates.ReservedCapacity = r.configured.FeatureGates.ReservedCapacity
+	return u.CloudProvider.GetInstanceTypes(ctx, pool)
+}
+
+func (r *round) keepUsable(types []*cloudprovider.InstanceType, pool *karpv1.NodePool) {
 	allowed := scheduling.NewNodeSelectorRequirementsWithMinValues(pool.Spec.Template.Spec.Requirements...)
 	allowed.Add(scheduling.NewLabelRequirements(pool.Spec.Template.Labels).Values()...)
 	// The types are this call's own. Those that the pool excludes stay, because they bring topology domains.
@@ -60,7 +71,6 @@ func (u usableOfferings) GetInstanceTypes(ctx context.Context, pool *karpv1.Node
 			return o.IsPriceOverlaid() || o.Available && admits(allowed, o)
 		})
 	}
-	return types, err
 }
 
 // admits looks only at the keys for which an offering has a value. What a pool excludes there, no pod can bring back.

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
+	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 	"github.com/plumbline/plumbline/internal/zones"
 )
 
@@ -96,9 +97,19 @@ func (c *Client) survey(ctx context.Context) (Nodes, error) {
 
 // Get respells volumes, storage classes and running pods.
 func (c *Client) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
-	if err := c.Client.Get(ctx, key, object, options...); err != nil {
+	return respelled(ctx, func() error { return c.Client.Get(ctx, key, object, options...) }, func() error { return c.respell(ctx, object) })
+}
+
+// respelled reads and then respells. After a panic halfway, it reads again, and gives that as it is.
+func respelled(ctx context.Context, read, respell func() error) error {
+	err := read()
+	if err != nil || fallback.Try(ctx, fallback.ZoneIDs, func() { err = respell() }) {
 		return err
 	}
+	return read()
+}
+
+func (c *Client) respell(ctx context.Context, object client.Object) error {
 	switch caller := injection.GetControllerName(ctx); caller {
 	case provisioner, disrupter:
 		return storage(ctx, c.read, object)
@@ -135,9 +146,10 @@ func (c *Client) runningPod(ctx context.Context, object client.Object) error {
 
 // List respells pods, DaemonSets and pools.
 func (c *Client) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
-	if err := c.Client.List(ctx, list, options...); err != nil {
-		return err
-	}
+	return respelled(ctx, func() error { return c.Client.List(ctx, list, options...) }, func() error { return c.respellList(ctx, list, options) })
+}
+
+func (c *Client) respellList(ctx context.Context, list client.ObjectList, options []client.ListOption) error {
 	if !slices.Contains([]string{provisioner, disrupter, daemonState}, injection.GetControllerName(ctx)) {
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
 )
 
@@ -24,18 +25,28 @@ type claimedTypesOnly struct{ instance.Provider }
 func (n claimedTypesOnly) Create(ctx context.Context, class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim, tags map[string]string,
 	types []*cloudprovider.InstanceType,
 ) (*instance.Instance, error) {
+	fallback.Try(ctx, fallback.Launch, func() { types = claimedBy(claim, types) })
+	return n.Provider.Create(ctx, class, claim, tags, types)
+}
+
+// claimedBy changes no type until it has the offerings of all, so that a panic leaves them as they were.
+func claimedBy(claim *karpv1.NodeClaim, types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
 	allowed := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
 	capacityTypes := allowed.Get(karpv1.CapacityTypeLabelKey)
 	types = prune.NamedBy(allowed, types)
 	// The filters that weigh one capacity type against another also look at offerings that cannot be launched.
-	if capacityTypes.Len() == 1 && !capacityTypes.Has(karpv1.CapacityTypeReserved) {
-		trimmer := prune.NewOfferingTrimmer(allowed.Keys())
-		for _, it := range types {
-			it.Offerings = trimmer.Trim(lo.Filter(it.Offerings, func(o *cloudprovider.Offering, _ int) bool {
-				return o.Available && o.Requirements.Get(karpv1.CapacityTypeLabelKey).HasIntersection(capacityTypes)
-			}))
-		}
-		prune.SortByPrice(types)
+	if capacityTypes.Len() != 1 || capacityTypes.Has(karpv1.CapacityTypeReserved) {
+		return types
 	}
-	return n.Provider.Create(ctx, class, claim, tags, types)
+	trimmer := prune.NewOfferingTrimmer(allowed.Keys())
+	offerings := lo.Map(types, func(it *cloudprovider.InstanceType, _ int) cloudprovider.Offerings {
+		return trimmer.Trim(lo.Filter(it.Offerings, func(o *cloudprovider.Offering, _ int) bool {
+			return o.Available && o.Requirements.Get(karpv1.CapacityTypeLabelKey).HasIntersection(capacityTypes)
+		}))
+	})
+	for i, it := range types {
+		it.Offerings = offerings[i]
+	}
+	prune.SortByPrice(types)
+	return types
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instance"
+
+	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 )
 
 // WithZoneObserver tells observe the zone name and the AZ ID of each instance that is described. It may be called from
@@ -20,7 +22,7 @@ type zoneObserver struct {
 func (o zoneObserver) Get(ctx context.Context, id string, options ...instance.Options) (*instance.Instance, error) {
 	found, err := o.Provider.Get(ctx, id, options...)
 	if found != nil {
-		o.observe(found.Zone, found.ZoneID)
+		o.tell(ctx, found)
 	}
 	return found, err
 }
@@ -28,7 +30,11 @@ func (o zoneObserver) Get(ctx context.Context, id string, options ...instance.Op
 func (o zoneObserver) List(ctx context.Context) ([]*instance.Instance, error) {
 	listed, err := o.Provider.List(ctx)
 	for _, found := range listed {
-		o.observe(found.Zone, found.ZoneID)
+		o.tell(ctx, found)
 	}
 	return listed, err
+}
+
+func (o zoneObserver) tell(ctx context.Context, found *instance.Instance) {
+	fallback.Try(ctx, fallback.ZoneIDs, func() { o.observe(found.Zone, found.ZoneID) })
 }

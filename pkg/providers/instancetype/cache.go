@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
+	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
@@ -71,7 +72,14 @@ type stamp struct {
 	offering *cloudprovider.Offering
 }
 
-func (m *memo) List(ctx context.Context, class instancetype.NodeClass) ([]*cloudprovider.InstanceType, error) {
+func (m *memo) List(ctx context.Context, class instancetype.NodeClass) (types []*cloudprovider.InstanceType, err error) {
+	if fallback.Try(ctx, fallback.Catalogue, func() { types, err = m.list(ctx, class) }) {
+		return types, err
+	}
+	return m.Provider.List(ctx, class)
+}
+
+func (m *memo) list(ctx context.Context, class instancetype.NodeClass) ([]*cloudprovider.InstanceType, error) {
 	last := m.listingOf(class)
 	last.mu.Lock()
 	defer last.mu.Unlock()
