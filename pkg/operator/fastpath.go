@@ -1,12 +1,15 @@
 package operator
 
 import (
+	"errors"
+
 	"github.com/aws/karpenter-provider-aws/pkg/controllers/nodeclaim/garbagecollection"
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	metricsnode "sigs.k8s.io/karpenter/pkg/controllers/metrics/node"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 
@@ -30,11 +33,12 @@ func fastPath(p parts, controllers []controller.Controller) ([]controller.Contro
 		}
 		return c
 	})
-	stock, err := upstream.Find[*provisioning.Provisioner](controllers)
-	if err != nil {
+	stock, noProvisioner := upstream.Find[*provisioning.Provisioner](controllers)
+	queue, noQueue := upstream.Find[*disruption.Queue](controllers)
+	if err := errors.Join(noProvisioner, noQueue); err != nil {
 		return nil, err
 	}
-	controllers, err = upstream.Replace(controllers, func(stock *provisioning.Provisioner) controller.Controller {
+	controllers, err := upstream.Replace(controllers, func(stock *provisioning.Provisioner) controller.Controller {
 		return provisioner.NewController(stock, p.cluster.client.Client, p.cluster.state)
 	})
 	if err != nil {
@@ -43,5 +47,6 @@ func fastPath(p parts, controllers []controller.Controller) ([]controller.Contro
 	controllers, err = upstream.Replace(controllers, func(*garbagecollection.Controller) controller.Controller {
 		return garbagecollection.NewController(p.GetClient(), p.cloud.forCollector)
 	})
-	return append(controllers, retry.NewController(p.cloud.capacityErrors, p.cluster.state.Synced, func() { upstream.TriggerProvisioning(stock) })), err
+	state := retry.Karpenter{Kube: p.GetClient(), Cluster: p.cluster.state, Queue: queue}
+	return append(controllers, retry.NewController(p.cloud.capacityErrors, state, func() { upstream.TriggerProvisioning(stock) })), err
 }

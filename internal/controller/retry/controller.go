@@ -1,4 +1,4 @@
-// Package retry starts a scheduling round soon after a capacity error. Upstream leaves the pods to their next periodic look.
+// Package retry starts a scheduling round soon after a capacity error. Upstream leaves the pods for up to ten seconds.
 package retry
 
 import (
@@ -8,6 +8,8 @@ import (
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 )
 
 const (
@@ -32,17 +34,23 @@ func (s Signal) Raise() {
 	}
 }
 
+// State is implemented by [Karpenter].
+type State interface {
+	Synced(context.Context) bool
+	RoundIsDue(context.Context) bool
+}
+
 // Controller waits for capacity errors on the leader.
 type Controller struct {
 	refused Signal
-	synced  func(context.Context) bool
+	state   State
 	trigger func()
 	limiter *rate.Limiter
 }
 
-// NewController takes the cluster state's Synced, and a function that starts a scheduling round.
-func NewController(refused Signal, synced func(context.Context) bool, trigger func()) *Controller {
-	return &Controller{refused, synced, trigger, rate.NewLimiter(rate.Every(stockRetry), retryBurst)}
+// NewController takes a function that starts a scheduling round.
+func NewController(refused Signal, state State, trigger func()) *Controller {
+	return &Controller{refused, state, trigger, rate.NewLimiter(rate.Every(stockRetry), retryBurst)}
 }
 
 // Register adds the controller to the manager.
@@ -59,18 +67,22 @@ func (c *Controller) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-c.refused:
+			fallback.Try(ctx, fallback.Retry, func() { c.retry(ctx) })
 		}
-		// The provisioner drops a trigger while any claim has no instance, as the refused one has not until it is gone.
-		err := wait.PollUntilContextTimeout(ctx, syncPoll, stockRetry, false, func(ctx context.Context) (bool, error) { return c.synced(ctx), nil })
-		if err != nil {
-			continue
-		}
-		select {
-		case <-c.refused: // The same round serves those refused meanwhile.
-		default:
-		}
-		if c.limiter.Allow() {
-			c.trigger()
-		}
+	}
+}
+
+func (c *Controller) retry(ctx context.Context) {
+	// The provisioner drops a trigger while any claim has no instance, as the refused one has not until it is gone.
+	err := wait.PollUntilContextTimeout(ctx, syncPoll, stockRetry, false, func(ctx context.Context) (bool, error) { return c.state.Synced(ctx), nil })
+	if err != nil {
+		return
+	}
+	select {
+	case <-c.refused: // The same round serves those refused meanwhile.
+	default:
+	}
+	if c.state.RoundIsDue(ctx) && c.limiter.Allow() {
+		c.trigger()
 	}
 }

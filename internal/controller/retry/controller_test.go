@@ -24,32 +24,43 @@ func (f *failing) Create(context.Context, *karpv1.NodeClaim) (*karpv1.NodeClaim,
 	return nil, f.err
 }
 
+type fakeState struct{ synced, due atomic.Bool }
+
+func (s *fakeState) Synced(context.Context) bool     { return s.synced.Load() }
+func (s *fakeState) RoundIsDue(context.Context) bool { return s.due.Load() }
+
 func TestACapacityErrorStartsARoundOnceItsClaimIsGone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, provider := NewWithT(t), &failing{err: errors.New("throttled")}
-		var synced atomic.Bool
+		var state fakeState
 		var rounds atomic.Int32
 		signal := NewSignal()
 		retries := decorators.WithCapacityErrorHook(provider, signal.Raise)
-		go NewController(signal, func(context.Context) bool { return synced.Load() }, func() { rounds.Add(1) }).run(t.Context())
+		go NewController(signal, &state, func() { rounds.Add(1) }).run(t.Context())
 		fail := func() {
 			_, err := retries.Create(t.Context(), nil)
 			g.Expect(err).To(BeIdenticalTo(provider.err))
 			time.Sleep(time.Second)
 		}
-		synced.Store(true)
+		state.synced.Store(true)
+		state.due.Store(true)
 		fail()
 		g.Expect(rounds.Load()).To(BeZero(), "after another kind of error")
 
 		provider.err = cloudprovider.NewInsufficientCapacityError(provider.err)
-		synced.Store(false)
+		state.synced.Store(false)
 		fail()
 		fail()
 		g.Expect(rounds.Load()).To(BeZero(), "while the claims are there")
-		synced.Store(true)
+		state.synced.Store(true)
 		time.Sleep(time.Second)
 		g.Expect(rounds.Load()).To(BeEquivalentTo(1))
 
+		state.due.Store(false)
+		fail()
+		g.Expect(rounds.Load()).To(BeEquivalentTo(1), "when no pod needs a node")
+
+		state.due.Store(true)
 		for range 100 {
 			fail()
 		}

@@ -11,6 +11,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	. "github.com/plumbline/plumbline/test/environment"
+	"github.com/plumbline/plumbline/test/environment/awssim"
 	. "github.com/plumbline/plumbline/test/environment/suite"
 )
 
@@ -50,6 +51,19 @@ var _ = Describe("Consolidation", func() {
 		Eventually(Messages("Unconsolidatable"), "60s").Should(ContainElement(MatchRegexp(`cheaper node. Pod default/web-\S+ can move to no other node`)))
 		Expect(Metric(controller, judged, "judged_by", "proof")()).To(BeNumerically(">=", 2))
 		Expect(Metric(controller, "plumbline_consolidation_fallbacks_total")()).To(BeZero())
+	})
+
+	It("launches nothing for pods that stay, when EC2 refuses their node's replacement", Parity, func() {
+		controller := Start(Variables{"BATCH_IDLE_DURATION": "250ms"})
+		class, web := NodeClass("e2e"), Pods("web", 1)
+		CreateReady(class, NodePool("e2e", "e2e"), web)
+		Bound(web)
+		// The refusal comes just after Karpenter has looked at the replacement, which it does once a second.
+		AWS().SetLatency("CreateFleet", 1100*time.Millisecond)
+		AWS().SetFleetErrors(func(awssim.Offering) string { return "InsufficientInstanceCapacity" })
+		Edit(class, func(class *awsv1.EC2NodeClass) { class.Spec.Tags = map[string]string{"drift": "now"} })
+		Eventually(Metric(controller, "karpenter_voluntary_disruption_queue_failures_total")).Should(BeNumerically(">=", 2))
+		Expect(Metric(controller, "karpenter_nodeclaims_created_total", "reason", "provisioned")()).To(BeEquivalentTo(1))
 	})
 
 	It("comes to the same with its gate off, by upstream's own path", Parity, func() {
