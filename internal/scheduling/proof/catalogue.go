@@ -50,10 +50,7 @@ func newCatalogue(ctx context.Context, s *Survey, nodes state.StateNodes) *catal
 		maps.Copy(c.selected, d.keys)
 		c.forkingDaemons = c.forkingDaemons || len(d.terms) > 1
 	}
-	s.Cluster.ForPodsWithAntiAffinity(func(pod *corev1.Pod, _ *corev1.Node) bool {
-		c.counted.Insert(prune.CountedBy(&pod.Spec)...)
-		return true
-	})
+	c.counted.Insert(prune.CountedByRunningPods(s.Cluster)...)
 	c.learn(s.bystanders)
 	return c
 }

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
 )
 
 // Labels are the node labels that something in a run looks at.
@@ -50,6 +51,19 @@ func CountedBy(spec *corev1.PodSpec) []string {
 		keys = append(keys, term.PodAffinityTerm.TopologyKey)
 	}
 	return withAliases(keys)
+}
+
+// CountedByRunningPods returns the topology keys by which running pods keep others away. Their required anti-affinity
+// is all that the scheduler reads of them: a spread or an affinity binds only the pod that is being placed.
+func CountedByRunningPods(cluster *state.Cluster) []string {
+	keys := sets.New[string]()
+	cluster.ForPodsWithAntiAffinity(func(pod *corev1.Pod, _ *corev1.Node) bool {
+		for _, term := range pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+			keys.Insert(term.TopologyKey)
+		}
+		return true
+	})
+	return withAliases(keys.UnsortedList())
 }
 
 // withAliases adds the present name of each deprecated label.

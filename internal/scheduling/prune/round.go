@@ -16,8 +16,10 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -50,14 +52,30 @@ func (c Client) List(ctx context.Context, list client.ObjectList, opts ...client
 	pods, isPods := list.(*corev1.PodList)
 	if r, inRound := ctx.Value(roundKey{}).(*round); inRound && isPods && !r.closed {
 		r.heard = true
-		for i := range pods.Items {
-			r.learn(&pods.Items[i])
+		if !fallback.Try(ctx, fallback.Catalogue, func() {
+			for i := range pods.Items {
+				r.learn(&pods.Items[i])
+			}
+		}) {
+			r.doubt = true
 		}
 	}
 	return err
 }
 
+// isPassedOver tells whether the provisioner leaves out a pod that has no node: one that it is not to find a node for,
+// or one that refuses Karpenter's nodes, as a replica of the controller does.
+func isPassedOver(pod *corev1.Pod) bool {
+	if !podutils.IsProvisionable(pod) {
+		return true
+	}
+	return pod.Spec.Affinity != nil && scheduling.NewPodRequirements(pod).Get(karpv1.NodePoolLabelKey).Operator() == corev1.NodeSelectorOpDoesNotExist
+}
+
 func (r *round) learn(pod *corev1.Pod) {
+	if pod.Spec.NodeName == "" && isPassedOver(pod) {
+		return
+	}
 	r.read.Insert(SelectedBy(&pod.Spec)...).Insert(CountedBy(&pod.Spec)...)
 	r.doubt = r.doubt || podutils.HasDRARequirements(pod) ||
 		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
@@ -76,10 +94,7 @@ func (r *round) close(ctx context.Context) {
 			r.read.Insert(SelectedBy(&running.Spec)...)
 		}
 	}
-	r.cluster.ForPodsWithAntiAffinity(func(pod *corev1.Pod, _ *corev1.Node) bool {
-		r.read.Insert(CountedBy(&pod.Spec)...)
-		return true
-	})
+	r.read.Insert(CountedByRunningPods(r.cluster)...)
 	// A rule about one spelling of the zone may be shown to the scheduler in the other.
 	if r.read.HasAny(ZoneLabels...) {
 		r.read.Insert(ZoneLabels...)
@@ -96,11 +111,16 @@ func (p Provider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodePool) (
 	if !inRound {
 		return types, err
 	}
-	if !r.closed {
-		r.close(ctx)
+	if fallback.Try(ctx, fallback.Catalogue, func() {
+		if !r.closed {
+			r.close(ctx)
+		}
+		if !r.doubt && err == nil {
+			Trim(types, scheduler.NewNodeClaimTemplate(pool).Requirements, r.read)
+		}
+	}) {
+		return types, err
 	}
-	if !r.doubt && err == nil {
-		Trim(types, scheduler.NewNodeClaimTemplate(pool).Requirements, r.read)
-	}
-	return types, err
+	r.doubt = true
+	return p.CloudProvider.GetInstanceTypes(ctx, pool)
 }
