@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 
+	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 	"github.com/plumbline/plumbline/internal/scheduling/proof"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/pkg/cloudprovider"
@@ -68,17 +70,31 @@ func (w *wrapper) SetNodePoolTotals(totals map[string]disruption.NodePoolTotals)
 // An outcome is what an upstream method made of some candidates.
 type outcome struct {
 	commands []disruption.Command
-	// validated is true if there was a command, valid or not. disputed is true if the validation's simulation ended otherwise.
+	// validated is true if there was a command, valid or not. disputed is true if it came from a narrow simulation,
+	// and the validation's ended otherwise.
 	validated, disputed bool
 	// exhausted is true if there was none, and no budget was in the way.
 	exhausted bool
 }
 
-// run has upstream compute a command within the context simulation, and validate it within ctx. So whatever a
-// simulation was spared, the validation sees the whole catalogue, as it is then.
+// run has upstream compute a command in the context that a survey gave for the simulation, or else in ctx itself.
 func (w *wrapper) run(ctx, simulation context.Context, budgets map[string]int, candidates ...*disruption.Candidate) (result outcome, err error) {
+	if simulation != ctx && attempt(ctx, func() error {
+		// The narrow catalogue is built in here, when upstream asks for it. Upstream uses up the budgets as it goes.
+		result, err = w.compute(simulation, proof.InOrderOf(ctx, simulation), maps.Clone(budgets), candidates)
+		return nil
+	}) {
+		return result, err
+	}
+	result, err = w.compute(ctx, ctx, budgets, candidates)
+	result.disputed = false
+	return result, err
+}
+
+// compute takes two contexts so that, whatever a simulation was spared, the validation sees the whole catalogue.
+func (w *wrapper) compute(simulation, validation context.Context, budgets map[string]int, candidates []*disruption.Candidate) (result outcome, err error) {
 	method := w.fresh(validatorFunc(func(command disruption.Command, wait time.Duration) (disruption.Command, error) {
-		command, err := w.validator.Validate(ctx, command, wait)
+		command, err := w.validator.Validate(validation, command, wait)
 		_, result.disputed = errors.AsType[*disruption.SchedulingValidationError](err)
 		result.validated = true
 		return command, err
@@ -109,13 +125,10 @@ func (w *wrapper) survey(ctx context.Context) (v view, err error) {
 
 // attempt runs a shortcut. If that fails or panics, it counts a fallback, and the caller goes on without it.
 func attempt(ctx context.Context, shortcut func() error) (worked bool) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			fallbacks.WithLabelValues(fallbackError).Inc()
-			log.FromContext(ctx).Error(fmt.Errorf("%v", cause), "consolidating without shortcuts, after a panic")
-		}
-	}()
-	err := shortcut()
+	var err error
+	if !fallback.Try(ctx, fallback.Consolidation, func() { err = shortcut() }) {
+		err = errors.New("a panic")
+	}
 	if errors.Is(err, proof.ErrDevices) {
 		fallbacks.WithLabelValues(fallbackDevices).Inc()
 	} else if err != nil {

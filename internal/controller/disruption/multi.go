@@ -37,7 +37,7 @@ func (m *multi) ComputeCommands(ctx context.Context, budgets map[string]int, can
 		})
 	}
 	result, err := m.run(ctx, simulation, budgets, candidates...)
-	if m.disputed = result.disputed && simulation != ctx; result.exhausted {
+	if m.disputed = result.disputed; result.exhausted {
 		m.settled = state
 	}
 	return result.commands, err

@@ -2,7 +2,6 @@ package disruption
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -19,8 +18,8 @@ type single struct {
 	wrapper
 	order    func(context.Context, []*disruption.Candidate) []*disruption.Candidate
 	reporter *reporter
-	// reached has, for each node that a pass judged before it ran out of time, when that was.
-	reached map[string]time.Time
+	// overdue has the nodes that a pass had no time for, and that no pass has judged since. None is added until all are gone.
+	overdue sets.Set[string]
 	// disputed has the nodes whose last command did not survive its validation's simulation. They get no shortcut next time.
 	disputed sets.Set[string]
 }
@@ -28,24 +27,32 @@ type single struct {
 func newSingle(stock *disruption.SingleNodeConsolidation, w wrapper) *single {
 	return &single{
 		wrapper: w, order: stock.SortCandidates, reporter: newReporter(w.from.Recorder),
-		reached: map[string]time.Time{}, disputed: sets.New[string](),
+		overdue: sets.New[string](), disputed: sets.New[string](),
 	}
 }
 
 // ComputeCommands implements [disruption.Method]. As upstream's, it ends at the first command, or after three minutes.
+// It begins in upstream's order, which has the largest savings first. Overdue nodes get the second half of the time.
 func (s *single) ComputeCommands(ctx context.Context, budgets map[string]int, candidates ...*disruption.Candidate) ([]disruption.Command, error) {
-	state, deadline := s.from.Cluster.ConsolidationState(), s.from.Clock.Now().Add(disruption.SingleNodeConsolidationTimeoutDuration)
+	state, start := s.from.Cluster.ConsolidationState(), s.from.Clock.Now()
 	if s.settled.Equal(state) {
 		return nil, nil
 	}
 	allowed := withinBudgets(budgets, s.order(ctx, candidates))
-	slices.SortStableFunc(allowed, func(a, b *disruption.Candidate) int { return s.reached[a.Name()].Compare(s.reached[b.Name()]) })
 	p, scores := &pass{single: s}, disruption.NewBalancedEvaluator(s.totals, s.from.Recorder)
-	for i, candidate := range allowed {
-		if s.from.Clock.Now().After(deadline) {
-			s.giveUp(ctx, allowed, i)
+	reordered := false
+	for i := range allowed {
+		elapsed, limit := s.from.Clock.Since(start), disruption.SingleNodeConsolidationTimeoutDuration
+		if elapsed > limit {
+			s.giveUp(ctx, allowed[i:])
 			return nil, nil
 		}
+		if elapsed > limit/2 && !reordered {
+			s.putOverdueFirst(allowed[i:])
+			reordered = true
+		}
+		candidate := allowed[i]
+		s.overdue.Delete(candidate.Name())
 		if !scores.CanPassThreshold(candidate) {
 			continue
 		}
@@ -55,14 +62,14 @@ func (s *single) ComputeCommands(ctx context.Context, budgets map[string]int, ca
 		}
 		judged.WithLabelValues(bySimulation).Inc()
 		result, err := s.run(ctx, simulation, budgets, candidate)
-		if result.disputed && simulation != ctx {
+		if result.disputed {
 			s.disputed.Insert(candidate.Name())
 		}
 		if err != nil || result.validated {
 			return result.commands, err
 		}
 	}
-	clear(s.reached)
+	clear(s.overdue)
 	clear(s.disputed)
 	if len(allowed) == len(candidates) {
 		s.settled = state
@@ -70,15 +77,20 @@ func (s *single) ComputeCommands(ctx context.Context, budgets map[string]int, ca
 	return nil, nil
 }
 
-// giveUp has the next pass begin with the candidates that this one did not reach.
-func (s *single) giveUp(ctx context.Context, candidates []*disruption.Candidate, judged int) {
+func (s *single) putOverdueFirst(candidates []*disruption.Candidate) {
+	overdue, others := lo.FilterReject(candidates, func(c *disruption.Candidate, _ int) bool { return s.overdue.Has(c.Name()) })
+	copy(candidates, append(overdue, others...))
+}
+
+// giveUp notes the candidates that a pass did not reach. While older ones wait, it adds none, so that a stream of new
+// nodes cannot keep those waiting for ever.
+func (s *single) giveUp(ctx context.Context, unreached []*disruption.Candidate) {
 	disruption.ConsolidationTimeoutsTotal.Inc(map[string]string{disruption.ConsolidationTypeLabel: s.ConsolidationType()})
-	log.FromContext(ctx).V(1).Info("single-node consolidation is out of time, and will go on from here", "judged", judged, "candidates", len(candidates))
-	reached, now := map[string]time.Time{}, s.from.Clock.Now()
-	for i, candidate := range candidates {
-		reached[candidate.Name()] = lo.Ternary(i < judged, now, s.reached[candidate.Name()])
+	log.FromContext(ctx).V(1).Info("single-node consolidation is out of time, and leaves some nodes to later passes", "unreached", len(unreached))
+	names := sets.New(lo.Map(unreached, func(c *disruption.Candidate, _ int) string { return c.Name() })...)
+	if s.overdue = s.overdue.Intersection(names); len(s.overdue) == 0 {
+		s.overdue = names
 	}
-	s.reached = reached
 }
 
 // A pass is one walk through the candidates.

@@ -24,3 +24,12 @@ func SortByPrice(types []*cloudprovider.InstanceType) {
 	})
 	slices.SortStableFunc(types, func(a, b *cloudprovider.InstanceType) int { return cmp.Compare(prices[a], prices[b]) })
 }
+
+// SortLike puts the types that the model has in its order, after the others.
+func SortLike(types, model []*cloudprovider.InstanceType) {
+	position := make(map[string]int, len(model))
+	for i, it := range model {
+		position[it.Name] = i + 1
+	}
+	slices.SortStableFunc(types, func(a, b *cloudprovider.InstanceType) int { return cmp.Compare(position[a.Name], position[b.Name]) })
+}
