@@ -14,12 +14,10 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
 	awscache "github.com/aws/karpenter-provider-aws/pkg/cache"
-	awscloudprovider "github.com/aws/karpenter-provider-aws/pkg/cloudprovider"
+	awsoperator "github.com/aws/karpenter-provider-aws/pkg/operator"
 	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/arczonalshift"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/capacityreservation"
-	"github.com/aws/karpenter-provider-aws/pkg/providers/instance"
-	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/launchtemplate"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/placementgroup"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/pricing"
@@ -33,19 +31,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/karpenter/pkg/apis/v1alpha1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider/overlay"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeoverlay"
 	"sigs.k8s.io/karpenter/pkg/events"
+	coreoperator "sigs.k8s.io/karpenter/pkg/operator"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
+	"github.com/plumbline/plumbline/internal/settings"
 	"github.com/plumbline/plumbline/internal/upstream/upstreamtest"
-	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
-	ourinstance "github.com/plumbline/plumbline/pkg/providers/instance"
-	ourinstancetype "github.com/plumbline/plumbline/pkg/providers/instancetype"
+	"github.com/plumbline/plumbline/pkg/operator"
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
 )
@@ -55,20 +53,22 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// account is upstream's real cloud provider over the simulator, with or without our decorators.
+// account is upstream's real providers over the simulator, within the controller's own chain of decorators.
 type account struct {
 	*awssim.Simulator
 	ctx   context.Context
-	kube  client.Client
 	class *awsv1.EC2NodeClass
 	clock *clocktesting.FakeClock
+	// kube has no decorator, and decorated has them all.
+	kube, decorated client.Client
 
+	operator     *awsoperator.Operator
+	settings     settings.Settings
 	refusals     *awscache.UnavailableOfferings
 	reservations *capacityreservation.DefaultProvider
 	// offerings is upstream's own cache of them.
 	offerings *cache.Cache
-	upstream  *counting
-	types     instancetype.Provider
+	fleets    *fleetLog
 
 	overlays                *nodeoverlay.InstanceTypeStore
 	belowOverlays, provider cloudprovider.CloudProvider
@@ -78,7 +78,7 @@ func newAccount(t *testing.T, seed uint64, fast bool) *account {
 	t.Helper()
 	a := &account{
 		Simulator: awssim.Start(awssim.Options{Seed: seed, Kind: true}), clock: clocktesting.NewFakeClock(time.Now()),
-		refusals: awscache.NewUnavailableOfferings(), overlays: nodeoverlay.NewInstanceTypeStore(),
+		refusals: awscache.NewUnavailableOfferings(), overlays: nodeoverlay.NewInstanceTypeStore(), fleets: &fleetLog{},
 		kube: fake.NewClientBuilder().WithStatusSubresource(&v1alpha1.NodeOverlay{}).
 			WithIndex(&corev1.Pod{}, "spec.nodeName", func(pod client.Object) []string { return []string{pod.(*corev1.Pod).Spec.NodeName} }).Build(),
 	}
@@ -87,13 +87,23 @@ func newAccount(t *testing.T, seed uint64, fast bool) *account {
 	awsoptions.FromContext(a.ctx).ClusterName = awssim.ClusterName
 	a.createClass()
 
-	api := fewTypes{ec2.NewFromConfig(a.Config()), a.Zones()}
+	// Which zonal launch templates a launch gets depends on time, so two runs with them would differ.
+	a.settings.Gates = lo.Must(settings.ParseGates(fmt.Sprint("ZoneIDAtBoot=false,FastPath=", fast)))
+	a.operator = a.newOperator()
+	chain := a.chainOver(a.kube)
+	a.decorated, a.provider, a.belowOverlays = chain.Client, chain.CloudProvider, chain.WithoutOverlays
+	return a
+}
+
+func (a *account) newOperator() *awsoperator.Operator {
+	sdkClient := ec2.NewFromConfig(a.Config(), ec2.WithAPIOptions(a.fleets.intercept))
+	api := fewTypes{sdkClient, a.Zones()}
 	newCache := func() *cache.Cache { return cache.New(time.Hour, 0) }
 	subnets, groups := subnet.NewDefaultProvider(api, newCache(), newCache()), placementgroup.NewProvider(api, newCache(), newCache())
 	shifts := arczonalshift.NewNoopProvider()
 	a.reservations, a.offerings = capacityreservation.NewProvider(api, clock.RealClock{}, newCache(), newCache()), newCache()
 	types := upstreamtest.NewTypeProvider(upstreamtest.TypeSources{
-		Region: awssim.Region, Types: newCache(), Offerings: a.offerings, Discovered: newCache(), EC2: api, Subnets: subnets, Prices: untiedPrices{},
+		Region: awssim.Region, Types: newCache(), Offerings: a.offerings, Discovered: newCache(), EC2: api, Subnets: subnets, Prices: listPrices{},
 		Reservations: a.reservations, PlacementGroups: groups, Unavailable: a.refusals, Shifts: shifts, Client: a.kube,
 	})
 	lo.Must0(types.UpdateInstanceTypes(a.ctx))
@@ -101,19 +111,25 @@ func newAccount(t *testing.T, seed uint64, fast bool) *account {
 	templates := launchtemplate.NewDefaultProvider(a.ctx, newCache(), api, nil, upstreamtest.NewAMIResolver(awssim.Region),
 		nil, subnets, groups, nil, nil, nil, "https://cluster.invalid")
 	templates.ClusterCIDR.Store(new("10.100.0.0/16"))
-	var instances instance.Provider = instance.NewDefaultProvider(a.ctx, awssim.Region, silence{}, api, a.refusals, subnets, templates,
-		a.reservations, groups, shifts, newCache())
-
-	a.upstream = &counting{Provider: types}
-	if a.types = a.upstream; fast {
-		a.types, instances = ourinstancetype.WithCache(a.upstream, a.refusals, a.reservations, a.clock), ourinstance.WithClaimedTypesOnly(instances)
+	return &awsoperator.Operator{
+		Config: a.Config(), EC2API: sdkClient, UnavailableOfferingsCache: a.refusals, SubnetProvider: subnets, LaunchTemplateProvider: templates,
+		InstanceTypesProvider: types, CapacityReservationProvider: a.reservations, PlacementGroupProvider: groups, ZonalShiftProvider: shifts,
 	}
-	a.belowOverlays = awscloudprovider.New(a.types, instances, silence{}, a.kube, nil, nil, a.reservations, groups, a.overlays, nil)
-	if a.provider = overlay.Decorate(a.belowOverlays, a.kube, a.overlays); fast {
-		a.provider = ourcloudprovider.WithUsableOfferings(a.provider)
-	}
-	return a
 }
+
+func (a *account) chainOver(kube client.Client) operator.Chain {
+	parts := *a.operator
+	parts.Operator = &coreoperator.Operator{Manager: clientOnly{client: kube}, EventRecorder: silence{}, Clock: a.clock, InstanceTypeStore: a.overlays}
+	return operator.NewChain(a.ctx, &parts, a.settings)
+}
+
+// clientOnly is as much of a manager as the chain asks for.
+type clientOnly struct {
+	manager.Manager
+	client client.Client
+}
+
+func (m clientOnly) GetClient() client.Client { return m.client }
 
 func (a *account) createClass() {
 	a.class = environment.NodeClass("main")
@@ -156,17 +172,6 @@ type silence struct{}
 
 func (silence) Publish(...events.Event) {}
 
-// counting counts the calls of List.
-type counting struct {
-	instancetype.Provider
-	lists int
-}
-
-func (c *counting) List(ctx context.Context, class instancetype.NodeClass) ([]*cloudprovider.InstanceType, error) {
-	c.lists++
-	return c.Provider.List(ctx, class)
-}
-
 // fewTypes offers enough types for a launch to have to leave some out.
 type fewTypes struct {
 	sdk.EC2API
@@ -188,9 +193,9 @@ func (f fewTypes) DescribeInstanceTypeOfferings(context.Context, *ec2.DescribeIn
 	})}, nil
 }
 
-// untiedPrices are all different, because upstream breaks a tie by the order of a map. Some spot prices are missing,
-// and some are above the price on demand.
-type untiedPrices struct{ pricing.Provider }
+// listPrices are AWS's own on demand, where many types cost the same. Spot prices are made up: some are missing, and
+// some are above the price on demand.
+type listPrices struct{ pricing.Provider }
 
 // fraction is a fixed number from 0 to 1 for its arguments.
 func fraction(of ...any) float64 {
@@ -199,12 +204,12 @@ func fraction(of ...any) float64 {
 	return float64(hash.Sum32()*2654435761) / (1 << 32)
 }
 
-func (untiedPrices) OnDemandPrice(name ec2types.InstanceType) (float64, bool) {
+func (listPrices) OnDemandPrice(name ec2types.InstanceType) (float64, bool) {
 	price, known := pricing.InitialOnDemandPricesAWS[awssim.Region][name]
-	return price * (1 + fraction(name)/100), known
+	return price, known
 }
 
-func (p untiedPrices) SpotPrice(name ec2types.InstanceType, zone string) (float64, bool) {
+func (p listPrices) SpotPrice(name ec2types.InstanceType, zone string) (float64, bool) {
 	price, known := p.OnDemandPrice(name)
 	share := fraction(name, zone)
 	return price * (0.2 + share), known && share > 0.05

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
@@ -26,6 +25,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
@@ -41,7 +41,6 @@ const capacityTypeKey = karpv1.CapacityTypeLabelKey
 type scenario struct {
 	*account
 	*rand.Rand
-	fast      bool
 	decisions []string
 }
 
@@ -135,8 +134,15 @@ func (s *scenario) apply(overlay v1alpha1.NodeOverlaySpec) {
 // round schedules all the pods anew, and launches the claims.
 func (s *scenario) round() {
 	cluster := state.NewCluster(clock.RealClock{}, s.kube, s.provider)
-	provisioner := provisioning.NewProvisioner(prune.Client{Client: s.kube}, silence{}, prune.Provider{CloudProvider: s.provider}, cluster, clock.RealClock{}, nil, nil)
-	results := lo.Must(provisioner.Schedule(lo.Ternary(s.fast, prune.StartRound(ourcloudprovider.StartSchedulingRound(s.ctx), s.kube, cluster), s.ctx)))
+	node, controller := controllerOnItsNode(s.Zones()[0])
+	lo.Must0(cluster.UpdateNode(s.ctx, node))
+	lo.Must0(cluster.UpdatePod(s.ctx, controller))
+	provisioner := provisioning.NewProvisioner(s.decorated, silence{}, s.provider, cluster, clock.RealClock{}, nil, nil)
+	ctx := injection.WithControllerName(s.ctx, provisioner.Name())
+	if s.settings.Gates.FastPath {
+		ctx = prune.StartRound(ourcloudprovider.StartSchedulingRound(ctx), s.decorated, cluster)
+	}
+	results := lo.Must(provisioner.Schedule(ctx))
 	s.note("unschedulable", lo.MapToSlice(results.PodErrors, func(pod *corev1.Pod, err error) string {
 		return fmt.Sprint(pod.Name, " deferred=", scheduler.IsReservedOfferingError(err))
 	}))
@@ -144,12 +150,10 @@ func (s *scenario) round() {
 		claim := planned.ToNodeClaim()
 		s.note("claim", claim)
 		s.note("prices", prices(planned))
-		sent := len(s.fleets())
-		launched, err := prune.Provider{CloudProvider: s.provider}.Create(s.ctx, claim)
-		for _, fleet := range s.fleets()[sent:] {
-			request := *fleet
-			request.ClientToken = nil
-			s.note("fleet", request)
+		sent := len(s.fleets.requests)
+		launched, err := s.provider.Create(s.ctx, claim)
+		for _, request := range s.fleets.requests[sent:] {
+			s.note("fleet", withoutChance(*request, prices(planned)))
 		}
 		if err != nil {
 			s.note("refused", cloudprovider.IsInsufficientCapacityError(err))
@@ -165,10 +169,6 @@ func prices(planned *scheduler.NodeClaim) map[string]float64 {
 		usable := upstream.Launchable(it.Offerings).Compatible(planned.Requirements)
 		return it.Name, lo.Min(lo.Map(usable, func(o *cloudprovider.Offering, _ int) float64 { return o.Price }))
 	})
-}
-
-func (s *scenario) fleets() []*ec2.CreateFleetInput {
-	return awssim.Inputs[ec2.CreateFleetInput](s.Simulator)
 }
 
 // note leaves out the order of lists, which upstream takes from maps.
@@ -192,9 +192,12 @@ func (s *scenario) note(kind string, decision any) {
 	s.decisions = append(s.decisions, kind+" "+render(plain))
 }
 
-func play(t *testing.T, seed uint64, fast bool) []string {
+func newScenario(t *testing.T, seed uint64, fast bool) *scenario {
 	t.Helper()
-	s := &scenario{account: newAccount(t, seed, fast), Rand: rand.New(rand.NewPCG(seed, 0)), fast: fast}
+	return &scenario{account: newAccount(t, seed, fast), Rand: rand.New(rand.NewPCG(seed, 0))}
+}
+
+func (s *scenario) play() []string {
 	s.fill()
 	s.round()
 	s.round() // It must avoid what EC2 refused, and the reservations that are used up.
@@ -210,8 +213,10 @@ func TestDecisionsAreTheSameWithTheGateOnAndOff(t *testing.T) {
 		for seed := range uint64(scenarios) {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
 				t.Parallel()
-				seen[seed] = play(t, seed, false)
-				for i, pair := range lo.Zip2(play(t, seed, true), seen[seed]) {
+				stock, ours := newScenario(t, seed, false), newScenario(t, seed, true)
+				seen[seed] = stock.play()
+				ours.fleets.replay = stock.fleets.answers
+				for i, pair := range lo.Zip2(ours.play(), seen[seed]) {
 					NewWithT(t).Expect(pair.A).To(Equal(pair.B), "decision %d", i)
 				}
 			})
@@ -220,7 +225,7 @@ func TestDecisionsAreTheSameWithTheGateOnAndOff(t *testing.T) {
 	all := strings.Join(lo.Flatten(seen), "\n")
 	for _, covered := range []string{
 		"capacity-type:spot", "capacity-type:on-demand", "capacity-type:reserved", "deferred=true", "refused true",
-		"price-overlay-applied:true", "capacity-overlay-applied:true", "minValues:", "min-values-relaxed:true",
+		"price-overlay-applied:true", "capacity-overlay-applied:true", "minValues:", "min-values-relaxed:true", "tiedForLast:true",
 	} {
 		if !strings.Contains(all, covered) {
 			t.Errorf("no scenario has %s", covered)

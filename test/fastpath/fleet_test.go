@@ -30,9 +30,8 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/proof"
-	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
-	"github.com/plumbline/plumbline/internal/zones"
 	"github.com/plumbline/plumbline/test/environment"
+	"github.com/plumbline/plumbline/test/environment/awssim"
 )
 
 // A fleet is running nodes and pods in an account. Its objects may be changed until it is opened.
@@ -83,6 +82,27 @@ func (f *fleet) daemons(options ...environment.PodOption) {
 	f.objects = append(f.objects, set)
 }
 
+// controllerOnItsNode returns Karpenter's own pod as the official chart has it, on a full node that is not Karpenter's.
+func controllerOnItsNode(zone awssim.Zone) (*corev1.Node, *corev1.Pod) {
+	node := &corev1.Node{Spec: corev1.NodeSpec{ProviderID: "aws:///system"}, ObjectMeta: metav1.ObjectMeta{Name: "system", UID: "system", Labels: map[string]string{
+		corev1.LabelHostname: "system", environment.ZoneLabel: zone.Name, environment.ZoneIDLabel: zone.ID,
+	}}}
+	template := environment.Pods("karpenter", 1, asTheController...).Spec.Template
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	pod.Namespace, pod.Name, pod.UID = environment.Namespace, "karpenter", "karpenter"
+	bind(pod, node)
+	return node, pod
+}
+
+var asTheController = []environment.PodOption{
+	environment.OnePerNode(), environment.SpreadBy(environment.ZoneLabel), requiring(term(karpv1.NodePoolLabelKey, corev1.NodeSelectorOpDoesNotExist)),
+}
+
+func (f *fleet) controller() {
+	node, pod := controllerOnItsNode(f.Zones()[0])
+	f.objects = append(f.objects, node, pod)
+}
+
 // node adds an on-demand node of a type, in the zone with an index.
 func (f *fleet) node(pool *karpv1.NodePool, instanceType string, zone int) *corev1.Node {
 	it, _ := lo.Find(lo.Must(f.belowOverlays.GetInstanceTypes(f.ctx, pool)), func(it *cloudprovider.InstanceType) bool { return it.Name == instanceType })
@@ -121,8 +141,10 @@ func (f *fleet) launch(from *scheduler.NodeClaimTemplate, it *cloudprovider.Inst
 // running is Karpenter's state of a fleet, and what it has published.
 type running struct {
 	proof.Sources
-	ctx       context.Context
-	queue     *disruption.Queue
+	ctx   context.Context
+	queue *disruption.Queue
+	// stored is the client beneath the decorators. A test may put another cluster in it.
+	stored    *struct{ client.Client }
 	published []events.Event
 }
 
@@ -134,9 +156,8 @@ type impatient struct{ *clocktesting.FakeClock }
 func (impatient) After(time.Duration) <-chan time.Time { return time.After(0) }
 
 func (f *fleet) open() *running {
-	r := &running{ctx: f.ctx}
-	r.Clock, r.Recorder, r.Provider = impatient{f.clock}, r, proof.WithNarrowing(f.provider)
-	r.Kube = zoneids.NewClient(snapshot.Of(f.objects...), func() zones.Map { return zones.OfClass(f.class) })
+	r := &running{ctx: f.ctx, stored: &struct{ client.Client }{snapshot.Of(f.objects...)}}
+	r.Clock, r.Recorder, r.Provider, r.Kube = impatient{f.clock}, r, f.provider, f.chainOver(r.stored).Client
 	r.Cluster = state.NewCluster(r.Clock, r.Kube, r.Provider)
 	for _, claim := range ofType[*karpv1.NodeClaim](f) {
 		r.Cluster.UpdateNodeClaim(claim.DeepCopy())

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
@@ -39,6 +40,7 @@ func generateFleet(t *testing.T, seed uint64) *fleet {
 		f.provision()
 	}
 	f.age()
+	f.controller()
 	for _, instanceType := range []string{"m5.xlarge", "c6g.2xlarge"}[:oneOf(f.scenario, 0, 0, 1, 2)] {
 		f.reserve(instanceType, f.zone(), f.Int32N(2))
 	}
@@ -162,6 +164,8 @@ func (f *fleet) provision() {
 	results := lo.Must(lo.Must(r.Provisioner.NewScheduler(f.ctx, copies, nil, nil, scheduler.MinValuesPolicy(f.options().MinValuesPolicy))).Solve(f.ctx, copies))
 	slices.SortFunc(results.NewNodeClaims, func(a, b *scheduler.NodeClaim) int { return strings.Compare(a.Pods[0].Name, b.Pods[0].Name) })
 	for _, planned := range results.NewNodeClaims {
+		// Types of one price come in the order of a map, and a seed must always give the same fleet.
+		slices.SortFunc(planned.InstanceTypeOptions, func(a, b *cloudprovider.InstanceType) int { return strings.Compare(a.Name, b.Name) })
 		types := planned.InstanceTypeOptions.OrderByPrice(planned.Requirements)
 		it := types[min(oneOf(f.scenario, 0, 0, 0, 0, 1, 20), len(types)-1)]
 		offerings := it.Offerings.Available().Compatible(planned.Requirements)

@@ -1,11 +1,13 @@
 package fastpath
 
 import (
+	"context"
 	"sync"
 	"testing"
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype"
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -14,11 +16,35 @@ import (
 
 	"github.com/plumbline/plumbline/internal/upstream"
 	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
+	ourinstancetype "github.com/plumbline/plumbline/pkg/providers/instancetype"
 	"github.com/plumbline/plumbline/test/environment"
 )
 
+// cached is an account whose types come through a cache alone, which counts the lists that it passes on to upstream.
+type cached struct {
+	*account
+	upstream *counting
+	types    instancetype.Provider
+}
+
+func newCached(t *testing.T) cached {
+	a := newAccount(t, 1, true)
+	upstream := &counting{Provider: a.operator.InstanceTypesProvider}
+	return cached{a, upstream, ourinstancetype.WithCache(upstream, a.refusals, a.reservations, a.clock)}
+}
+
+type counting struct {
+	instancetype.Provider
+	lists int
+}
+
+func (c *counting) List(ctx context.Context, class instancetype.NodeClass) ([]*cloudprovider.InstanceType, error) {
+	c.lists++
+	return c.Provider.List(ctx, class)
+}
+
 // warm lists until the memo answers by itself.
-func (a *account) warm(t *testing.T) {
+func (a cached) warm(t *testing.T) {
 	t.Helper()
 	a.find("m5.large")
 	a.find("m5.large")
@@ -27,18 +53,18 @@ func (a *account) warm(t *testing.T) {
 	NewWithT(t).Expect(a.upstream.lists).To(Equal(before), "calls of upstream's List")
 }
 
-func (a *account) find(name string) *cloudprovider.InstanceType {
+func (a cached) find(name string) *cloudprovider.InstanceType {
 	found, _ := lo.Find(lo.Must(a.types.List(a.ctx, a.class)), func(it *cloudprovider.InstanceType) bool { return it.Name == name })
 	return found
 }
 
 // launchable returns "zone capacity-type" for each offering that is.
-func (a *account) launchable(name string) []string {
+func (a cached) launchable(name string) []string {
 	return lo.Map(upstream.Launchable(a.find(name).Offerings), func(o *cloudprovider.Offering, _ int) string { return o.Zone() + " " + o.CapacityType() })
 }
 
 func TestTheMemoFollowsEveryChangeAtOnce(t *testing.T) {
-	g, a := NewWithT(t), newAccount(t, 1, true)
+	g, a := NewWithT(t), newCached(t)
 	reservation := a.reserve("m5.large", a.Zones()[0], 1)
 	for _, step := range []struct {
 		gone   string
@@ -73,11 +99,13 @@ func TestTheMemoFollowsEveryChangeAtOnce(t *testing.T) {
 
 // This one is for the race detector, too.
 func TestLaunchesAndRoundsDoNotChangeWhatOthersSee(t *testing.T) {
-	g, a := NewWithT(t), newAccount(t, 1, true)
+	g, a := NewWithT(t), newCached(t)
 	a.reserve("m5.large", a.Zones()[0], 3)
-	a.warm(t)
 	offerings := len(a.find("m5.large").Offerings)
 	pool := environment.NodePool("default", a.class.Name, environment.In(environment.ZoneLabel, "us-east-1a"))
+	for range 2 {
+		lo.Must(a.provider.GetInstanceTypes(a.ctx, pool)) // This warms the chain's own cache.
+	}
 	var all sync.WaitGroup
 	for i := range 12 {
 		all.Go(func() {

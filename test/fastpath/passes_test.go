@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -14,8 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/events"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/test/environment"
 )
 
@@ -104,9 +109,8 @@ func TestASettledFleetIsJudgedAgainOnlyAfterAChange(t *testing.T) {
 	g.Expect([]any{r.pass(single), proofs}).To(Equal([]any{keep, 6}))
 }
 
-func TestAPassThatRunsOutOfTimeGoesOnWhereItStopped(t *testing.T) {
-	f, _, spare := fullFleet(t, 5)
-	g, r := NewWithT(t), f.open()
+// slowSingle returns single-node consolidation for which each candidate takes a minute, so that a pass judges four.
+func slowSingle(f *fleet, r *running) disruption.Method {
 	r.Kube = meddling{r.Kube, func(_ client.ObjectList, options *client.ListOptions) error {
 		if isTheProofs(options) {
 			f.clock.Step(time.Minute)
@@ -114,8 +118,61 @@ func TestAPassThatRunsOutOfTimeGoesOnWhereItStopped(t *testing.T) {
 		return nil
 	}}
 	_, single := r.ours()
+	return single
+}
+
+func TestAPassThatRunsOutOfTimeGoesOnWhereItStopped(t *testing.T) {
+	f, _, spare := fullFleet(t, 5)
+	g, r := NewWithT(t), f.open()
+	single := slowSingle(f, r)
 	g.Expect(r.pass(single)).To(Equal(keep), "four candidates take over three minutes")
 	g.Expect(r.pass(single)).To(Equal("delete\n" + spare.Name))
+}
+
+func TestALargeNodeThatFallsIdleDoesNotWaitBehindThoseThatAPassMissed(t *testing.T) {
+	f, pool, _ := fullFleet(t, 8)
+	large := f.node(pool, "m5.24xlarge", 0)
+	job := f.pod(large, "job", environment.CPU("94"))
+	f.pod(large, "large", environment.CPU("1200m"))
+	g, r := NewWithT(t), f.open()
+	single := slowSingle(f, r)
+	g.Expect(r.pass(single)).To(Equal(keep))
+
+	f.dropPods(func(pod *corev1.Pod) bool { return pod == job })
+	r.stored.Client = snapshot.Of(f.objects...)
+	r.Cluster.DeletePod(client.ObjectKeyFromObject(job))
+	g.Expect(r.pass(single)).To(And(HavePrefix("replace\n"+large.Name+"\n"), Equal(r.pass(r.stockSingle()))))
+}
+
+func TestEveryNodeIsReachedThoughNewOnesKeepComing(t *testing.T) {
+	f, _, spare := fullFleet(t, 60)
+	r := f.open()
+	single := slowSingle(f, r)
+	last, others := lo.FilterReject(r.candidates(single), func(c *disruption.Candidate, _ int) bool { return c.Name() == spare.Name })
+	// Each pass has five new candidates, which is more than it can judge, and they all come before the spare one.
+	decisions := lo.Times(5, func(pass int) string {
+		return describe(single.ComputeCommands(r.ctx, r.budgets(), slices.Concat(others[:10+5*pass], last)...))
+	})
+	NewWithT(t).Expect(decisions).To(ContainElement("delete\n" + spare.Name))
+}
+
+// Upstream keeps a replacement's 600 cheapest types, and its validation wants the same ones. Lower limits put that cut
+// through each of the ties among our fewer types.
+func TestValidationCutsAPriceTieWhereTheSimulationDid(t *testing.T) {
+	defer func(limit int) { scheduler.MaxInstanceTypes = limit }(scheduler.MaxInstanceTypes)
+	f := newFleet(t, 1)
+	pool := f.add(environment.NodePool("main", f.class.Name, environment.Requirement(awsv1.LabelInstanceCPU, "Exists")))
+	for range 2 {
+		node := f.node(pool, "m5.24xlarge", 0)
+		node.Spec.Taints = []corev1.Taint{{Key: "closed", Effect: corev1.TaintEffectNoSchedule}}
+		f.pod(node, "small")
+	}
+	r := f.open()
+	for limit := 5; limit < 70; limit++ {
+		scheduler.MaxInstanceTypes = limit
+		multi, single := r.ours()
+		NewWithT(t).Expect([]string{r.pass(multi), r.pass(single)}).To(HaveEach(HavePrefix("replace")), "with a limit of %d types", limit)
+	}
 }
 
 func TestAShortcutThatFailsLeavesUpstreamsDecision(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/apis/v1alpha1"
-	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
@@ -26,8 +25,17 @@ func TestZonesAreMergedOnlyInARoundThatDoesNotLookAtThem(t *testing.T) {
 		arrange func(f *fleet, node *corev1.Node)
 		merged  bool
 	}{
-		"nothing":                {func(f *fleet, _ *corev1.Node) { f.pod(nil, "a", large) }, true},
-		"a rule about hostnames": {func(f *fleet, _ *corev1.Node) { f.pod(nil, "a", large, environment.OnePerNode()) }, true},
+		"nothing":                  {func(f *fleet, _ *corev1.Node) { f.pod(nil, "a", large) }, true},
+		"a rule about hostnames":   {func(f *fleet, _ *corev1.Node) { f.pod(nil, "a", large, environment.OnePerNode()) }, true},
+		"the controller's own pod": {func(f *fleet, _ *corev1.Node) { f.controller(); f.pod(nil, "a", large) }, true},
+		"its second replica, pending for want of a node that is not Karpenter's": {func(f *fleet, _ *corev1.Node) {
+			f.pod(nil, "karpenter", asTheController...)
+			f.pod(nil, "a", large)
+		}, true},
+		"the spread of a pod that kube-scheduler has yet to try": {func(f *fleet, _ *corev1.Node) {
+			f.pod(nil, "b", environment.SpreadBy(zone)).Status.Conditions = nil
+			f.pod(nil, "a", large)
+		}, true},
 		"a selector of the capacity type": {func(f *fleet, _ *corev1.Node) {
 			// In one zone, some types have no spot price.
 			limits := ofType[*karpv1.NodePool](f)[0].Spec.Template.Spec.Requirements
@@ -69,9 +77,8 @@ func TestZonesAreMergedOnlyInARoundThatDoesNotLookAtThem(t *testing.T) {
 				environment.In(capacityTypeKey, karpv1.CapacityTypeSpot), environment.In(zone, f.Zones()[0].Name, f.Zones()[1].Name)))
 			c.arrange(f, f.node(pool, "m5.large", 0))
 			r := f.open()
-			provisioner := provisioning.NewProvisioner(prune.Client{Client: r.Kube}, r, prune.Provider{CloudProvider: f.provider}, r.Cluster, r.Clock, nil, nil)
 			plan := func(ctx context.Context) *scheduler.NodeClaim {
-				claims := lo.Must(provisioner.Schedule(injection.WithControllerName(ctx, provisioner.Name()))).NewNodeClaims
+				claims := lo.Must(r.Provisioner.Schedule(injection.WithControllerName(ctx, r.Provisioner.Name()))).NewNodeClaims
 				g.Expect(claims).To(HaveLen(1))
 				f.note("claim", []any{claims[0].ToNodeClaim(), prices(claims[0])})
 				return claims[0]
