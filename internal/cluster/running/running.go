@@ -2,59 +2,71 @@
 package running
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/samber/lo"
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	utilversion "k8s.io/apimachinery/pkg/util/version"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
-	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/settings"
-	"github.com/plumbline/plumbline/internal/version"
 )
 
-// Controller is what Karpenter's Deployment tells. The zero value is a controller of which nothing is known.
+// Controller is the pod of Karpenter that leads or, if none runs, the one that its Deployment would start.
+// The zero value is a controller of which nothing is known.
 type Controller struct {
 	Deployment string `json:"deployment,omitempty"`
 	Image      string `json:"image,omitempty"`
 	Plumbline  bool   `json:"plumbline"`
 	// Karpenter is upstream's version, if the image's tag gives it.
 	Karpenter string `json:"karpenter,omitempty"`
+	// Rollout is set if a controller of another kind or version, or with other gates, may take over at any moment.
+	Rollout bool `json:"rollout,omitempty"`
+	// Wanted is what the Deployment names, if that has yet to replace this one.
+	Wanted *Controller `json:"wanted,omitempty"`
 
 	// WhyUnknown is set when Karpenter is empty.
 	WhyUnknown string `json:"-"`
-	// Variables are those of its environment that the Deployment spells out.
+	// ChartVersion is the version of Karpenter that the Deployment's chart is for.
+	ChartVersion string `json:"-"`
+	// Variables are those whose values the pod spells out. An argument is filed under the variable that it overrides.
 	Variables           map[string]string `json:"-"`
 	BestEffortMinValues bool              `json:"-"`
 	ZoneIDTopology      bool              `json:"-"`
 
 	// imageKnown is set if the image is surely one or the other, and gatesHidden if a ConfigMap or a Secret may set gates.
 	imageKnown, gatesHidden bool
+	// successors are the controllers that may take over in a rollout.
+	successors []Controller
 }
 
 // As returns the controller with the user's word for which image it is.
 func (c Controller) As(plumbline bool) Controller {
 	c.Plumbline, c.imageKnown, c.gatesHidden = plumbline, true, false
 	c.ZoneIDTopology = plumbline && c.ConfiguredGates().ZoneIDTopology
+	c.successors = lo.Map(c.successors, func(successor Controller, _ int) Controller { return successor.As(plumbline) })
 	return c
 }
 
-// ConfiguredGates are the gates that Plumbline has in this Deployment, or would have.
+// ConfiguredGates are the gates that Plumbline has in this pod, or would have after a swap.
 func (c Controller) ConfiguredGates() settings.Gates {
 	// With a value that does not parse, Plumbline does not start, and so none of its features acts.
 	gates, _ := settings.ParseGates(c.Variables[settings.GatesVariable])
 	return gates
 }
 
-// PossibleGates has one item if it is known which of Plumbline's features act. The official controller has none on.
-// Otherwise it has both extremes.
+// PossibleGates has one item if it is known which of Plumbline's features will act. The official controller has none on.
+// Otherwise it has the gates of each side of a rollout, and both extremes for what cannot be read.
+// Those with ZoneIDTopology come last.
 func (c Controller) PossibleGates() []settings.Gates {
+	possible := c.ownGates()
+	for _, successor := range c.successors {
+		possible = append(possible, successor.ownGates()...)
+	}
+	with, without := lo.FilterReject(lo.Uniq(possible), func(gates settings.Gates, _ int) bool { return gates.ZoneIDTopology })
+	return append(without, with...)
+}
+
+func (c Controller) ownGates() []settings.Gates {
 	switch {
 	case !c.imageKnown, c.Plumbline && c.gatesHidden:
 		return []settings.Gates{{}, c.ConfiguredGates()}
@@ -64,62 +76,26 @@ func (c Controller) PossibleGates() []settings.Gates {
 	return []settings.Gates{{}}
 }
 
+// actsLike does not compare whole images or environments, since webhooks change those of a pod.
+func (c Controller) actsLike(other Controller) bool {
+	return c.Plumbline == other.Plumbline && c.Karpenter == other.Karpenter && slices.Equal(c.ownGates(), other.ownGates())
+}
+
 func (c Controller) String() string {
 	if c.Deployment == "" {
 		return "The running controller is not known."
 	}
-	name, _, _ := strings.Cut(c.Image, "@")
-	return fmt.Sprintf("Deployment %s runs %s (%s).", c.Deployment, lo.Ternary(c.Plumbline, "Plumbline", "the official Karpenter"), name)
+	runs := fmt.Sprintf("Deployment %s runs %s (%s).", c.Deployment, lo.Ternary(c.Plumbline, "Plumbline", "the official Karpenter"), withoutDigest(c.Image))
+	switch {
+	case c.Rollout:
+		return runs + " A rollout is under way."
+	case c.Wanted != nil:
+		return fmt.Sprintf("%s Its rollout of %s has stopped.", runs, withoutDigest(c.Wanted.Image))
+	}
+	return runs
 }
 
-// Find goes by a variable that the official chart always sets, since names and labels can be overridden.
-func Find(ctx context.Context, reader client.Reader) Controller {
-	var found []Controller
-	for _, scope := range [][]client.ListOption{{client.MatchingLabels{"app.kubernetes.io/name": "karpenter"}}, nil} {
-		var deployments appsv1.DeploymentList
-		if err := reader.List(ctx, &deployments, scope...); err != nil {
-			return Controller{WhyUnknown: snapshot.ListError("Deployments", err).Error()}
-		}
-		for _, deployment := range deployments.Items {
-			for _, container := range deployment.Spec.Template.Spec.Containers {
-				if slices.ContainsFunc(container.Env, func(e corev1.EnvVar) bool { return e.Name == "KARPENTER_SERVICE" }) {
-					found = append(found, describe(deployment.Namespace+"/"+deployment.Name, container))
-				}
-			}
-		}
-		if len(found) == 1 {
-			return found[0]
-		} else if len(found) > 1 {
-			break
-		}
-	}
-	return Controller{WhyUnknown: fmt.Sprintf("found %d Deployments of Karpenter, and not one", len(found))}
-}
-
-func describe(deployment string, container corev1.Container) Controller {
-	c := Controller{Deployment: deployment, Image: container.Image, Variables: map[string]string{}, gatesHidden: len(container.EnvFrom) > 0}
-	for _, variable := range container.Env {
-		if variable.ValueFrom == nil {
-			c.Variables[variable.Name] = variable.Value
-		}
-		if variable.Name == settings.GatesVariable {
-			c.gatesHidden = variable.ValueFrom != nil
-		}
-	}
-	name, _, _ := strings.Cut(container.Image, "@")
-	_, tag, _ := strings.Cut(name[strings.LastIndex(name, "/")+1:], ":")
-	_, upstream, ours := strings.Cut(tag, version.TagInfix)
-	c.Plumbline = ours || strings.Contains(name, "plumbline")
-	if !c.Plumbline {
-		upstream = tag
-	}
-	c.imageKnown = c.Plumbline || strings.HasPrefix(name, "public.ecr.aws/karpenter/")
-	if parsed, err := utilversion.ParseSemantic(upstream); err == nil {
-		c.Karpenter, c.imageKnown = parsed.String(), c.imageKnown || parsed.Major() == 1
-	} else {
-		c.WhyUnknown = "its image has no tag that names a version of Karpenter"
-	}
-	c.BestEffortMinValues = c.Variables["MIN_VALUES_POLICY"] == string(coreoptions.MinValuesPolicyBestEffort)
-	c.ZoneIDTopology = c.Plumbline && c.ConfiguredGates().ZoneIDTopology
-	return c
+func withoutDigest(image string) string {
+	name, _, _ := strings.Cut(image, "@")
+	return name
 }

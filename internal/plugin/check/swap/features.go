@@ -84,11 +84,11 @@ func (d direction) suppressedTaints(fleet snapshot.Fleet) []string {
 	})
 }
 
-// underStock is what becomes of each stand-in in Custom user data when nothing replaces it.
+// underStock is what becomes of each placeholder in Custom user data when nothing replaces it.
 var underStock = []struct {
-	standIn    string
-	replacedBy func(settings.Gates) bool
-	effect     string
+	placeholder string
+	replacedBy  func(settings.Gates) bool
+	effect      string
 }{
 	{apis.ZoneIDStandIn, func(g settings.Gates) bool { return g.ZoneIDAtBoot }, "a node boots with that text in place of its AZ ID, until registration corrects the label"},
 	{apis.LabelsStandIn, func(g settings.Gates) bool { return g.TemplateSync }, "a node boots with that label, and gets its pool's at registration"},
@@ -141,11 +141,11 @@ func (d direction) classNotes(class *awsv1.EC2NodeClass) []string {
 	}
 	for _, s := range underStock {
 		switch {
-		case !strings.Contains(lo.FromPtr(class.Spec.UserData), s.standIn) || class.AMIFamily() != awsv1.AMIFamilyCustom:
+		case !strings.Contains(lo.FromPtr(class.Spec.UserData), s.placeholder) || class.AMIFamily() != awsv1.AMIFamilyCustom:
 		case s.replacedBy(d.from):
-			notes = append(notes, fmt.Sprintf("The official controller does not replace %s in the user data of EC2NodeClass %s: %s.", s.standIn, class.Name, s.effect))
+			notes = append(notes, fmt.Sprintf("The official controller does not replace %s in the user data of EC2NodeClass %s: %s.", s.placeholder, class.Name, s.effect))
 		case s.replacedBy(d.to):
-			notes = append(notes, fmt.Sprintf("%s in the user data of EC2NodeClass %s would be replaced for new nodes.", s.standIn, class.Name))
+			notes = append(notes, fmt.Sprintf("%s in the user data of EC2NodeClass %s would be replaced for new nodes.", s.placeholder, class.Name))
 		}
 	}
 	return notes

@@ -45,7 +45,7 @@ type Report struct {
 	Nodes []plan.Node `json:"nodes,omitempty"`
 }
 
-// Controller is what Karpenter's Deployment tells.
+// Controller is the one that runs before the swap.
 type Controller = running.Controller
 
 // direction is the features that act before and after the swap. The official controller has none.
@@ -63,7 +63,7 @@ func Judge(ctx context.Context, reader client.Reader, controller Controller, fle
 		Nodes: lo.Filter(nodes, func(node plan.Node, _ int) bool { return node.Action != plan.Keep && !node.Already })}
 	unsure, sure := lo.FilterReject(report.Nodes, func(node plan.Node, _ int) bool { return node.Action == plan.Unknown })
 
-	report.Reasons = slices.Concat(versionMismatch(controller), wordNodes(sure), d.halfEdited(subjects), d.regainedZones(fleet), d.suppressedTaints(fleet))
+	report.Reasons = slices.Concat(wordNodes(sure), d.halfEdited(subjects), d.regainedZones(fleet), d.suppressedTaints(fleet))
 	doubts := wordNodes(unsure)
 	if err != nil {
 		doubts = append(doubts, fmt.Sprintf("What it does to nodes is not known: %v.", err))
@@ -71,7 +71,15 @@ func Judge(ctx context.Context, reader client.Reader, controller Controller, fle
 	if controller.Karpenter == "" {
 		doubts = append(doubts, fmt.Sprintf("The running version is not known: %s. Make sure that it is %s.", controller.WhyUnknown, line.From(ctx)))
 	}
-	if suits, served := line.Of(lo.CoalesceOrEmpty(controller.Karpenter, line.From(ctx).Name)); served && !controller.Plumbline {
+	if controller.Rollout {
+		doubts = append(doubts, "A rollout of the controller is under way. Check again when it has ended.")
+	}
+	switch suits, against := chooseLine(controller, line.From(ctx), fleet, subjects); {
+	case against != nil && against.verdict == Unsafe:
+		report.Reasons = slices.Insert(report.Reasons, 0, against.reason)
+	case against != nil:
+		doubts = append(doubts, against.reason)
+	case !controller.Plumbline:
 		report.Line, report.ImageTag = suits.Name, version.Get().Plumbline+version.TagInfix+suits.Provider()
 	}
 	if len(report.Reasons) > 0 {
@@ -93,14 +101,4 @@ func wordNodes(nodes []plan.Node) []string {
 		verb := map[plan.Action]string{plan.Replace: "would replace", plan.Edit: "would edit"}[effect.Action]
 		return fmt.Sprintf("The swap %s %s in %s. %s: %s", lo.CoalesceOrEmpty(verb, "may replace"), count, effect.Pools(), effect.Object, effect.Message)
 	})
-}
-
-func versionMismatch(controller Controller) []string {
-	switch _, served := line.Of(controller.Karpenter); {
-	case controller.Karpenter == "", served:
-		return nil
-	case controller.Plumbline:
-		return []string{fmt.Sprintf("It is built on Karpenter %s, and this plugin serves %s. Check with the plugin of the same release.", controller.Karpenter, line.Choices())}
-	}
-	return []string{fmt.Sprintf("Karpenter is %s, and Plumbline is built on %s. Move the official controller and its CRDs there first, or nodes may be replaced.", controller.Karpenter, line.Choices())}
 }
