@@ -20,10 +20,7 @@ var scenes = []scene{
 	{"A node is told why it stays, and why it went", nodeIsToldWhy},
 }
 
-func demo(ctx context.Context, s *stage) (err error) {
-	if s.controller, err = s.StartController(ctx, s.binary, ownVariables()); err != nil {
-		return err
-	}
+func demo(ctx context.Context, s *stage) error {
 	for i, scene := range scenes {
 		fmt.Printf("\n== %d. %s\n\n", i+1, scene.title)
 		if err := scene.play(ctx, s); err != nil {

@@ -18,7 +18,9 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	"github.com/plumbline/plumbline/test/environment"
+	"github.com/plumbline/plumbline/test/environment/agent"
 )
 
 // asSandbox makes the test binary run as the command.
@@ -94,6 +96,10 @@ func (u user) editsTheDeployment(sandbox *gexec.Session) {
 	u.Expect(u.kubectl("-n kube-system get pods")).To(ContainSubstring("CrashLoopBackOff"))
 	u.kubectl("-n kube-system set env deployment/karpenter PLUMBLINE_FEATURE_GATES-")
 	u.kubectl("-n kube-system rollout status deployment/karpenter --timeout=4m")
+
+	pod := u.kubectl("-n kube-system get pods --field-selector spec.nodeName=" + agent.ManagedNodeName + " -o jsonpath={.items[*].metadata.name}")
+	u.Expect(u.kubectl("-n kube-system get lease karpenter-leader-election -o jsonpath={.spec.holderIdentity}")).To(HavePrefix(pod + "_"))
+	u.Expect(u.kubectl("-n kube-system get pod " + pod + " -o jsonpath={.spec.containers[0].image}")).To(HaveSuffix(line.Built.Provider()))
 }
 
 func (u user) causesFaults() {
@@ -109,7 +115,7 @@ func (u user) causesFaults() {
 	u.fault("clear")
 	u.Eventually(u.kubectl).WithArguments("get pods").Should(ContainSubstring("Running"))
 
-	node := u.kubectl("get nodes -o name")
+	node := u.kubectl("get nodes -l karpenter.sh/nodepool -o name")
 	u.Expect(u.fault("restart-kubelet " + node)).To(ContainSubstring("admitted every pod again"))
 	u.Expect(u.fault("no-capacity spot")).To(HavePrefix("EC2 has no capacity"))
 	u.Expect(u.fault("interrupt " + node)).To(HavePrefix("The warning is in the queue"))

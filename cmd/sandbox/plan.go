@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
 func changeIsPreviewed(ctx context.Context, s *stage) error {
@@ -17,7 +19,7 @@ func changeIsPreviewed(ctx context.Context, s *stage) error {
 		return err
 	}
 	var nodes corev1.NodeList
-	if err := s.Client.List(ctx, &nodes); err != nil {
+	if err := s.Client.List(ctx, &nodes, client.HasLabels{karpv1.NodePoolLabelKey}); err != nil {
 		return err
 	}
 	s.say("Adding one tag to a copy of examples/nodeclass.yaml, and asking what it would do to the %d nodes", len(nodes.Items))

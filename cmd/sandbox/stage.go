@@ -23,9 +23,7 @@ const patience = 90 * time.Second
 // stage is a running environment and its controller.
 type stage struct {
 	*environment.Environment
-	binary environment.Binary
-	// controller is the demo's.
-	controller *environment.Controller
+	deployment *environment.Deployment
 	began      time.Time
 }
 
@@ -38,9 +36,12 @@ func (s *stage) open(ctx context.Context, stock bool) (err error) {
 	}
 	zones := lo.Map(s.AWS.Zones()[:3], func(zone awssim.Zone, _ int) string { return zone.Name + " is " + zone.ID })
 	s.say("In this account, %s", strings.Join(zones, ", "))
-	s.say("Starting %s with the official chart's RBAC", lo.Ternary(stock, "the official controller", "Plumbline"))
-	s.binary = lo.Ternary(stock, environment.Stock, environment.Plumbline)
-	return nil
+	s.say("Starting %s with the official chart's RBAC, as a pod on a managed node", lo.Ternary(stock, "the official controller", "Plumbline"))
+	if err := s.AddManagedNode(ctx); err != nil {
+		return err
+	}
+	s.deployment, err = s.Deploy(ctx, lo.Ternary(stock, environment.Stock, environment.Plumbline), ownVariables())
+	return err
 }
 
 // ownVariables are the only variables of the user's that the controller gets: Plumbline's own.
@@ -81,8 +82,8 @@ func (s *stage) pause(ctx context.Context) error {
 		return ctx.Err()
 	case <-time.After(200 * time.Millisecond):
 	}
-	if s.controller.Exited() {
-		return fmt.Errorf("the controller ended:\n%s", s.controller.Log())
+	if controller := s.deployment.Controller(); controller.Exited() {
+		return fmt.Errorf("the controller ended:\n%s", controller.Log())
 	}
 	return nil
 }

@@ -9,10 +9,6 @@ import (
 )
 
 func up(ctx context.Context, s *stage) error {
-	deployment, err := s.Deploy(ctx, s.binary, ownVariables())
-	if err != nil {
-		return err
-	}
 	listener, err := serveFaults(ctx, s.Environment)
 	if err != nil {
 		return err
@@ -36,9 +32,9 @@ To see the faults that you can cause:
 
   sandbox fault
 
-`, deployment.LogPath, deployment.MetricsURL, s.ControlPlane.Kubeconfig, filepath.Join(s.Paths.Root, "bin"), s.Paths.Kubernetes,
+`, s.deployment.LogPath, s.deployment.MetricsURL, s.ControlPlane.Kubeconfig, filepath.Join(s.Paths.Root, "bin"), s.Paths.Kubernetes,
 		environment.ZoneLabel, environment.ZoneIDLabel)
-	deployment.Report = s.say
-	deployment.Run(ctx)
+	s.deployment.Report = s.say
+	s.deployment.Run(ctx)
 	return nil
 }

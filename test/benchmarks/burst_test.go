@@ -52,6 +52,7 @@ func burst(b *testing.B, pods int, pools []*karpv1.NodePool, template func(int) 
 	createPendingPods(ctx, env, pods, template)
 	return compare(b, func(binary environment.Binary) figures {
 		rewind(ctx, env)
+		lo.Must0(env.RollOut(ctx, binary))
 		began := time.Now()
 		controller := start(ctx, b, env, binary)
 		defer controller.Kill()

@@ -78,10 +78,14 @@ func usage(controller *environment.Controller) figures {
 	return figures{"cpu-s": lo.Must(process.Stat()).CPUTime(), "MiB": float64(lo.Must(process.NewStatus()).VmHWM) / (1 << 20)}
 }
 
+// newEnvironment has the chart's controller pod on a node, as a real cluster does. Its anti-affinity is part of the work
+// of each scheduling round.
 func newEnvironment(b *testing.B) *environment.Environment {
 	b.Helper()
 	env := lo.Must(environment.New(b.Context(), seed))
 	b.Cleanup(env.Stop)
+	lo.Must0(env.AddManagedNode(b.Context()))
+	lo.Must0(env.RollOut(b.Context(), environment.Plumbline))
 	return env
 }
 
@@ -158,9 +162,11 @@ func rewind(ctx context.Context, env *environment.Environment) {
 	env.AWS.SetLatency("DescribeLaunchTemplates", 100*time.Millisecond)
 }
 
-// start runs a controller. With PROFILES set to a folder, it saves a CPU profile of the next seconds there.
+// start runs a controller, once its pod is in place. A run that times the start calls RollOut first. With PROFILES set to
+// a folder, it saves a CPU profile of the next seconds there.
 func start(ctx context.Context, b *testing.B, env *environment.Environment, binary environment.Binary) *environment.Controller {
 	b.Helper()
+	lo.Must0(env.RollOut(ctx, binary))
 	dir := os.Getenv("PROFILES")
 	controller := lo.Must(env.StartController(ctx, binary, environment.Variables{"ENABLE_PROFILING": strconv.FormatBool(dir != "")}))
 	if dir != "" {

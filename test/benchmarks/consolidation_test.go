@@ -114,6 +114,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 		if spare == nil || gone() > 0 {
 			fill()
 		}
+		lo.Must0(env.RollOut(ctx, binary))
 		began, controller := time.Now(), start(ctx, b, env, binary)
 		defer controller.Kill()
 		until(ctx, 5*time.Second, func() bool { return timeouts(ctx, controller) > 0 || gone() == removable })

@@ -10,26 +10,22 @@ import (
 	"time"
 
 	"github.com/samber/lo"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	coordinationv1 "k8s.io/client-go/applyconfigurations/coordination/v1"
 	"k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/test/environment/process"
 )
 
 const (
-	// officialImage is the repository whose images run Stock. Any other image runs Plumbline.
-	officialImage = "public.ecr.aws/karpenter/controller"
 	// crashBackOff is how long a controller that has ended stays down.
 	crashBackOff = 10 * time.Second
+	// renewPeriod is how often a leader renews its Lease.
+	renewPeriod = 2 * time.Second
 )
 
-// Deployment runs the pod of kube-system/karpenter as a local process. The pod is bound to no node, so that the
-// cluster has only Karpenter's. Its image, arguments and literal variables count, and nothing else in it does.
+// Deployment runs the pod of kube-system/karpenter as a local process. The pod's image, arguments and literal variables
+// count, and nothing else in it does.
 type Deployment struct {
 	// MetricsURL stays the same across restarts, as does LogPath.
 	MetricsURL, LogPath string
@@ -45,6 +41,7 @@ type Deployment struct {
 	controller *Controller
 	restarts   int32
 	retryAt    time.Time
+	renewAt    time.Time
 }
 
 // Deploy creates the official chart's Deployment with one replica and the given variables, and waits until its
@@ -54,8 +51,7 @@ func (e *Environment) Deploy(ctx context.Context, binary Binary, variables Varia
 	if err != nil {
 		return nil, err
 	}
-	object := e.deployment(binary, variables)
-	if err := e.Client.Create(ctx, object); err != nil {
+	if err := e.writeDeployment(ctx, binary, variables); err != nil {
 		return nil, err
 	}
 	d := &Deployment{
@@ -64,35 +60,23 @@ func (e *Environment) Deploy(ctx context.Context, binary Binary, variables Varia
 	var informer cache.Controller
 	d.pods, informer = cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewFilteredListWatchFromClient(e.Clientset.CoreV1().RESTClient(), "pods", ControllerNamespace, func(options *metav1.ListOptions) {
-			options.LabelSelector = metav1.FormatLabelSelector(object.Spec.Selector)
+			options.LabelSelector = metav1.FormatLabelSelector(e.chart.deployment.Spec.Selector)
 		}),
 		ObjectType: &corev1.Pod{},
 		Handler:    cache.ResourceEventHandlerFuncs{},
 	})
 	go informer.RunWithContext(ctx)
-	for d.newestPod() == nil {
+	for d.pod == nil {
 		if err := sleep(ctx, 100*time.Millisecond); err != nil {
 			return nil, err
 		}
+		d.pod = e.podToRun(d.listPods())
 	}
-	d.pod = d.newestPod()
 	return d, d.start(ctx)
 }
 
-func (e *Environment) deployment(binary Binary, variables Variables) *appsv1.Deployment {
-	object := e.chart.deployment.DeepCopy()
-	object.Spec.Replicas, object.Spec.Strategy = new(int32(1)), appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
-	object.Spec.Template.Spec.SchedulerName = "sandbox" // There is none of that name.
-	container := &object.Spec.Template.Spec.Containers[0]
-	if binary != Stock {
-		container.Image = "plumbline"
-	}
-	container.Env = lo.Reject(container.Env, func(variable corev1.EnvVar, _ int) bool { return lo.HasKey(variables, variable.Name) })
-	for name, value := range variables {
-		container.Env = append(container.Env, corev1.EnvVar{Name: name, Value: value})
-	}
-	return object
-}
+// Controller returns the pod's process, or nil while there is none. It must not be called during Run.
+func (d *Deployment) Controller() *Controller { return d.controller }
 
 // Run follows the Deployment until the context ends: a new pod gets a new process, and a process that ends is started
 // again.
@@ -105,9 +89,13 @@ func (d *Deployment) Run(ctx context.Context) {
 }
 
 func (d *Deployment) sync(ctx context.Context) error {
-	if newest := d.newestPod(); lo.FromPtr(newest).UID != lo.FromPtr(d.pod).UID {
+	pods := d.listPods()
+	if newest := d.env.podToRun(pods); lo.FromPtr(newest).UID != lo.FromPtr(d.pod).UID {
 		d.kill()
 		d.pod, d.restarts, d.retryAt = newest, 0, time.Time{}
+	}
+	if err := d.env.removeStopped(ctx, pods); err != nil {
+		return err
 	}
 	switch {
 	case d.pod == nil:
@@ -116,19 +104,16 @@ func (d *Deployment) sync(ctx context.Context) error {
 		return d.start(ctx)
 	case d.controller != nil && d.controller.Exited():
 		return d.backOff(ctx, fmt.Errorf("the controller ended:\n%s", d.controller.Log()))
+	case d.controller != nil && time.Now().After(d.renewAt):
+		d.renewAt = time.Now().Add(renewPeriod)
+		return d.env.signLease(ctx, d.pod)
 	default:
 		return nil
 	}
 }
 
-func (d *Deployment) newestPod() *corev1.Pod {
-	pods := lo.FilterMap(d.pods.List(), func(object any, _ int) (*corev1.Pod, bool) {
-		pod := object.(*corev1.Pod)
-		return pod, pod.DeletionTimestamp == nil
-	})
-	return lo.MaxBy(pods, func(a, b *corev1.Pod) bool {
-		return a.CreationTimestamp.After(b.CreationTimestamp.Time) || a.CreationTimestamp.Equal(&b.CreationTimestamp) && a.Name > b.Name
-	})
+func (d *Deployment) listPods() []*corev1.Pod {
+	return lo.Map(d.pods.List(), func(object any, _ int) *corev1.Pod { return object.(*corev1.Pod) })
 }
 
 func (d *Deployment) start(ctx context.Context) (err error) {
@@ -144,15 +129,13 @@ func (d *Deployment) start(ctx context.Context) (err error) {
 		return d.backOff(ctx, err)
 	}
 	d.Report("Pod %s is ready, and runs %s", d.pod.Name, strings.TrimPrefix(path, d.env.Paths.Root+string(filepath.Separator)))
-	// In a pod, the controller would sign the lease with its host name, which is the pod's name.
-	lease := coordinationv1.Lease("karpenter-leader-election", ControllerNamespace).WithSpec(coordinationv1.LeaseSpec().WithHolderIdentity(d.pod.Name + "_sandbox"))
-	return errors.Join(d.env.Client.Apply(ctx, lease, client.FieldOwner("sandbox"), client.ForceOwnership), d.writeStatus(ctx, true))
+	return errors.Join(d.env.signLease(ctx, d.pod), d.env.writePodStatus(ctx, d.pod, true, d.restarts))
 }
 
 func (d *Deployment) backOff(ctx context.Context, cause error) error {
 	d.kill()
 	d.restarts, d.retryAt = d.restarts+1, time.Now().Add(crashBackOff)
-	return errors.Join(cause, d.writeStatus(ctx, false))
+	return errors.Join(cause, d.env.writePodStatus(ctx, d.pod, false, d.restarts))
 }
 
 func (d *Deployment) kill() {
@@ -160,15 +143,6 @@ func (d *Deployment) kill() {
 		d.controller.Kill()
 		d.controller = nil
 	}
-}
-
-func (d *Deployment) writeStatus(ctx context.Context, ready bool) error {
-	container := d.pod.Spec.Containers[0]
-	patch := fmt.Appendf(nil, `{"status":{"phase":"Running","conditions":[{"type":"Ready","status":%q}],
-		"containerStatuses":[{"name":%q,"image":%q,"ready":%t,"restartCount":%d,"state":%s}]}}`,
-		lo.Ternary(ready, "True", "False"), container.Name, container.Image, ready, d.restarts,
-		lo.Ternary(ready, `{"running":{}}`, `{"waiting":{"reason":"CrashLoopBackOff"}}`))
-	return client.IgnoreNotFound(d.env.Client.Status().Patch(ctx, d.pod.DeepCopy(), client.RawPatch(types.MergePatchType, patch)))
 }
 
 func sleep(ctx context.Context, duration time.Duration) error {

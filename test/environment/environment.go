@@ -27,6 +27,8 @@ type Environment struct {
 
 	chart       chart
 	controllers []*Controller
+	// hasManagedNode is set once the controller's pod has a node to run on.
+	hasManagedNode bool
 }
 
 // New brings an environment up. The seed is the simulator's.

@@ -6,13 +6,17 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/plumbline/plumbline/test/environment/agent"
 )
 
-// wiped are the kinds that Reset removes, owners first. Namespaced ones are removed from Namespace only.
+// wiped are the kinds that Reset removes, owners first. Namespaced ones are removed from Namespace only, and the
+// managed node stays.
 var wiped = [][2]string{
 	{"apps/v1", "Deployment"}, {"apps/v1", "ReplicaSet"}, {"apps/v1", "DaemonSet"}, {"apps/v1", "StatefulSet"},
 	{"policy/v1", "PodDisruptionBudget"}, {"v1", "Pod"}, {"v1", "PersistentVolumeClaim"}, {"v1", "PersistentVolume"},
@@ -41,10 +45,11 @@ func (e *Environment) wipe(ctx context.Context, kinds [][2]string) error {
 func (e *Environment) wipeKind(ctx context.Context, kind schema.GroupVersionKind) (found bool, err error) {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind)
-	if err := e.Client.List(ctx, list, client.InNamespace(Namespace)); err != nil || len(list.Items) == 0 {
+	spareManaged := client.MatchingFieldsSelector{Selector: fields.OneTermNotEqualSelector("metadata.name", agent.ManagedNodeName)}
+	if err := e.Client.List(ctx, list, client.InNamespace(Namespace), spareManaged); err != nil || len(list.Items) == 0 {
 		return false, err
 	}
-	err = e.Client.DeleteAllOf(ctx, list.Items[0].DeepCopy(), client.InNamespace(Namespace), client.GracePeriodSeconds(0))
+	err = e.Client.DeleteAllOf(ctx, list.Items[0].DeepCopy(), client.InNamespace(Namespace), spareManaged, client.GracePeriodSeconds(0))
 	for _, object := range list.Items {
 		if len(object.GetFinalizers()) > 0 {
 			unblock := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))

@@ -12,7 +12,10 @@ import (
 	"github.com/plumbline/plumbline/test/environment/awssim"
 )
 
-const mebibyte, gibibyte = 1 << 20, 1 << 30
+const (
+	mebibyte, gibibyte = 1 << 20, 1 << 30
+	kubeletVersion     = "v1.34.3"
+)
 
 // NodeName is the name under which an instance registers.
 func NodeName(instance awssim.Instance) string { return instance.ID + ".ec2.internal" }
@@ -27,13 +30,16 @@ func newNode(instance awssim.Instance, k kubelet) *corev1.Node {
 		})},
 		Spec: corev1.NodeSpec{ProviderID: instance.ProviderID(), Taints: append(k.taints, Uninitialized)},
 		Status: corev1.NodeStatus{
-			Capacity: capacity, Allocatable: allocatable,
-			NodeInfo: corev1.NodeSystemInfo{OperatingSystem: string(k.os), Architecture: architecture, KubeletVersion: "v1.34.3", BootID: bootID(instance)},
-			Conditions: []corev1.NodeCondition{{
-				Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
-			}},
+			Capacity: capacity, Allocatable: allocatable, Conditions: readyNode(),
+			NodeInfo: corev1.NodeSystemInfo{OperatingSystem: string(k.os), Architecture: architecture, KubeletVersion: kubeletVersion, BootID: bootID(instance)},
 		},
 	}
+}
+
+func readyNode() []corev1.NodeCondition {
+	return []corev1.NodeCondition{{
+		Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
+	}}
 }
 
 // resources approximates the EKS AMIs' reservations, never leaving less than Karpenter expects.

@@ -22,6 +22,8 @@ func (a *Agent) runPod(ctx context.Context, key string) error {
 	}
 	pod := object.(*corev1.Pod)
 	switch {
+	case isController(pod):
+		return nil
 	case pod.DeletionTimestamp != nil:
 		// The timestamp is the end of the grace period, and every pod takes all of it.
 		if left := time.Until(pod.DeletionTimestamp.Time); left > 0 && !hasEnded(pod) {
