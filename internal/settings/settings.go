@@ -6,15 +6,18 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 )
 
 const (
 	// GatesVariable holds the switches of the features.
-	GatesVariable  = "PLUMBLINE_FEATURE_GATES"
-	budgetVariable = "PLUMBLINE_LAUNCH_TEMPLATE_BUDGET"
+	GatesVariable     = "PLUMBLINE_FEATURE_GATES"
+	budgetVariable    = "PLUMBLINE_LAUNCH_TEMPLATE_BUDGET"
+	retentionVariable = "PLUMBLINE_LAUNCH_TEMPLATE_RETENTION"
 
 	// A tenth of the regional quota of 5,000, which every cluster and Auto Scaling group in the account shares.
-	defaultTemplateBudget = 500
+	defaultTemplateBudget    = 500
+	defaultTemplateRetention = time.Hour
 )
 
 // Settings are fixed for the life of the process. Constructors are given the ones they need.
@@ -22,6 +25,8 @@ type Settings struct {
 	Gates Gates
 	// TemplateBudget is the most zonal launch templates that may exist at once.
 	TemplateBudget int
+	// TemplateRetention is how long an unused launch template may be kept for a later launch.
+	TemplateRetention time.Duration
 }
 
 // FromEnvironment reads and validates the PLUMBLINE_ variables.
@@ -36,5 +41,11 @@ func FromEnvironment() (Settings, error) {
 			return Settings{}, fmt.Errorf("invalid %s %q: give a whole number of launch templates, 0 or more", budgetVariable, value)
 		}
 	}
-	return Settings{Gates: gates, TemplateBudget: budget}, nil
+	retention := defaultTemplateRetention
+	if value := strings.TrimSpace(os.Getenv(retentionVariable)); value != "" {
+		if retention, err = time.ParseDuration(value); err != nil || retention < 0 {
+			return Settings{}, fmt.Errorf("invalid %s %q: give a duration such as 30m or 6h", retentionVariable, value)
+		}
+	}
+	return Settings{Gates: gates, TemplateBudget: budget, TemplateRetention: retention}, nil
 }

@@ -2,6 +2,7 @@ package settings_test
 
 import (
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 
@@ -44,5 +45,17 @@ func TestTemplateBudget(t *testing.T) {
 		t.Setenv("PLUMBLINE_LAUNCH_TEMPLATE_BUDGET", value)
 		_, err := settings.FromEnvironment()
 		g.Expect(err).To(MatchError(ContainSubstring("PLUMBLINE_LAUNCH_TEMPLATE_BUDGET")))
+	}
+}
+
+func TestTemplateRetention(t *testing.T) {
+	g := NewWithT(t)
+	for value, want := range map[string]time.Duration{"": time.Hour, "0": 0, " 6h ": 6 * time.Hour} {
+		t.Setenv("PLUMBLINE_LAUNCH_TEMPLATE_RETENTION", value)
+		g.Expect(settings.FromEnvironment()).To(HaveField("TemplateRetention", want))
+	}
+	for _, value := range []string{"-1m", "60", "1d"} {
+		t.Setenv("PLUMBLINE_LAUNCH_TEMPLATE_RETENTION", value)
+		g.Expect(settings.FromEnvironment()).Error().To(MatchError(ContainSubstring("PLUMBLINE_LAUNCH_TEMPLATE_RETENTION")))
 	}
 }

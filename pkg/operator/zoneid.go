@@ -20,6 +20,7 @@ func newZonalTemplates(ctx context.Context, b base) *launchtemplate.ZonalProvide
 	discovered := b.LaunchTemplateProvider.(*stock.DefaultProvider)
 	return launchtemplate.NewZonalProvider(ctx, launchtemplate.ZonalOptions{
 		EC2: b.EC2API, Resolver: b.AMIResolver, Recorder: b.EventRecorder, Clock: b.Clock, Budget: b.TemplateBudget,
+		Retention: b.TemplateRetention,
 		NewStock: func(resolver amifamily.Resolver) *stock.DefaultProvider {
 			return stock.NewDefaultProvider(ctx, cache.New(cache.NoExpiration, 0), b.EC2API, eks.NewFromConfig(b.Config), resolver,
 				b.SecurityGroupProvider, b.SubnetProvider, b.PlacementGroupProvider, b.CABundle, nil, discovered.KubeDNSIP, discovered.ClusterEndpoint)

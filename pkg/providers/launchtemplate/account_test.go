@@ -57,6 +57,8 @@ type account struct {
 // noZonalTemplates, as a budget, runs upstream's provider alone.
 const noZonalTemplates = -1
 
+const retention = time.Hour
+
 // newAccount has EC2's request limits, and knows of each template at once.
 func newAccount(t testing.TB, zones, budget int) *account {
 	a := &account{WithT: NewWithT(t), Simulator: awssim.Start(awssim.Options{Seed: 1}), class: environment.NodeClass("default")}
@@ -99,7 +101,7 @@ func (a *account) restart(budget int) {
 		a.instances = newInstances(newStock(resolver))
 		return
 	}
-	a.ours = NewZonalProvider(a.ctx, ZonalOptions{EC2: client, Resolver: resolver, Recorder: recorder, Clock: a.clock, Budget: budget, NewStock: newStock})
+	a.ours = NewZonalProvider(a.ctx, ZonalOptions{EC2: client, Resolver: resolver, Recorder: recorder, Clock: a.clock, Budget: budget, Retention: retention, NewStock: newStock})
 	a.instances = zonalLaunches{newInstances(WithStandIns(a.ours, recorder)), a.ours}
 }
 

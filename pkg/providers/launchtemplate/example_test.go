@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -64,7 +65,7 @@ func ExampleNewZonalProvider() {
 	)
 	discovered := op.LaunchTemplateProvider.(*stock.DefaultProvider)
 	templates := launchtemplate.NewZonalProvider(ctx, launchtemplate.ZonalOptions{
-		EC2: op.EC2API, Resolver: op.AMIResolver, Recorder: op.EventRecorder, Clock: op.Clock, Budget: 500,
+		EC2: op.EC2API, Resolver: op.AMIResolver, Recorder: op.EventRecorder, Clock: op.Clock, Budget: 500, Retention: time.Hour,
 		NewStock: func(resolver amifamily.Resolver) *stock.DefaultProvider {
 			return stock.NewDefaultProvider(ctx, cache.New(cache.NoExpiration, 0), op.EC2API, eks.NewFromConfig(op.Config), resolver,
 				op.SecurityGroupProvider, op.SubnetProvider, op.PlacementGroupProvider, op.CABundle, nil, discovered.KubeDNSIP, discovered.ClusterEndpoint)

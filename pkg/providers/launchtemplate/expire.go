@@ -17,15 +17,16 @@ import (
 )
 
 const (
-	// idleLifetime is the longest that stock keeps an unused template, so no launch is cold that would be warm there.
+	// A template is idle after idleLifetime. That is the longest that stock keeps an unused one, so no launch is cold
+	// that would be warm there.
 	idleLifetime  = 2 * time.Minute
 	sweepInterval = 5 * time.Second
 	deletionRetry = 30 * time.Second
 	// The account is listed at election, again after secondListing for what a crashed leader had only just made, and
 	// then every listingInterval, for whatever else no one owns.
 	secondListing, listingInterval = 30 * time.Second, 10 * time.Minute
-	// roomTimeout bounds the wait for the fleets that are still using zonal templates.
-	roomTimeout = 30 * time.Second
+	// quotaTimeout bounds the wait for the fleets that are still using zonal templates.
+	quotaTimeout = 30 * time.Second
 )
 
 // expire runs on the leader until ctx ends. What fails is tried again.
@@ -68,13 +69,11 @@ func (s *store) adopt(ctx context.Context) error {
 	return nil
 }
 
-// sweep deletes the idle templates.
-func (s *store) sweep(ctx context.Context) {
-	s.removeAll(ctx, locked(s, func() []*entry { return lo.Filter(lo.Values(s.entries), s.idle) }))
-}
+// sweep deletes the idle templates, apart from the spares.
+func (s *store) sweep(ctx context.Context) { s.removeAll(ctx, locked(s, s.expired)) }
 
 // idle needs the lock. While the quota is spent, a zonal template is idle as soon as no launch holds it.
-func (s *store) idle(e *entry, _ int) bool {
+func (s *store) idle(e *entry) bool {
 	return s.entries[e.name] == e && e.holders == 0 && e.state != making &&
 		(s.clock.Since(e.lastUsed) >= idleLifetime || isZonal(e.name) && s.activePause().reason == apis.LaunchQuota)
 }
@@ -97,7 +96,7 @@ func (s *store) remove(ctx context.Context, e *entry) error {
 	e.busy.Lock()
 	defer e.busy.Unlock()
 	s.mu.Lock()
-	idle := s.idle(e, 0)
+	idle := s.idle(e)
 	if idle {
 		e.state = absent // A launch that takes it from now on waits for the deletion, and then creates it again.
 	}
@@ -119,20 +118,23 @@ func (s *store) remove(ctx context.Context, e *entry) error {
 	return nil
 }
 
-// makeRoom gives the account's quota back the slots of that many zonal templates, each as soon as no launch holds it.
-// The sweep takes the rest. It returns whether calling it again could free more.
-func (s *store) makeRoom(ctx context.Context, slots int) (more bool) {
+// freeQuota gives the account's quota back the slots of that many templates that stock would not have, which are the
+// zonal and the idle ones, each as soon as no launch holds it. The sweep takes the rest. It returns whether calling it
+// again could free more.
+func (s *store) freeQuota(ctx context.Context, slots int) (more bool) {
+	extra := func() []*entry {
+		return lo.Filter(lo.Values(s.entries), func(e *entry, _ int) bool { return isZonal(e.name) || s.idle(e) })
+	}
 	s.mu.Lock()
 	s.pauseFor(outcome{reason: apis.LaunchQuota})
-	target := max(0, s.zonal-slots)
+	target := max(0, len(extra())-slots)
 	s.mu.Unlock()
-	left := func() int { return locked(s, func() int { return s.zonal }) }
-	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, roomTimeout, true, func(ctx context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, quotaTimeout, true, func(ctx context.Context) (bool, error) {
 		s.removeAll(ctx, locked(s, func() []*entry {
-			idle := lo.Filter(lo.Values(s.entries), func(e *entry, _ int) bool { return isZonal(e.name) && s.idle(e, 0) })
-			return lo.Slice(idle, 0, s.zonal-target)
+			left := extra()
+			return lo.Slice(lo.Filter(left, func(e *entry, _ int) bool { return s.idle(e) }), 0, len(left)-target)
 		}))
-		return left() <= target, nil
+		return len(locked(s, extra)) <= target, nil
 	})
 	return err == nil && target > 0
 }

@@ -35,7 +35,7 @@ type heldTemplate struct {
 func (s *store) hold(ctx context.Context, wanted []specification) *holding {
 	h := &holding{store: s, refused: map[string]outcome{}}
 	var rechecks sync.WaitGroup
-	for _, e := range locked(s, func() []*entry { return h.take(wanted) }) {
+	for _, e := range locked(s, func() []*entry { return h.take(wanted, launchFrom(ctx) != nil) }) {
 		rechecks.Go(func() { s.recheck(ctx, e) })
 	}
 	rechecks.Wait()
@@ -52,6 +52,7 @@ func (s *store) hold(ctx context.Context, wanted []specification) *holding {
 	for _, t := range missing {
 		t.entry.state, t.entry.changed, t.entry.settled = making, time.Now(), make(chan struct{})
 	}
+	s.growRoom(h.held)
 	h.stockDone = s.throttle.stockDone(lo.CountBy(missing, func(t heldTemplate) bool { return t.rank == required }))
 	if len(missing) > 0 {
 		// Other launches may come to wait for these, so they outlive this one.
@@ -61,7 +62,7 @@ func (s *store) hold(ctx context.Context, wanted []specification) *holding {
 }
 
 // take holds what the budget and the quota allow, and returns the entries that are in doubt. It needs the lock.
-func (h *holding) take(wanted []specification) (inDoubt []*entry) {
+func (h *holding) take(wanted []specification, forLaunch bool) (inDoubt []*entry) {
 	s := h.store
 	for _, spec := range wanted {
 		failure, unmakeable := s.unmakeable.Get(spec.name)
@@ -74,7 +75,10 @@ func (h *holding) take(wanted []specification) (inDoubt []*entry) {
 			h.refused[spec.name] = outcome{reason: apis.LaunchBudget}
 		case !slices.ContainsFunc(h.held, func(t heldTemplate) bool { return t.name == spec.name }):
 			e := s.entry(spec.name)
-			e.class = spec.class
+			if e.state == ready && s.idle(e) {
+				e.state = doubted
+			}
+			e.class, e.launched = spec.class, e.launched || forLaunch
 			e.holders++
 			if h.held = append(h.held, heldTemplate{spec, e}); e.state == doubted {
 				inDoubt = append(inDoubt, e)

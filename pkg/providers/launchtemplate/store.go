@@ -22,7 +22,8 @@ const (
 	// making covers the wait for a turn, the creation, and the wait until EC2 knows of the template.
 	making
 	ready
-	// doubted templates were ready, until a fleet missed one of its own. They are described before their next use.
+	// doubted templates were ready, until a fleet missed one of its own or they stood idle. They are described before
+	// their next use.
 	doubted
 )
 
@@ -41,7 +42,9 @@ type entry struct {
 	// failure is why the latest making left it absent.
 	failure outcome
 	// sent means that EC2 may have it, whatever the state.
-	sent     bool
+	sent bool
+	// launched means that a launch of this process has wanted it. Only those are kept as spares.
+	launched bool
 	holders  int
 	lastUsed time.Time
 }
@@ -51,14 +54,15 @@ type entry struct {
 var pauses = map[apis.LaunchReason]time.Duration{apis.LaunchQuota: time.Minute, apis.LaunchThrottled: 10 * time.Second, apis.LaunchError: 10 * time.Second}
 
 // store owns all of the cluster's launch templates. This file keeps its books: hold.go is a launch's side of it,
-// create.go makes templates, and expire.go deletes them.
+// create.go makes templates, expire.go deletes them, and spares.go chooses the idle ones to keep.
 type store struct {
 	ec2 sdk.EC2API
 	// clock times pauses and idleness. Waits take real time.
-	clock    clock.PassiveClock
-	cluster  string
-	budget   int
-	throttle *throttle
+	clock     clock.PassiveClock
+	cluster   string
+	budget    int
+	retention time.Duration
+	throttle  *throttle
 	// unmakeable holds, for a minute and by name, the outcome of a zonal template that was refused for its content.
 	unmakeable *cache.Cache
 
@@ -68,12 +72,16 @@ type store struct {
 	zonal       int
 	pause       outcome
 	pausedUntil time.Time
+	// room is how many templates may exist before spares are deleted: the most that launches have needed at once.
+	room int
+	// crowdedOut holds the last use of each spare that was deleted for lack of room, by name.
+	crowdedOut map[string]time.Time
 }
 
-func newStore(ec2 sdk.EC2API, clock clock.PassiveClock, cluster string, budget int) *store {
+func newStore(cluster string, options ZonalOptions) *store {
 	liveTemplates.WithLabelValues().Set(0)
 	return &store{
-		ec2: ec2, clock: clock, cluster: cluster, budget: budget,
+		ec2: options.EC2, clock: options.Clock, cluster: cluster, budget: options.Budget, retention: options.Retention,
 		throttle: newThrottle(), unmakeable: cache.New(time.Minute, time.Minute), entries: map[string]*entry{},
 	}
 }

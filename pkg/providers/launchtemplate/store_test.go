@@ -138,7 +138,7 @@ func TestOnlyIdleTemplatesAreDeleted(t *testing.T) {
 	launch.Wait()
 	a.Expect(a.Templates()).To(And(HaveLen(perPool), HaveEach(HaveField("Tags", HaveKeyWithValue(karpv1.NodePoolLabelKey, "slow")))))
 
-	a.clock.Step(idleLifetime)
+	a.clock.Step(retention)
 	stop := a.Inject(failing("DeleteLaunchTemplate", false, awssim.Throttled))
 	a.ours.store.sweep(a.ctx)
 	stop()

@@ -29,6 +29,8 @@ type ZonalOptions struct {
 	Clock    clock.PassiveClock
 	// Budget is the most zonal templates that may exist at once.
 	Budget int
+	// Retention is how long an unused template may be kept for a later launch. Each is kept for two minutes at least.
+	Retention time.Duration
 	// NewStock builds upstream's provider over the given resolver, with a nil channel for its election. That provider
 	// says what the templates hold. It creates and expires none.
 	NewStock func(amifamily.Resolver) *stock.DefaultProvider
@@ -63,7 +65,7 @@ func NewZonalProvider(ctx context.Context, options ZonalOptions) *ZonalProvider 
 		Provider:    provider,
 		upstream:    provider,
 		interceptor: interceptor,
-		store:       newStore(options.EC2, options.Clock, awsoptions.FromContext(ctx).ClusterName, options.Budget),
+		store:       newStore(awsoptions.FromContext(ctx).ClusterName, options),
 		recorder:    options.Recorder,
 		// Karpenter gives a node 15 minutes to register.
 		outcomes: cache.New(time.Hour, 10*time.Minute),
@@ -106,11 +108,11 @@ func (p *ZonalProvider) EnsureAll(ctx context.Context, class *awsv1.EC2NodeClass
 		attempt.stockOnly = outcome{reason: apis.LaunchNoToken}
 	}
 	templates, err := p.ensure(ctx, attempt, groups)
-	// Zonal templates never keep stock's out of the account's quota.
+	// Zonal templates and spares never keep stock's out of the account's quota.
 	for more := true; isQuota(err) && more; {
 		attempt.release()
 		attempt.stockOnly = outcomeOf(err)
-		more = p.store.makeRoom(ctx, len(groups))
+		more = p.store.freeQuota(ctx, len(groups))
 		templates, err = p.ensure(ctx, attempt, groups)
 	}
 	return templates, err
