@@ -10,35 +10,37 @@ linters:
           deny:
             - pkg: github.com/plumbline/plumbline/test
               desc: the product never imports the test environment
-        # Imports run one way: cmd, then operator and cli, then controllers and decorators, then engines, then foundations.
-        below-the-wiring:
+        # Imports run down this list. Each rule names a layer, and the files that may not import it.
+        cmd:
           files: ["**/pkg/**", "**/internal/**", "!$test"]
-          deny:
-            - {pkg: github.com/plumbline/plumbline/cmd, desc: only cmd imports it}
-            - {pkg: github.com/plumbline/plumbline/pkg/operator, desc: only cmd imports it}
-            - {pkg: github.com/plumbline/plumbline/internal/plugin/cli, desc: only cmd imports it}
-        below-the-controllers:
-          files: ["**/pkg/**", "**/internal/**", "!**/pkg/operator/**", "!**/internal/controller/**", "!$test"]
-          deny:
-            - {pkg: github.com/plumbline/plumbline/internal/controller, desc: only pkg/operator imports a controller}
-        engines:
-          files: ["**/pkg/**", "**/internal/**", "!**/pkg/operator/**", "!**/internal/controller/**", "!**/pkg/cloudprovider/**", "!**/pkg/providers/**", "!$test"]
-          deny:
-            - {pkg: github.com/plumbline/plumbline/pkg/cloudprovider, desc: an engine never imports a decorator}
-            - {pkg: github.com/plumbline/plumbline/pkg/providers, desc: an engine never imports a decorator}
-        foundations:
-          files: ["**/internal/apis/**", "**/internal/zones/**", "**/internal/cluster/snapshot/**", "**/internal/text/**", "**/internal/version/**", "**/internal/settings/**", "**/internal/cluster/instancetypes/catalog/**", "!$test"]
-          list-mode: lax
-          deny:
-            - {pkg: github.com/plumbline/plumbline, desc: a foundation imports only other foundations}
-          allow:
-            - github.com/plumbline/plumbline/internal/apis
-            - github.com/plumbline/plumbline/internal/zones
-            - github.com/plumbline/plumbline/internal/cluster/snapshot
-            - github.com/plumbline/plumbline/internal/text
-            - github.com/plumbline/plumbline/internal/version
-            - github.com/plumbline/plumbline/internal/settings
-            - github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog
+          deny: [{pkg: github.com/plumbline/plumbline/cmd, desc: nothing imports a command}]
+        wiring:
+          files: ["**/pkg/**", "**/cmd/kubectl-plumbline/**", "!$test"]
+          deny: [{pkg: github.com/plumbline/plumbline/pkg/operator, desc: only the controller's command imports it}]
+        pkg:
+          files: ["**/internal/**", "!$test"]
+          deny: [{pkg: github.com/plumbline/plumbline/pkg, desc: internal/ is below pkg/}]
+        controller:
+          files: ["**/internal/**", "**/cmd/kubectl-plumbline/**", "!**/internal/controller/**", "!$test"]
+          deny: [{pkg: github.com/plumbline/plumbline/internal/controller, desc: only the image runs it}]
+        plugin:
+          files: ["**/pkg/**", "**/internal/**", "**/cmd/controller/**", "!**/internal/plugin/**", "!$test"]
+          deny: [{pkg: github.com/plumbline/plumbline/internal/plugin, desc: only the plugin runs it}]
+        diagnose:
+          files: ["**/internal/{nodetemplate,scheduling,cluster,upstream,apis,zones,text,settings,version}/**", "!$test"]
+          deny: [{pkg: github.com/plumbline/plumbline/internal/diagnose, desc: it is in a higher layer}]
+        nodetemplate:
+          files: ["**/internal/{scheduling,cluster,upstream,apis,zones,text,settings,version}/**", "!$test"]
+          deny: [{pkg: github.com/plumbline/plumbline/internal/nodetemplate, desc: it is in a higher layer}]
+        scheduling:
+          files: ["**/internal/{cluster,upstream,apis,zones,text,settings,version}/**", "!$test"]
+          deny: [{pkg: github.com/plumbline/plumbline/internal/scheduling, desc: it is in a higher layer}]
+        cluster:
+          files: ["**/internal/{upstream,apis,zones,text,settings,version}/**", "!$test"]
+          deny: [{pkg: github.com/plumbline/plumbline/internal/cluster, desc: it is in a higher layer}]
+        upstream:
+          files: ["**/internal/{apis,zones,text,settings,version}/**", "!$test"]
+          deny: [{pkg: github.com/plumbline/plumbline/internal/upstream, desc: it is in a higher layer}]
     gocyclo:
       min-complexity: 18
     misspell:

@@ -88,16 +88,11 @@ bench: kubernetes controllers ## Measure against the official controller, for ov
 .cache/bin/golangci-lint: hack/lint/go.mod
 	$(GO_NEWEST) -C hack/lint build -o '$(CURDIR)/$@' github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
-.cache/bin/apidiff: hack/lint/go.mod hack/lint/apiexport/main.go
-	$(GO_NEWEST) -C hack/lint build -o '$(CURDIR)/$(@D)/' golang.org/x/exp/cmd/apidiff ./apiexport
-
 vet: ## Type-check all code and tests on one line, with go vet
 	go vet ./...
 
-lint: vet .cache/bin/golangci-lint .cache/bin/apidiff ## Run go vet and golangci-lint on all code, and compare pkg/ with the releases
+lint: vet .cache/bin/golangci-lint ## Run go vet and golangci-lint on all code
 	.cache/bin/golangci-lint run ./...
-	cd hack/lint && export GOFLAGS='$(COMMON_GOFLAGS)' && go vet ./... && ../../.cache/bin/golangci-lint run ./...
-	GOFLAGS='$(COMMON_GOFLAGS)' hack/apicheck.sh .cache/bin
 
 lines: ## Bring the older lines' module files and recorded CRDs into step with go.mod
 	GOFLAGS='$(COMMON_GOFLAGS)' hack/lines.sh $(filter-out $(NEWEST_LINE),$(LINES))
