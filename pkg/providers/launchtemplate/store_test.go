@@ -185,6 +185,7 @@ func TestTheTemplatesOfEveryReleaseAreAdoptedAndCleanedUp(t *testing.T) {
 func TestDeletedTemplatesAreMadeAgain(t *testing.T) {
 	a := newAccount(t, 3, 500)
 	a.reasonFor("pool")
+	a.Eventually(a.making, time.Minute).Should(BeFalse())
 	a.DeleteTemplates()
 	a.Expect(a.reasonFor("pool")).To(Equal(apis.LaunchZonal))
 
