@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	dto "github.com/prometheus/client_model/go"
@@ -20,6 +21,7 @@ import (
 	"github.com/prometheus/common/model"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -31,7 +33,12 @@ import (
 func TestReleased(t *testing.T) { Run(t, "released") }
 
 // releases returns the folder of each release.
-func releases() []string { return lo.Must(filepath.Glob("testdata/*")) }
+func releases() []string { return releasesWith("version.json") }
+
+// releasesWith returns the releases that had a command or a stored format, by the file that records it.
+func releasesWith(file string) []string {
+	return lo.Map(lo.Must(filepath.Glob("testdata/*/"+file)), func(path string, _ int) string { return filepath.Dir(path) })
+}
 
 var _ = Describe("Output for machines", Ours, func() {
 	It("keeps the names, fields and types of every release", func() {
@@ -43,21 +50,33 @@ var _ = Describe("Output for machines", Ours, func() {
 			Eventually(Metric(controller, metric)).Should(BeNumerically(">", 0), metric)
 		}
 		Eventually(explanations).ShouldNot(BeEmpty())
+		Eventually(func() map[string]string { return Get(stored.Claim).Annotations }).Should(HaveKey("plumbline/class-record"))
+		class, recorded := Get(NodeClass("main")), Get(stored.Claim)
+		holdADriftedNode(class, recorded)
+		Eventually(Metric(controller, "plumbline_nodes_blocked", "state", "Drifted")).Should(BeNumerically(">", 0))
 		output := map[string]any{
-			"why.json":         plugin("why", "alertmanager-0"),
-			"check.json":       plugin("check"),
-			"check-files.json": plugin("check", "-f", filepath.Join(Env().Paths.Root, MonitoringCase)),
-			"zones.json":       plugin("zones"),
-			"version.json":     plugin("version"),
-			"metrics.json":     metrics(controller),
-			"explanation.json": explanations()[0].Annotations,
+			"why.json":          plugin("why", "alertmanager-0"),
+			"check.json":        plugin("check"),
+			"check-files.json":  plugin("check", "-f", filepath.Join(Env().Paths.Root, MonitoringCase)),
+			"why-nodes.json":    plugin("why", "nodes"),
+			"why-nodepool.json": plugin("why", "nodepool/edited"),
+			"plan.json":         plugin("plan", "-f", "testdata/plan.yaml"),
+			"zones.json":        plugin("zones"),
+			"version.json":      plugin("version"),
+			"metrics.json":      metrics(controller),
+			"explanation.json":  explanations()[0].Annotations,
 		}
 		if folder := os.Getenv("PLUMBLINE_RECORD_RELEASE"); folder != "" {
-			record(folder, lo.Assign(output, map[string]any{"edit-in-place.json": stored, "launch-templates.json": zonalTemplates()}))
+			record(folder, lo.Assign(output, map[string]any{
+				"edit-in-place.json": stored, "launch-templates.json": zonalTemplates(), "class-record.json": storedClass{class, recorded},
+			}))
 		}
 		Expect(releases()).NotTo(BeEmpty())
 		for _, release := range releases() {
 			for name, now := range output {
+				if !slices.Contains(releasesWith(name), release) {
+					continue
+				}
 				then := fieldsOf(lo.Must(os.ReadFile(filepath.Join(release, name))))
 				Expect(lo.Without(then, fieldsOf(lo.Must(json.Marshal(now)))...)).To(BeEmpty(), "lost from %s since %s", name, release)
 			}
@@ -93,6 +112,20 @@ func editInPlace() storedEdit {
 		object.SetManagedFields(nil)
 	}
 	return stored
+}
+
+// storedClass is a class, and a claim that has its record.
+type storedClass struct {
+	Class *awsv1.EC2NodeClass
+	Claim *karpv1.NodeClaim
+}
+
+// holdADriftedNode gives plan and why nodes a drift and a blocker to tell of.
+func holdADriftedNode(class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: claim.Status.NodeName}}
+	Edit(node, func(node *corev1.Node) { node.Annotations[karpv1.DoNotDisruptAnnotationKey] = "true" })
+	Edit(class, func(class *awsv1.EC2NodeClass) { class.Spec.Tags = map[string]string{"team": "a"} })
+	Eventually(Messages("DriftExplained", claim.Name)).ShouldNot(BeEmpty())
 }
 
 // createMistakes makes a pod that is stuck, and a launch whose taint flag cannot be read.

@@ -16,6 +16,8 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/apis"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
 
@@ -42,6 +44,19 @@ func TestAnEditThatAReleaseRecordedIsStillRead(t *testing.T) {
 
 		stored.Pool.Spec.Template.Labels["team"] = "c"
 		g.Expect(nodetemplate.Assess(finished).Action).To(Equal(nodetemplate.Edit))
+	}
+}
+
+// A class that has not changed must have the digests that a release recorded, or its fields would be blamed for a drift.
+func TestAClassThatAReleaseRecordedIsStillRead(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(releasesWith("class-record.json")).NotTo(BeEmpty())
+	for _, release := range releasesWith("class-record.json") {
+		stored := read[storedClass](release, "class-record.json")
+		record, readable := apis.ClassRecordOf(stored.Claim)
+		g.Expect(readable).To(BeTrue())
+		g.Expect(record.Fields).To(HaveKey("role"))
+		g.Expect(nodecause.RecordOf(stored.Class, record.Hash)).To(Equal(record))
 	}
 }
 
