@@ -26,9 +26,10 @@ import (
 func newProviders(ctx context.Context, b base) providers {
 	p := providers{subnets: b.SubnetProvider, instanceTypes: b.InstanceTypesProvider, launchTemplates: b.LaunchTemplateProvider}
 	if b.Gates.ZoneIDAtBoot {
-		p.zonalTemplates = newZonalTemplates(ctx, b)
+		p.zonalTemplates = newZonalTemplates(withoutUserDataInLog(ctx), b)
 		p.launchTemplates = p.zonalTemplates
 	}
+	p.launchTemplates = userDataHidden{p.launchTemplates}
 	// The EC2NodeClass controller validates a class as it is written. Only launches change its user data.
 	forLaunches, ec2 := p.launchTemplates, sdk.EC2API(b.EC2API)
 	if b.Gates.TemplateSync {

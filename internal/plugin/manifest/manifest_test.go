@@ -1,19 +1,38 @@
 package manifest_test
 
 import (
-	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
-	"sigs.k8s.io/yaml"
+	"k8s.io/apimachinery/pkg/runtime"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 )
 
-func read(content string) (manifest.File, error) { return manifest.Read(strings.NewReader(content)) }
+func read(content string) (manifest.File, error) { return manifest.Parse(content) }
+
+// readByKubectl reads a whole file as kubectl's resource builder does.
+func readByKubectl(content string) (objects []any) {
+	for decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(content), 4096); ; {
+		var raw runtime.RawExtension
+		err := decoder.Decode(&raw)
+		if errors.Is(err, io.EOF) {
+			return objects
+		}
+		if lo.Must0(err); len(raw.Raw) > 0 {
+			var object map[string]any
+			lo.Must0(utiljson.Unmarshal(raw.Raw, &object))
+			objects = append(objects, object)
+		}
+	}
+}
 
 func TestValuesAreWhatKubectlWouldSend(t *testing.T) {
 	const document = `kind: Test
@@ -26,8 +45,29 @@ empty: {list: [], map: {}, nothing: }
 text: |
   --- not a separator
 `
-	file := lo.Must(read(document))
-	NewWithT(t).Expect(json.Marshal(file.Objects[0].Value(nil))).To(MatchJSON(lo.Must(yaml.YAMLToJSON([]byte(document)))))
+	files := []string{`{"kind": "A", "n": [1.0, 1e2, 12345678901234567890], "s": "\/\ud83d\ude00"} {"kind": "B", "a": 1, "a": 2}`, "kind: A\nagain: 1\nagain: 2"}
+	for _, ending := range []string{
+		"", "userData: |\n  echo", "userData: >\n  a\n  b", "userData: |+\n  a\n\n  ", "userData: |-\n  a", "userData: |\n  a\n---\nkind: B",
+		"late: {a: own, <<: *base}", "twice: {<<: *base, <<: *more}", "keys: {yes: 1, 010: 2, 1.50: 3, 2024-01-02: 4}",
+		"numbers: [1.0, 0o17, 1_000, +1, 0b11, 1e400, 18446744073709551615, -0.0, !!float 1]", "bytes: !!binary aGk=", "tagged: !other 1",
+	} {
+		for _, newline := range []string{"\n", "\r\n"} {
+			for _, last := range []string{"", "\n"} {
+				files = append(files, strings.ReplaceAll(document+ending+last, "\n", newline))
+			}
+		}
+	}
+	for _, content := range files {
+		values := lo.Map(lo.Must(read(content)).Objects, func(n *manifest.Node, _ int) any { return n.Value(nil) })
+		NewWithT(t).Expect(values).To(Equal(readByKubectl(content)), "%q", content)
+	}
+}
+
+func TestAValueHasTheLineThatItCameFrom(t *testing.T) {
+	object := lo.Must(read("kind: A\nbase: &base\n  a: 1\n  b: 1\nlate:\n  a: 2\n  <<: *base\n  b: 2\n  yes: 3")).Objects[0]
+	NewWithT(t).Expect(object.Field("late").Fields).To(Equal(map[string]*manifest.Node{
+		"a": {Line: 3, Scalar: int64(1)}, "b": {Line: 8, Scalar: int64(2)}, "true": {Line: 9, Scalar: int64(3)},
+	}))
 }
 
 func TestLinesCountFromTheStartOfTheFile(t *testing.T) {
@@ -71,13 +111,17 @@ func TestABrokenDocumentGetsItsOwnLineAndHidesNoOther(t *testing.T) {
 		"a:\n  b: 1\n  c:\n    d: 1\n   e: 2\nf: 1": "line 7: did not find expected key",
 		"a:\n  b: 1\n\tc: 2":                        "line 5: found a tab character",
 		"a: 1\nb: \"open\nc: 2":                     "line 4: found unexpected end of stream",
-		"a: 1\nb: *nowhere\nc: 2":                   "line 4: unknown anchor 'nowhere'",
+		"a: 1\nb: *nowhere\nc: 2":                   "line 4: a value starts with *, and names no anchor",
 		"a:\n\tb: 1":                                "line 4: found character that cannot start any token (the line is indented with a tab",
 		"a:\u00a0x\nb: 1":                           "line 4: mapping values are not allowed in this context (this line or the one before has a no-break space",
 		"```yaml\na: 1":                             "line 3: found character that cannot start any token (the line is a Markdown fence)",
 		"a: 1\nb: x: y":                             "line 4: mapping values are not allowed",
 		"a: 1\nb: \x1b":                             "line 4: control characters are not allowed",
 		"a: 1\nb: caf\xe9 x":                        "line 4: invalid trailing UTF-8 octet",
+		"a: 1\nb: .inf\nc: 2":                       "line 4: JSON has no infinite number",
+		"a: 1\nb: !!int x\nc: 2":                    "line 4: a value is not of the type",
+		"a: 1\n--- b: 2":                            "line 4: mapping values are not allowed",
+		"a: 1\n--- {b: 2}":                          "line 4: kubectl stops reading here",
 		"a: 1\nb: {[x]: y}":                         "line 4: a key must be a string",
 		"{\n\"a\": 1,\n\"b\": [1}\n}":               "line 5: did not find expected ',' or ']'",
 	} {

@@ -20,6 +20,8 @@ type Node struct {
 	Variables []string
 	// Overrides is the line of an earlier field with the same key, which this one hides.
 	Overrides int
+	// Private says that the node may be user data. Print neither its value nor, but through Printable, its key.
+	Private bool
 }
 
 // Field returns the node at a path of keys, or nil. It may be called on nil.

@@ -1,8 +1,9 @@
-// Package manifest finds and reads Karpenter's manifests. It reads YAML and JSON as kubectl would, but keeps each
-// value's line and tolerates placeholders, such as ${NAME}, that a later step will fill in.
+// Package manifest finds and reads Karpenter's manifests. It reads YAML and JSON with kubectl's reader, adds each
+// value's line, and tolerates placeholders, such as ${NAME}, that a later step will fill in.
 package manifest
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -50,15 +52,6 @@ type File struct {
 	values int
 }
 
-// Read reads every document in r. It fails only if r does, or is over a limit.
-func Read(r io.Reader) (File, error) {
-	content, err := readText(r)
-	if err != nil {
-		return File{}, err
-	}
-	return parse(content)
-}
-
 // readText stops one byte past the limit.
 func readText(r io.Reader) (string, error) {
 	data, err := io.ReadAll(io.LimitReader(text.Decode(r), maxBytes+1))
@@ -77,17 +70,13 @@ func parse(content string) (File, error) {
 	for _, document := range split(content) {
 		// Finding an error's exact line parses the document many times, so a file gets that for its first errors only.
 		document.searchable = lo.Ternary(len(file.Broken) < 3, 256<<10, 4<<10)
-		roots, isJSON, err := parseJSON(document)
-		if !isJSON {
-			roots, err = parseYAML(document, &aliased)
-		}
+		root, err := document.parse(&aliased)
 		if broken, ok := errors.AsType[*SyntaxError](err); ok {
 			broken.owner, broken.kind = ownerOf(document.text), kindOf(document.text)
 			file.Broken = append(file.Broken, broken)
 		} else if err != nil {
 			return File{}, err
-		}
-		for _, root := range roots {
+		} else if root != nil {
 			file.add(root)
 		}
 	}
@@ -126,6 +115,11 @@ type document struct {
 	before int
 	// searchable is the most text in which to search for the line of an error.
 	searchable int
+	isJSON     bool
+	// masked has the placeholders that were taken out of text, by what stands for each.
+	masked map[string]string
+	// userData is where that starts, once the text has been read. It is nil if there is none.
+	userData *position
 }
 
 var (
@@ -140,30 +134,36 @@ func split(content string) []document {
 	for _, at := range separator.FindAllStringIndex(content, -1) {
 		// Directives belong to the document after them.
 		if part := content[start:at[0]]; !directives.MatchString(part) {
-			documents = append(documents, document{text: part, before: before})
+			documents = append(documents, splitJSON(part, before)...)
 		}
 		before += strings.Count(content[start:at[1]], "\n")
 		start = at[1]
 	}
-	return append(documents, document{text: content[start:], before: before})
+	return append(documents, splitJSON(content[start:], before)...)
+}
+
+// splitJSON cuts JSON values that follow each other. Any other text is one document.
+func splitJSON(text string, before int) []document {
+	whole := []document{{text: text, before: before}}
+	if !yaml.IsJSONBuffer([]byte(text)) {
+		return whole
+	}
+	var documents []document
+	for decoder, end := json.NewDecoder(strings.NewReader(text)), 0; ; {
+		var value json.RawMessage
+		if err := decoder.Decode(&value); errors.Is(err, io.EOF) {
+			return documents
+		} else if err != nil {
+			return whole
+		}
+		start := int(decoder.InputOffset()) - len(value)
+		before += strings.Count(text[end:start], "\n")
+		end = start + len(value)
+		documents = append(documents, document{text: text[start:end], before: before, isJSON: true})
+		before += strings.Count(text[start:end], "\n")
+	}
 }
 
 func tooDeep(line int) error {
 	return fmt.Errorf("%w: line %d is nested more than %d levels deep", ErrTooLarge, line, maxDepth)
-}
-
-// set adds a field. The last of two with one key wins, as it does in kubectl.
-func (n *Node) set(key string, line int, value *Node) {
-	value.Line = line
-	value.Variables = append(placeholdersIn(key), value.Variables...)
-	if earlier := n.Fields[key]; earlier != nil {
-		value.Overrides = earlier.Line
-	}
-	n.Fields[key] = value
-}
-
-func scalar(value any, line int) *Node {
-	n := &Node{Line: line, Scalar: value}
-	n.Variables = placeholdersIn(n.Text())
-	return n
 }

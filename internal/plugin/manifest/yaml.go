@@ -1,225 +1,119 @@
 package manifest
 
 import (
+	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"regexp"
-	"sort"
 	"strconv"
 	"strings"
 
-	"github.com/samber/lo"
-	"go.yaml.in/yaml/v3"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// In a flow collection, such as [${ZONE}], a placeholder's braces would be syntax. So while the parser runs, each one
-// is replaced by its number between two private-use characters.
-var (
-	mask        = regexp.MustCompile("\uE000[0-9]+\uE001")
-	errorPrefix = regexp.MustCompile(`^yaml: (line ([0-9]+): )?`)
-
-	// kubectl reads YAML 1.1, where these are booleans.
-	oldBooleans = map[string]bool{
-		"y": true, "Y": true, "yes": true, "Yes": true, "YES": true, "on": true, "On": true, "ON": true,
-		"n": false, "N": false, "no": false, "No": false, "NO": false, "off": false, "Off": false, "OFF": false,
+// readAsKubectl is the call by which kubectl reads a file. Every value comes from here, since YAML parsers disagree on
+// merge keys, booleans and the end of a file, and a value that differs in any way changes a hash.
+func readAsKubectl(text string) (json.RawMessage, error) {
+	var value json.RawMessage
+	if err := yaml.NewYAMLOrJSONDecoder(strings.NewReader(text), 4096).Decode(&value); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
 	}
-)
-
-type yamlParser struct {
-	document
-	masked map[string]string
-	// aliased is shared by the documents of a file.
-	aliased *int
+	return value, nil
 }
 
-// parseYAML first reads the text as it stands, so that whatever kubectl accepts gives exactly kubectl's values.
-func parseYAML(d document, aliased *int) ([]*Node, error) {
+// parse first reads the text as it stands, so that whatever kubectl accepts gives exactly kubectl's values. It returns
+// nil for an empty document. aliased counts what aliases have added to the file so far.
+func (d document) parse(aliased *int) (*Node, error) {
 	if strings.Contains(d.text, " #") {
 		if at := commentedValue.FindStringIndex(d.text); at != nil {
 			return nil, d.template(at[0])
 		}
 	}
-	p := &yamlParser{document: d, masked: map[string]string{}, aliased: aliased}
-	before := *aliased
-	if parsed, err := decodeAll(p.text); err == nil {
-		if roots, err := p.convertAll(parsed); err == nil || errors.Is(err, ErrTooLarge) {
-			return roots, err
-		}
+	root, err := d.read(aliased)
+	if _, failed := errors.AsType[unparsed](err); !failed {
+		return root, err
 	}
 	if at := statement.FindStringIndex(d.text); at != nil {
 		return nil, d.template(at[0])
 	}
-	*aliased = before
-	p.text = p.mask(d.text)
-	parsed, err := decodeAll(p.text)
-	if err == nil {
-		return p.convertAll(parsed)
+	masked := d.masking(d.text)
+	root, err = masked.read(aliased)
+	failure, failed := errors.AsType[unparsed](err)
+	if !failed {
+		return root, err
 	}
 	// If it parses without the lines that a template inserts, then they are all that is wrong.
 	if at := placeholderLine.FindStringIndex(d.text); at != nil {
-		if _, without := decodeAll(p.mask(placeholderLine.ReplaceAllString(d.text, ""))); without == nil {
+		if _, err := d.masking(placeholderLine.ReplaceAllString(d.text, "")).read(aliased); err == nil {
 			return nil, d.template(at[0])
 		}
 	}
-	return nil, p.locate(err)
+	return nil, masked.locate(failure)
+}
+
+// read takes the layout first, because only that shows what aliases would cost before they are expanded.
+func (d document) read(aliased *int) (*Node, error) {
+	layout, err := d.layout(d.text)
+	if err != nil && !d.isJSON {
+		return nil, unparsed{err, func(text string) error { _, err := d.layout(text); return err }}
+	}
+	if err := d.measure(layout, 0, false, aliased); err != nil {
+		return nil, err
+	}
+	encoded, err := readAsKubectl(d.text)
+	if err != nil {
+		return nil, unparsed{err, func(text string) error { _, err := readAsKubectl(text); return err }}
+	}
+	if len(encoded) == 0 {
+		return nil, nil
+	}
+	var value any
+	if err := utiljson.Unmarshal([]byte(d.unmask(string(encoded))), &value); err != nil {
+		return nil, &SyntaxError{Line: d.before + 1, Cause: "a number is too large"}
+	}
+	if d.userData, err = d.findUserData(layout, ""); err != nil {
+		return nil, err
+	}
+	start := position{line: d.before + 1}
+	if layout != nil {
+		start = d.positionOf(layout)
+	} else {
+		d.userData = &start // JSON that is not YAML too has no layout, so user data could be anywhere in it
+	}
+	return d.place(value, layout, start), nil
 }
 
 func (d document) template(offset int) error {
 	return &SyntaxError{Line: d.before + 1 + strings.Count(d.text[:offset], "\n"), Cause: "this is a template", Templated: true}
 }
 
-func (p *yamlParser) mask(text string) string {
-	return placeholder.ReplaceAllStringFunc(text, func(name string) string {
-		token := "\uE000" + strconv.Itoa(len(p.masked)) + "\uE001"
-		p.masked[token] = name
+// In a flow collection, such as [${ZONE}], a placeholder's braces would be syntax. So while the parsers run, each one
+// is replaced by its number between two private-use characters.
+var mask = regexp.MustCompile("\uE000[0-9]+\uE001")
+
+// masking returns the document with another text, whose placeholders are masked.
+func (d document) masking(text string) document {
+	d.masked = map[string]string{}
+	d.text = placeholder.ReplaceAllStringFunc(text, func(name string) string {
+		token := "\uE000" + strconv.Itoa(len(d.masked)) + "\uE001"
+		d.masked[token] = name
 		return token
 	})
+	return d
 }
 
-func (p *yamlParser) convertAll(parsed []*yaml.Node) ([]*Node, error) {
-	var roots []*Node
-	for _, n := range parsed {
-		root, err := p.convert(n, 0, false)
-		if err != nil {
-			return nil, err
+// unmask puts the placeholders back in a text of JSON.
+func (d document) unmask(encoded string) string {
+	if len(d.masked) == 0 {
+		return encoded
+	}
+	return mask.ReplaceAllStringFunc(encoded, func(token string) string {
+		name, ok := d.masked[token]
+		if !ok {
+			return token
 		}
-		roots = append(roots, root)
-	}
-	return roots, nil
-}
-
-func decodeAll(text string) ([]*yaml.Node, error) {
-	var roots []*yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return roots, nil
-		} else if err != nil {
-			return nil, err
-		}
-		roots = append(roots, document.Content...)
-	}
-}
-
-// locate finds the line of a parser error. The parser names the start of the enclosing block, or no line at all, so
-// the line reported is the first at which the text so far fails in the same way.
-func (p *yamlParser) locate(err error) error {
-	prefix := errorPrefix.FindStringSubmatch(err.Error())
-	if prefix == nil {
-		prefix = []string{"", "", ""}
-	}
-	line, _ := strconv.Atoi(prefix[2])
-	cause := strings.TrimPrefix(err.Error(), prefix[0])
-	if strings.HasPrefix(cause, "exceeded max depth") {
-		return tooDeep(p.before + max(line, 1))
-	}
-	if len(p.text) <= p.searchable {
-		lines := strings.SplitAfter(p.text, "\n")
-		line = 1 + sort.Search(len(lines)-1, func(last int) bool {
-			_, sooner := decodeAll(strings.Join(lines[:last+1], ""))
-			return sooner != nil && sooner.Error() == err.Error()
-		})
-	}
-	return p.syntaxError(max(line, 1), cause)
-}
-
-func (p *yamlParser) syntaxError(line int, cause string) error {
-	return &SyntaxError{Line: p.before + line, Cause: cause + hint(strings.Split(p.text, "\n"), line)}
-}
-
-func (p *yamlParser) convert(n *yaml.Node, depth int, aliased bool) (*Node, error) {
-	line := p.before + n.Line
-	if depth > maxDepth {
-		return nil, tooDeep(line)
-	}
-	if aliased {
-		if *p.aliased += 1 + len(n.Value)/64; *p.aliased > maxAliased {
-			return nil, fmt.Errorf("%w: aliases expand to more than %d values, at line %d", ErrTooLarge, maxAliased, line)
-		}
-	}
-	switch n.Kind {
-	case yaml.AliasNode:
-		return p.convert(n.Alias, depth+1, true)
-	case yaml.MappingNode:
-		return p.mapping(n, depth, aliased)
-	case yaml.SequenceNode:
-		sequence := &Node{Line: line, Items: make([]*Node, len(n.Content))}
-		for i, item := range n.Content {
-			var err error
-			if sequence.Items[i], err = p.convert(item, depth+1, aliased); err != nil {
-				return nil, err
-			}
-		}
-		return sequence, nil
-	default:
-		return scalar(p.scalarValue(n), line), nil
-	}
-}
-
-func (p *yamlParser) mapping(n *yaml.Node, depth int, aliased bool) (*Node, error) {
-	mapping := &Node{Line: p.before + n.Line, Fields: map[string]*Node{}}
-	var merged []*Node
-	for i := 0; i+1 < len(n.Content); i += 2 {
-		key, err := p.convert(n.Content[i], depth+1, aliased)
-		if err != nil {
-			return nil, err
-		}
-		value, err := p.convert(n.Content[i+1], depth+1, aliased)
-		switch {
-		case err != nil:
-			return nil, err
-		case key.Scalar == nil:
-			return nil, p.syntaxError(n.Content[i].Line, "a key must be a string")
-		case n.Content[i].Tag == "!!merge":
-			merged = append(append(merged, value), value.Items...)
-		default:
-			mapping.set(fmt.Sprint(key.Scalar), p.before+n.Content[i].Line, value)
-		}
-	}
-	for _, source := range merged {
-		for key, value := range source.Fields {
-			if mapping.Fields[key] == nil {
-				mapping.Fields[key] = value
-			}
-		}
-	}
-	return mapping, nil
-}
-
-func (p *yamlParser) scalarValue(n *yaml.Node) any {
-	if value, ok := oldBooleans[n.Value]; ok && n.Style == 0 {
-		return value
-	}
-	var value any
-	if n.Tag != "!!str" && n.Decode(&value) == nil {
-		switch value := value.(type) {
-		case int:
-			return int64(value)
-		case uint64:
-			return float64(value)
-		case nil, bool, int64, float64:
-			return value
-		}
-	}
-	return mask.ReplaceAllStringFunc(n.Value, func(token string) string {
-		if name, ok := p.masked[token]; ok {
-			return name
-		}
-		return token
+		quoted, _ := json.Marshal(name) // a string always encodes
+		return string(quoted[1 : len(quoted)-1])
 	})
-}
-
-// hint names a cause that cannot be seen in an editor, or that the parser's words do not point to.
-func hint(lines []string, line int) string {
-	here := strings.Join(lo.Slice(lines, line-1, line), "")
-	switch {
-	case strings.HasPrefix(strings.TrimLeft(here, " "), "\t"):
-		return " (the line is indented with a tab; use spaces)"
-	case strings.HasPrefix(here, "```"):
-		return " (the line is a Markdown fence)"
-	case strings.Contains(strings.Join(lo.Slice(lines, line-2, line), ""), "\u00a0"):
-		return " (this line or the one before has a no-break space; use a plain one)"
-	}
-	return ""
 }

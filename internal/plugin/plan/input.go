@@ -18,7 +18,6 @@ import (
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/apply"
-	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 )
@@ -42,14 +41,34 @@ func ManifestsOf(objects []manifest.Object) []Manifest {
 func (m Manifest) place() string { return fmt.Sprintf("%s:%d", m.File, m.Line) }
 
 func (m Manifest) refusal(field, message string) Refusal {
-	return Refusal{Object: identify(m.Content), File: m.File, Line: m.Line, Field: field, Message: message}
+	refusal := Refusal{Object: identify(m.Content), File: m.File, Line: m.Line, Field: field, Message: message}
+	if m.source != nil {
+		n, _ := m.source.Find(field)
+		refusal.Line = n.Line
+	}
+	return refusal
+}
+
+// refusalOfKey is for a field whose path has the manifest's own keys, which may be stray lines of user data. It takes
+// the message to give if the path can be printed, and the one to give if not.
+func (m Manifest) refusalOfKey(path, quoted, unquoted string) Refusal {
+	refusal := m.refusal(path, quoted)
+	if m.source == nil {
+		return refusal
+	}
+	if parent, whole := m.source.Printable(path, admission.IsFieldName); !whole {
+		refusal.Field, refusal.Message = parent, unquoted+" "+manifest.NotQuoted
+	}
+	return refusal
 }
 
 // input is the change as the API server would take it.
 type input struct {
 	// outcomes has, for each object, the edits that applying it may come to, likeliest first.
 	outcomes [][]*edit
-	refused  []Refusal
+	// doubts say, for an object with several outcomes, where they differ.
+	doubts  map[Object][]Reason
+	refused []Refusal
 	// named are all the pools and classes of the manifests, and unplanned the objects of other kinds.
 	named, unplanned []Object
 }
@@ -63,29 +82,28 @@ func (in input) variants() int {
 	return max(1, lo.Max(lo.Map(in.outcomes, func(edits []*edit, _ int) int { return len(edits) })))
 }
 
-// unsettled returns the fields in which an object's outcomes differ.
-func unsettled(outcomes []*edit) []string {
-	return lo.Uniq(lo.FlatMap(outcomes[1:], func(other *edit, _ int) []string {
-		return lo.Map(changesBetween(outcomes[0].content, other.content), func(c specdiff.Change, _ int) string { return c.Field() })
-	}))
+// doubtsAbout words the fields in which an object's outcomes differ.
+func doubtsAbout(m Manifest, outcomes []*edit) []Reason {
+	var reasons []Reason
+	for _, other := range outcomes[1:] {
+		for _, change := range changesBetween(outcomes[0].content, other.content) {
+			message := "The manifest leaves out %s, and the cluster does not record whether applying it removes that. Write the field out, or set it to null."
+			if _, written, _ := unstructured.NestedFieldNoCopy(m.Content, change.Path...); written {
+				message = "Helm sets %s only if its manifest changes there, and the cluster does not show Helm's last manifest, since another writer has set the field."
+			}
+			reasons = append(reasons, Reason{Object: other.Object, Field: change.Field(), Action: Unknown, Message: fmt.Sprintf(message, change.Field())})
+		}
+	}
+	return lo.Uniq(reasons)
 }
 
 // uncertainty words why a claim's fate differs between outcomes.
 func (in input) uncertainty(claim *karpv1.NodeClaim) []Reason {
-	var reasons []Reason
-	for _, outcomes := range in.outcomes {
-		if object := outcomes[0].Object; object == (Object{KindPool, poolName(claim)}) || object == (Object{KindClass, className(claim)}) {
-			for _, field := range unsettled(outcomes) {
-				reasons = append(reasons, Reason{Object: object, Field: field, Action: Unknown, Message: fmt.Sprintf(
-					"The manifest leaves out %s, and the cluster does not record whether applying it removes that. Write the field out, or set it to null.", field)})
-			}
-		}
-	}
-	return reasons
+	return slices.Concat(in.doubts[Object{KindPool, poolName(claim)}], in.doubts[Object{KindClass, className(claim)}])
 }
 
 func (f *fleet) readInput(ctx context.Context, change Change) (input, error) {
-	var in input
+	in := input{doubts: map[Object][]Reason{}}
 	seen := map[Object]Manifest{}
 	for _, m := range change.Manifests {
 		object := identify(m.Content)
@@ -105,7 +123,7 @@ func (f *fleet) readInput(ctx context.Context, change Change) (input, error) {
 			return input{}, fmt.Errorf("%s: %s: %w", m.place(), object, err)
 		}
 		if in.named, in.refused = append(in.named, object), append(in.refused, refused...); len(outcomes) > 0 {
-			in.outcomes = append(in.outcomes, outcomes)
+			in.outcomes, in.doubts[object] = append(in.outcomes, outcomes), doubtsAbout(m, outcomes)
 		}
 	}
 	for _, object := range lo.Uniq(change.Deletions) {
@@ -129,6 +147,9 @@ func (f *fleet) has(object Object) bool {
 // outcomesOf returns no edit for a manifest that no tool could apply.
 func (f *fleet) outcomesOf(ctx context.Context, m Manifest) ([]*edit, []Refusal, error) {
 	live := f.stored[identify(m.Content)]
+	if values := admission.CountValues(m.Content); values > admission.MostValues {
+		return tooLarge(ctx, m, values)
+	}
 	alone := admission.Admit(ctx, m.Content, live)
 	if alone.Object == nil {
 		return nil, refusals(m, alone.Refusals), nil
@@ -151,12 +172,22 @@ func (f *fleet) outcomesOf(ctx context.Context, m Manifest) ([]*edit, []Refusal,
 		e, err := f.newEdit(result.Object)
 		if err != nil {
 			invalid = append(invalid, m.refusal("spec", fmt.Sprintf("The API server would take it, but %v.", err)))
-		} else if len(edits) == 0 || len(unsettled([]*edit{edits[0], e})) > 0 {
+		} else if len(edits) == 0 || len(changesBetween(edits[0].content, e.content)) > 0 {
 			edits = append(edits, e)
 		}
 	}
 	// A tool whose merge is refused changes nothing, so the other merges are the ones to plan.
 	return edits, lo.Uniq(append(refused, lo.Ternary(len(edits) == 0, invalid, nil)...)), nil
+}
+
+// tooLarge gives the API server's refusal of an object that is too large to plan, where that is plain to see.
+func tooLarge(ctx context.Context, m Manifest, values int) ([]*edit, []Refusal, error) {
+	if schema := admission.SchemaOf(line.From(ctx), identify(m.Content).Kind); schema != nil {
+		if errs := schema.Oversized(m.Content); len(errs) > 0 {
+			return nil, refusals(m, errs), nil
+		}
+	}
+	return nil, nil, fmt.Errorf("it has %d values, and an object of more than %d cannot be planned: look for a list that a template has repeated", values, admission.MostValues)
 }
 
 // admittedEdit is the edit that stores content, with its defaults.
@@ -171,7 +202,9 @@ func (f *fleet) admittedEdit(ctx context.Context, content map[string]any) (*edit
 func refusals(m Manifest, errs field.ErrorList) []Refusal {
 	// The validator adds a summary with no field to errors that it has also listed.
 	placed := lo.Filter(errs, func(err *field.Error, _ int) bool { return err.Field != "" && err.Field != "<nil>" })
-	refused := lo.Map(lo.CoalesceSliceOrEmpty(placed, errs), func(err *field.Error, _ int) Refusal { return m.refusal(err.Field, wordRefusal(err)) })
+	refused := lo.Map(lo.CoalesceSliceOrEmpty(placed, errs), func(err *field.Error, _ int) Refusal {
+		return m.refusalOfKey(err.Field, wordRefusal(err), "The entry on this line is invalid.")
+	})
 	slices.SortStableFunc(refused, func(a, b Refusal) int { return cmp.Compare(a.Message, b.Message) })
 	return refused
 }
@@ -183,13 +216,14 @@ func wordRefusal(err *field.Error) string {
 }
 
 func unknownFields(m Manifest, paths []string, consequence string) []Refusal {
-	// Lines of user data that lost their indentation become fields: under userData, where validation reports them, or beside it.
-	paths = lo.Reject(paths, func(path string, _ int) bool { return strings.HasPrefix(path, "spec.userData") })
+	// Fields under userData are reported by validation, as a map in place of a string.
+	paths = lo.Reject(paths, func(path string, _ int) bool { return strings.HasPrefix(path, "spec.userData.") })
 	if value, written, _ := unstructured.NestedFieldNoCopy(m.Content, "spec", "userData"); written && (value == nil || value == "") && len(paths) > 0 {
 		return []Refusal{m.refusal("spec.userData", "spec.userData is empty, and the object has unknown fields: check the indentation under it. "+consequence)}
 	}
 	return lo.Map(paths, func(path string, _ int) Refusal {
-		return m.refusal(path, fmt.Sprintf("%s is not a field of %s. %s", text.Truncate(path, 200), identify(m.Content).Kind, consequence))
+		rest := fmt.Sprintf(" is not a field of %s. %s", identify(m.Content).Kind, consequence)
+		return m.refusalOfKey(path, text.Truncate(path, 200)+rest, "The key on this line"+rest)
 	})
 }
 

@@ -21,12 +21,8 @@ import (
 	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
-const (
-	// mostValues bounds one object, since the validator's time grows with the square of its errors.
-	mostValues = 10_000
-	// mostListed bounds the findings of one step for one object.
-	mostListed = 100
-)
+// mostListed bounds the findings of one step for one object.
+const mostListed = 100
 
 var listIndex = regexp.MustCompile(`\[[0-9]+\]`)
 
@@ -94,27 +90,22 @@ func (o *object) reportSize() bool {
 		o.reportErrors(errs)
 		return true
 	}
-	values := 0
-	for path := range o.root.All() {
-		if !strings.HasPrefix(path, "status") && !strings.HasPrefix(path, "metadata.managedFields") {
-			values++
-		}
-	}
-	if values > mostValues {
+	values := admission.CountValues(o.value(nil))
+	if values > admission.MostValues {
 		o.findings = append(o.findings, check.Finding{
 			Severity: check.Error, Code: NotChecked, Fix: "Look for a list that a template has repeated, or split the object.",
-			Problem: fmt.Sprintf("It has %d values, and an object of more than %d cannot be checked.", values, mostValues),
+			Problem: fmt.Sprintf("It has %d values, and an object of more than %d cannot be checked.", values, admission.MostValues),
 		})
 	}
-	return values > mostValues
+	return values > admission.MostValues
 }
 
 // addTo gives each of the object's findings its line, and adds it to the report.
 func (o *object) addTo(report *findings.Report) {
 	ignored, _ := apis.ParseChecks(o.root.Field("metadata", "annotations", apis.IgnoreChecksAnnotation).Text())
 	for _, finding := range o.findings {
-		n, _ := o.root.Find(finding.Field)
-		report.Add(findings.Finding{File: o.file, Line: n.Line, Kind: o.kind, Name: o.name, Finding: finding}, ignored)
+		finding, at := o.withoutUserData(finding)
+		report.Add(findings.Finding{File: o.file, Line: at, Kind: o.kind, Name: o.name, Finding: finding}, ignored)
 	}
 }
 
@@ -133,9 +124,8 @@ func (o *object) reportDuplicates() {
 func (o *object) reportUnknown(paths []string) {
 	misplaced := lo.Filter(o.findings, func(f check.Finding, _ int) bool { return f.Code == check.Misplaced })
 	for _, path := range lo.Slice(paths, 0, mostListed) {
-		n, _ := o.root.Find(path)
 		explained := slices.ContainsFunc(misplaced, func(f check.Finding) bool { return f.Field == path || strings.HasPrefix(f.Field, path+".") })
-		if !explained && (!o.unexpanded.Has(n) || !manifest.HasPlaceholder(path)) {
+		if !explained && !o.isVariableKey(path) {
 			o.findings = append(o.findings, check.Finding{
 				Severity: check.Error, Code: UnknownField, Field: path,
 				Problem: fmt.Sprintf("%s is not a field of %s, so the API server refuses it or drops it.", text.Truncate(path, 200), o.kind),
@@ -161,32 +151,32 @@ func (o *object) reportErrors(errs field.ErrorList) {
 			o.invalid.Insert(n)
 		}
 		if i < mostListed {
-			finding := schemaFinding(err, lo.Ternary(isLeaf, n.Scalar, nil))
+			finding := schemaFinding(err, n)
 			finding.Fix = cmp.Or(o.fixForInvalid(err.Field, n), finding.Fix)
 			o.findings = append(o.findings, finding)
 		}
 	}
 }
 
-// schemaFinding words an error of the API server's. value is the scalar at fault, if it is one.
-func schemaFinding(err *field.Error, value any) check.Finding {
+// schemaFinding words an error of the API server's. n is the node at fault, or the nearest to it.
+func schemaFinding(err *field.Error, n *manifest.Node) check.Finding {
 	finding := check.Finding{Severity: check.Error, Code: check.Invalid, Field: err.Field, Fix: "Correct it, or the API server refuses the object."}
-	detail := text.Truncate(lo.CoalesceOrEmpty(strings.TrimPrefix(err.Detail, err.Field+" in body "), err.ErrorBody()), 300)
-	_, isString := value.(string)
+	detail := text.Truncate(lo.CoalesceOrEmpty(strings.TrimPrefix(err.Detail, err.Field+" in body "), strings.ToLower(err.Type.String())), 300)
+	_, isString := n.Scalar.(string)
+	if n.Scalar != nil && !isString && strings.Contains(detail, "must be of type string") {
+		finding.Fix = "Put the value in quotes."
+	}
 	switch {
 	case err.Type == field.ErrorTypeRequired:
 		finding.Problem, finding.Fix = err.Field+" is required.", "Add it."
 	case err.Type == field.ErrorTypeTooMany:
 		finding.Problem = fmt.Sprintf("%s has too many entries, %v: it %s.", err.Field, err.BadValue, detail)
-	case value == nil:
+	case n.Scalar == nil || n.Private:
 		finding.Problem = fmt.Sprintf("%s is invalid: %s.", err.Field, detail)
 	case isString:
-		finding.Problem = fmt.Sprintf("%s is %s: %s.", err.Field, text.Quote(fmt.Sprint(value)), detail)
+		finding.Problem = fmt.Sprintf("%s is %s: %s.", err.Field, text.Quote(n.Text()), detail)
 	default:
-		finding.Problem = fmt.Sprintf("%s is %v: %s.", err.Field, value, detail)
-		if strings.Contains(detail, "must be of type string") {
-			finding.Fix = "Put the value in quotes."
-		}
+		finding.Problem = fmt.Sprintf("%s is %v: %s.", err.Field, n.Scalar, detail)
 	}
 	return finding
 }

@@ -1,6 +1,7 @@
 package filecheck
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -52,13 +53,17 @@ func (o *object) noteVariables() {
 		if placeholders := placeholdersAt(path, n); len(placeholders) > 0 {
 			o.unexpanded.Insert(n)
 			first = lo.CoalesceOrEmpty(first, path)
-			fields = append(fields, fmt.Sprintf("%s (%s)", path, strings.Join(lo.Uniq(placeholders), ", ")))
+			field, _ := o.root.Printable(path, isFieldName)
+			if !n.Private {
+				field += fmt.Sprintf(" (%s)", strings.Join(lo.Uniq(placeholders), ", "))
+			}
+			fields = append(fields, cmp.Or(field, "a field at the top"))
 		}
 	}
 	if len(fields) > 0 {
 		o.findings = append(o.findings, check.Finding{
 			Severity: check.Note, Code: UnexpandedVariable, Field: first,
-			Problem: fmt.Sprintf("Skipped fields that hold a variable or a placeholder: %s.", text.Truncate(strings.Join(fields, ", "), 600)),
+			Problem: fmt.Sprintf("Skipped fields that hold a variable or a placeholder: %s.", text.Truncate(strings.Join(lo.Uniq(fields), ", "), 600)),
 			Fix:     "To check them too, fill them in first, as in: envsubst < FILE | kubectl plumbline check -f -",
 		})
 	}
@@ -68,6 +73,16 @@ func (o *object) noteVariables() {
 func (o *object) isUnexpanded(path string) bool {
 	n, _ := o.root.Find(path)
 	return o.unexpanded.Has(n)
+}
+
+// isVariableKey reports whether an unknown key may become a field once it is filled in. A stray line of a script has
+// variables too, so there the whole key must be one.
+func (o *object) isVariableKey(path string) bool {
+	n, _ := o.root.Find(path)
+	if n.Private {
+		return slices.Contains(n.Variables, o.strayAt(path).name)
+	}
+	return o.unexpanded.Has(n) && manifest.HasPlaceholder(path)
 }
 
 // brokenRules runs the CEL rules. A rule spans many fields, so its failure counts only if no trial value for the variables

@@ -5,8 +5,32 @@ import (
 	"slices"
 
 	structural "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
+
+// MostValues is the largest object that may be validated, since the validator's time grows with the square of its errors.
+const MostValues = 10_000
+
+// CountValues counts an object's fields and items at every level, but for those that the API server writes.
+func CountValues(object map[string]any) int {
+	managedFields, _, _ := unstructured.NestedFieldNoCopy(object, "metadata", "managedFields")
+	return countInside(object) - countInside(object["status"]) - countInside(managedFields)
+}
+
+func countInside(value any) (count int) {
+	switch value := value.(type) {
+	case []any:
+		for _, item := range value {
+			count += 1 + countInside(item)
+		}
+	case map[string]any:
+		for _, field := range value {
+			count += 1 + countInside(field)
+		}
+	}
+	return count
+}
 
 // Oversized returns the lists and maps that have more entries than the schema allows. The validator finds them too, but
 // only after it has judged every entry, in a time that grows with the square of the errors.

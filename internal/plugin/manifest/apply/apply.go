@@ -3,6 +3,7 @@
 package apply
 
 import (
+	"bytes"
 	"fmt"
 	"reflect"
 	"slices"
@@ -16,13 +17,15 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
 // Outcomes returns what live may become, likeliest first. live is nil if the object is new. Neither input is changed.
 //
 // What a manifest leaves out is removed only if whoever applies it wrote it before. The last-applied annotation and
 // server-side apply's managedFields tell that. An object that has neither was made by a tool that keeps its own record,
-// such as Helm, or none: then there is one outcome with such fields kept, and one without them.
+// or none: then there is one outcome with such fields kept, and one without them. So it is with Helm 3, whatever else
+// has written the object.
 func Outcomes(manifest, live map[string]any) ([]map[string]any, error) {
 	manifest = written(manifest)
 	if live == nil {
@@ -32,17 +35,25 @@ func Outcomes(manifest, live map[string]any) ([]map[string]any, error) {
 	lastApplied, recorded := stored.GetAnnotations()[corev1.LastAppliedConfigAnnotation]
 	// kubectl keeps the annotation in step when it applies server-side.
 	managers := appliers(stored)
-	recorded = recorded && !slices.Contains(managers, "kubectl")
+	if slices.Contains(managers, "kubectl") || helmWroteLast(stored) {
+		recorded = false
+	}
+	byHelm := patchedByHelm(stored)
 
 	var merges []func() (map[string]any, error)
-	if recorded || len(managers) == 0 {
+	if recorded {
 		merges = append(merges, func() (map[string]any, error) { return clientSide([]byte(lastApplied), manifest, live) })
 	}
 	for _, manager := range managers {
 		merges = append(merges, func() (map[string]any, error) { return serverSide(manager, manifest, live) })
 	}
-	if !recorded && len(managers) == 0 {
-		merges = append(merges, func() (map[string]any, error) { return overwritten(manifest, stored), nil })
+	if len(merges) == 0 || byHelm {
+		merges = append(merges,
+			func() (map[string]any, error) { return clientSide(nil, manifest, live) },
+			func() (map[string]any, error) { return overwritten(manifest, stored), nil })
+	}
+	if byHelm {
+		merges = append(merges, func() (map[string]any, error) { return keepingOthersEdits(manifest, stored) })
 	}
 	var outcomes []map[string]any
 	for _, merge := range merges {
@@ -99,12 +110,14 @@ func Patch(object map[string]any, patch []byte) (map[string]any, error) {
 func overwritten(manifest map[string]any, live *unstructured.Unstructured) map[string]any {
 	result := live.DeepCopy()
 	result.Object["spec"] = runtime.DeepCopyJSONValue(manifest["spec"])
-	byHand := lo.Filter(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry, _ int) bool {
-		return slices.Contains([]string{"kubectl-annotate", "kubectl-patch", "kubectl-edit"}, entry.Manager)
-	})
+	byHand := fieldpath.NewSet()
+	for _, entry := range live.GetManagedFields() {
+		if slices.Contains([]string{"kubectl-annotate", "kubectl-patch", "kubectl-edit"}, entry.Manager) {
+			byHand = byHand.Union(fieldsOf(entry))
+		}
+	}
 	kept := lo.PickBy(live.GetAnnotations(), func(key, _ string) bool {
-		return !strings.HasPrefix(key, "plumbline/") ||
-			slices.ContainsFunc(byHand, func(entry metav1.ManagedFieldsEntry) bool { return Owns(entry, "metadata", "annotations", key) })
+		return !strings.HasPrefix(key, "plumbline/") || byHand.Has(fieldpath.MakePathOrDie("metadata", "annotations", key))
 	})
 	result.SetAnnotations(lo.Assign(kept, (&unstructured.Unstructured{Object: manifest}).GetAnnotations()))
 	return result.Object
@@ -112,12 +125,24 @@ func overwritten(manifest map[string]any, live *unstructured.Unstructured) map[s
 
 // Owns tells whether a manager wrote the field at path, or something inside it.
 func Owns(entry metav1.ManagedFieldsEntry, path ...string) bool {
-	var fields map[string]any
-	if entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) != nil {
-		return false
+	fields := fieldsOf(entry)
+	for i, name := range path {
+		step := fieldpath.PathElement{FieldName: &name}
+		if i == len(path)-1 && fields.Members.Has(step) {
+			return true
+		}
+		fields = fields.WithPrefix(step)
 	}
-	_, found, _ := unstructured.NestedFieldNoCopy(fields, lo.Map(path, func(name string, _ int) string { return "f:" + name })...)
-	return found
+	return !fields.Empty()
+}
+
+// fieldsOf takes an entry that cannot be read to own nothing.
+func fieldsOf(entry metav1.ManagedFieldsEntry) *fieldpath.Set {
+	fields := fieldpath.NewSet()
+	if entry.FieldsV1 == nil || fields.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())) != nil {
+		return fieldpath.NewSet()
+	}
+	return fields
 }
 
 // encode cannot fail on what was decoded from JSON.

@@ -21,13 +21,21 @@ import (
 const (
 	userData     = "spec.userData"
 	longestValue = 120
+	// mostEntries bounds the changes within one of openMaps. Callers hash the whole object for each change, and repeat
+	// it for each node.
+	mostEntries = 50
 )
+
+// openMaps are the maps of a spec that take any number of keys.
+var openMaps = []string{"spec.tags", "spec.kubelet", "spec.limits", "spec.template.metadata.labels", "spec.template.metadata.annotations"}
 
 // Change is one field that differs. A list counts as one field, because that is how Kubernetes merges these.
 type Change struct {
 	Path []string
 	// before and after are nil where the field is absent. They are private, as they may hold user data.
 	before, after any
+	// entries counts the changes that this one stands for, if there are too many to list.
+	entries int
 }
 
 // Compare returns the changes under path, such as "spec", in order of field. The objects are as JSON decodes them.
@@ -50,6 +58,10 @@ func compare(path []string, before, after any) []Change {
 	var changes []Change
 	for _, key := range sets.List(sets.KeySet(from).Union(sets.KeySet(to))) {
 		changes = append(changes, compare(append(slices.Clip(path), key), from[key], to[key])...)
+	}
+	if len(changes) > mostEntries && slices.Contains(openMaps, whole.Field()) {
+		whole.entries = len(changes)
+		return []Change{whole}
 	}
 	return changes
 }
@@ -112,6 +124,8 @@ func (c Change) String() string {
 	from, wasList := c.before.([]any)
 	to, isList := c.after.([]any)
 	switch {
+	case c.entries > 0:
+		return fmt.Sprintf("%s differs in %d entries", c.Field(), c.entries)
 	case c.OnlyEmptiness():
 		return c.Field() + lo.Ternary(c.after == nil, " was written out empty, and is removed", " is written out empty")
 	case c.before == nil:
@@ -120,7 +134,7 @@ func (c Change) String() string {
 		return c.Field() + " is removed"
 	case c.OnlyWhitespace():
 		return c.Field() + " differs only in whitespace"
-	case c.Field() == userData:
+	case strings.EqualFold(lo.LastOrEmpty(c.Path), "userData"): // wherever it has been put
 		return c.Field() + " differs"
 	case wasList && isList:
 		return c.Field() + describeLists(from, to)
@@ -130,9 +144,8 @@ func (c Change) String() string {
 
 func describeLists(before, after []any) string {
 	missingFrom := func(list, items []any) []any {
-		return lo.Reject(items, func(item any, _ int) bool {
-			return slices.ContainsFunc(list, func(other any) bool { return reflect.DeepEqual(item, other) })
-		})
+		present := lo.Keyify(lo.Map(list, func(item any, _ int) string { return encode(item) }))
+		return lo.Reject(items, func(item any, _ int) bool { return lo.HasKey(present, encode(item)) })
 	}
 	lost, gained := missingFrom(after, before), missingFrom(before, after)
 	switch {
@@ -165,5 +178,8 @@ func show(value any) string {
 		fields := lo.Map(slices.Sorted(maps.Keys(value)), func(key string, _ int) string { return show(key) + ": " + show(value[key]) })
 		return text.Truncate("{"+strings.Join(fields, ", ")+"}", 2*longestValue)
 	}
-	return string(lo.Must(json.Marshal(value))) // a number, a boolean or null
+	return encode(value) // a number, a boolean or null
 }
+
+// encode cannot fail on what was decoded from JSON, and writes equal values alike.
+func encode(value any) string { return string(lo.Must(json.Marshal(value))) }
