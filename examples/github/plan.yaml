@@ -7,6 +7,10 @@ permissions:
   contents: read
   pull-requests: write
   id-token: write
+# A plan of an older push must not overwrite that of a newer one.
+concurrency:
+  group: ${{ github.workflow }}-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
 jobs:
   plan:
     runs-on: ubuntu-24.04
@@ -24,10 +28,20 @@ jobs:
         env:
           CLUSTER: ${{ vars.CLUSTER }}
       - name: Comment with the plan
+        # The marker tells this job's comment from those of other workflows, which have the same author.
         # Exit code 1 means that nodes would be replaced, which is for the reviewer to judge.
         run: |
-          kubectl-plumbline plan -f nodes --changes-only -o markdown >plan.md || [ $? -eq 1 ]
-          gh pr comment "$PULL_REQUEST" --body-file plan.md --edit-last --create-if-none
+          export MARKER="<!-- plumbline plan: $GITHUB_WORKFLOW, $GITHUB_JOB, $CLUSTER -->"
+          echo "$MARKER" >plan.md
+          kubectl-plumbline plan -f nodes --changes-only -o markdown >>plan.md || [ $? -eq 1 ]
+          ours=$(gh api --paginate "repos/$GITHUB_REPOSITORY/issues/$PULL_REQUEST/comments" \
+            --jq '.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARKER))) | .id')
+          if [ -n "$ours" ]; then
+            gh api --silent --method PATCH "repos/$GITHUB_REPOSITORY/issues/comments/$(head -n 1 <<<"$ours")" --field body=@plan.md
+          else
+            gh pr comment "$PULL_REQUEST" --body-file plan.md
+          fi
         env:
           GH_TOKEN: ${{ github.token }}
           PULL_REQUEST: ${{ github.event.pull_request.number }}
+          CLUSTER: ${{ vars.CLUSTER }}

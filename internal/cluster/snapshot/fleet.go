@@ -16,6 +16,8 @@ type Fleet struct {
 	Pools   []*karpv1.NodePool
 	Classes []*awsv1.EC2NodeClass
 	Nodes   []*corev1.Node
+	// Unusable are the pools and classes that were left out.
+	Unusable []Unusable
 }
 
 // Fleet reads the pools, classes and nodes.
@@ -32,7 +34,7 @@ func (s *Snapshot) Fleet(ctx context.Context) (Fleet, error) {
 	if err := s.List(ctx, &nodes); err != nil {
 		return Fleet{}, ListError("Nodes", err)
 	}
-	return Fleet{lo.ToSlicePtr(pools.Items), lo.ToSlicePtr(classes.Items), lo.ToSlicePtr(nodes.Items)}, nil
+	return Fleet{lo.ToSlicePtr(pools.Items), lo.ToSlicePtr(classes.Items), lo.ToSlicePtr(nodes.Items), s.Unusable(&pools, &classes)}, nil
 }
 
 // ClassOf returns nil if the pool's class does not exist, or is not an EC2NodeClass.

@@ -1,57 +1,104 @@
-// Package snapshot is the one read-only view of a cluster that the engines work on. A Snapshot gives the same answer
-// each time that it is asked, so that one analysis sees one cluster.
+// Package snapshot has the read-only views of a cluster that the engines work on. A view gives the same answer each
+// time that it is asked, so that one analysis sees one cluster.
 package snapshot
 
 import (
 	"context"
 	"fmt"
+	"reflect"
 
+	"github.com/samber/lo"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Snapshot is a client that can only read. It is not safe for concurrent use.
+// NodeNameField is the one field that a Snapshot can select by.
+const NodeNameField = "spec.nodeName"
+
+// Snapshot holds whole kinds in memory. It is not safe for concurrent use.
 type Snapshot struct {
 	// Client is nil, so a write panics. Upstream asks for a whole client where it only reads.
 	client.Client
-	view client.Reader
+	// source is nil if the objects were given.
+	source client.Reader
+	kinds  map[schema.GroupVersionKind]*index
 }
 
 // New returns a snapshot that lists each kind from the API server when it is first needed, and then serves it from
 // memory. Karpenter's code reads object by object, which would otherwise cost a request each.
-// A source that is such a snapshot already is returned as it is, so that its reads are shared.
+// A source that is a snapshot already is returned as it is, so that its reads are shared.
 func New(source client.Reader) *Snapshot {
 	if s, isSnapshot := source.(*Snapshot); isSnapshot {
-		if _, isFrozen := s.view.(*frozen); isFrozen {
-			return s
-		}
+		return s
 	}
-	return &Snapshot{view: newFrozen(source, nil)}
+	return &Snapshot{source: source, kinds: map[schema.GroupVersionKind]*index{}}
 }
 
 // Of returns a snapshot that holds just the given objects.
-func Of(objects ...client.Object) *Snapshot { return &Snapshot{view: newFrozen(nil, objects)} }
-
-// Live returns a snapshot over a controller's cache. It keeps only what it is asked for, not whole kinds, and shares
-// that between callers, who must not change it. Its lists of pods leave out those with no node.
-func Live(cache client.Reader) *Snapshot {
-	return &Snapshot{view: &live{source: cache, answers: map[string]answer{}}}
+func Of(objects ...client.Object) *Snapshot {
+	s := New(nil)
+	for kind, ofKind := range lo.GroupBy(objects, func(o client.Object) schema.GroupVersionKind { return kindOf(o) }) {
+		s.kinds[kind] = newIndex(ofKind)
+	}
+	return s
 }
 
 // Get implements client.Reader.
-func (s *Snapshot) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
-	return s.view.Get(ctx, key, into, options...)
+func (s *Snapshot) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	if err := s.Load(ctx, into); err != nil {
+		return err
+	}
+	kind := kindOf(into)
+	byKey := s.kinds[kind].byKey
+	// Upstream gives a namespace when it gets a PersistentVolume, which real clients ignore.
+	found := lo.CoalesceOrEmpty(byKey[key], byKey[client.ObjectKey{Name: key.Name}])
+	if found == nil {
+		resource, _ := meta.UnsafeGuessKindToResource(kind)
+		return apierrors.NewNotFound(resource.GroupResource(), key.Name)
+	}
+	reflect.ValueOf(into).Elem().Set(reflect.ValueOf(found.DeepCopyObject()).Elem())
+	return nil
 }
 
 // List implements client.Reader.
-func (s *Snapshot) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
-	return s.view.List(ctx, into, options...)
+func (s *Snapshot) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
+	if err := s.Load(ctx, into); err != nil {
+		return err
+	}
+	o := new(client.ListOptions).ApplyOptions(opts)
+	all := s.kinds[kindOf(into)]
+	candidates := all.narrowest(o)
+	if o.FieldSelector != nil {
+		node, ok := o.FieldSelector.RequiresExactMatch(NodeNameField)
+		if !ok {
+			return fmt.Errorf("cannot select by %s, only by %s", o.FieldSelector, NodeNameField)
+		}
+		candidates = all.byNode[node]
+	}
+	var items []runtime.Object
+	for _, object := range candidates {
+		if (o.Namespace != "" && object.GetNamespace() != o.Namespace) || (o.LabelSelector != nil && !o.LabelSelector.Matches(labels.Set(object.GetLabels()))) {
+			continue
+		}
+		if items = append(items, object); !lo.FromPtr(o.UnsafeDisableDeepCopy) {
+			items[len(items)-1] = object.DeepCopyObject()
+		}
+	}
+	return meta.SetList(into, items)
 }
 
-// ListError explains a failure to list kinds, such as "NodePools".
-func ListError(kinds string, err error) error {
-	if meta.IsNoMatchError(err) {
-		return fmt.Errorf("this cluster does not serve %s in the version that Karpenter v1 uses: check the context, and that Karpenter's CRDs are installed", kinds)
+// All returns every object of a kind, as in All[corev1.Pod](ctx, s), without copying. Callers must not change them.
+func All[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, s *Snapshot) ([]P, error) {
+	example := P(new(T))
+	if err := s.Load(ctx, example); err != nil {
+		return nil, err
 	}
-	return fmt.Errorf("listing %s: %w", kinds, err)
+	return lo.Map(s.kinds[kindOf(example)].all, func(object client.Object, _ int) P { return object.(P) }), nil
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // State builds what Karpenter's state controllers would have. It sets Karpenter's node count metric, so it is not for
-// use inside the controller. The snapshot must be from New or Of.
+// use inside the controller.
 func (s *Snapshot) State(ctx context.Context) (*state.Cluster, error) {
 	var (
 		claims  karpv1.NodeClaimList
@@ -29,7 +29,7 @@ func (s *Snapshot) State(ctx context.Context) (*state.Cluster, error) {
 	}
 	pods, err := All[corev1.Pod](ctx, s)
 	errs := []error{err, s.List(ctx, &claims), s.List(ctx, &nodes), s.List(ctx, &daemons)}
-	cluster := state.NewCluster(clock.RealClock{}, sharingPods{s}, nil)
+	cluster := state.NewCluster(clock.RealClock{}, stateClient{s}, nil)
 	for _, claim := range lo.ToSlicePtr(claims.Items) {
 		cluster.UpdateNodeClaim(claim)
 	}
@@ -48,10 +48,21 @@ func (s *Snapshot) State(ctx context.Context) (*state.Cluster, error) {
 	return cluster, errors.Join(errs...)
 }
 
-// sharingPods lists pods without copying them, for code that only reads them.
-type sharingPods struct{ client.Client }
+// stateClient is what the cluster state reads through.
+type stateClient struct{ client.Client }
 
-func (c sharingPods) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
+// Get gives an empty PersistentVolume for one that is gone. The state asks only for its driver, to count a node's
+// volumes, and would otherwise refuse the whole node.
+func (c stateClient) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	err := c.Client.Get(ctx, key, into, options...)
+	if _, isVolume := into.(*corev1.PersistentVolume); isVolume && !IsReadFailure(err) {
+		return client.IgnoreNotFound(err)
+	}
+	return err
+}
+
+// List does not copy pods, as the state only reads them.
+func (c stateClient) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
 	if _, isPods := into.(*corev1.PodList); isPods {
 		options = append([]client.ListOption{client.UnsafeDisableDeepCopy}, options...)
 	}

@@ -9,11 +9,17 @@ import (
 	"slices"
 	"strings"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/check/clustercheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/filecheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
@@ -129,11 +135,28 @@ func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *insta
 }
 
 func (a *app) checkCluster(ctx context.Context, catalog *instancetypes.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
-	ctx, reader, err := a.clusterAndLine(ctx)
-	if err != nil {
+	var verdict *swap.Report
+	err := a.withCluster(ctx, func(ctx context.Context, reader client.Reader, _ func(string)) (err error) {
+		if verdict, err = clustercheck.Run(ctx, reader, catalog, recorded, report); err != nil {
+			return err
+		}
+		return reportUnusable(ctx, reader, report)
+	})
+	if errors.Is(err, errNoCluster) {
 		return nil, fmt.Errorf("%w; to check files with no cluster, pass -f", err)
 	}
-	return clustercheck.Run(ctx, reader, catalog, recorded, report)
+	return verdict, err
+}
+
+// reportUnusable adds a finding for each pool and class that a snapshot leaves out, and that no other check has seen.
+func reportUnusable(ctx context.Context, reader client.Reader, report *findings.Report) error {
+	view, kinds := snapshot.New(reader), []runtime.Object{&karpv1.NodePool{}, &awsv1.EC2NodeClass{}}
+	err := view.Load(ctx, kinds...)
+	for _, bad := range view.Unusable(kinds...) {
+		report.Add(findings.Finding{Kind: bad.Kind, Name: bad.Name, Finding: check.Finding{Severity: check.Error, Code: "Invalid",
+			Problem: fmt.Sprintf("Karpenter cannot use it: %v.", bad.Cause), Fix: "Correct that value. Nothing else in the object was checked."}}, nil)
+	}
+	return err
 }
 
 // openCatalog reads the file that --instance-types names, or returns the embedded catalogue.

@@ -1,56 +1,79 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/cli-runtime/pkg/printers"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	// Its init functions register Karpenter's kinds, well-known labels and label aliases.
 	_ "github.com/aws/karpenter-provider-aws/pkg/operator"
+	// It registers the auth providers that kubectl takes in a kubeconfig, such as oidc.
+	_ "k8s.io/client-go/plugin/pkg/client/auth"
 
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
-// cluster returns a reader for the cluster that the flags and the kubeconfig name.
-func (a *app) cluster() (client.Reader, error) {
+var errNoCluster = errors.New("no cluster is configured: set KUBECONFIG or pass --kubeconfig")
+
+// connect returns a reader for the cluster that the flags and the kubeconfig name.
+// The context that it returns ends if the API server stops answering, and its cause then says so.
+func (a *app) connect(ctx context.Context, progress *progress) (context.Context, client.Reader, error) {
 	if a.reader != nil {
-		return a.reader, nil
+		return ctx, a.reader, nil
 	}
 	config, err := a.kube.ToRESTConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured: set KUBECONFIG or pass --kubeconfig")
+		return ctx, nil, errNoCluster
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
+		return ctx, nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	// A command makes a few dozen reads and ends. The server's own flow control is enough.
 	config.QPS = -1
 	config.WarningHandler = rest.NoWarnings{}
+	ctx = watchRequests(ctx, config, *a.kube.Timeout != "", progress)
 	reader, err := client.New(config, client.Options{})
 	if err != nil {
-		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
+		return ctx, nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
 	}
-	a.reader = reader
-	return reader, nil
+	return ctx, reader, nil
 }
 
-// clusterAndLine also returns the context for judging that cluster by its own line of Karpenter.
-func (a *app) clusterAndLine(ctx context.Context) (context.Context, client.Reader, error) {
-	reader, err := a.cluster()
+// clusterWork is the part of a command that reads the cluster. It must print nothing, and may tell progress what it is at.
+type clusterWork func(ctx context.Context, reader client.Reader, progress func(step string)) error
+
+// withCluster runs work while it shows progress. work's context has the cluster's own line of Karpenter.
+func (a *app) withCluster(ctx context.Context, work clusterWork) error {
+	progress := startProgress(a.ErrOut, printers.IsTerminal(a.ErrOut), time.Second)
+	defer progress.stop()
+	ctx, reader, err := a.connect(ctx, progress)
 	if err != nil {
-		return ctx, nil, err
+		return err
 	}
-	return line.Into(ctx, running.Line(ctx, reader)), reader, nil
+	err = work(line.Into(ctx, running.Line(ctx, reader)), reader, progress.report)
+	// Commands do without some reads that fail, but what is left once the server has hung is no answer.
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// listForCompletion leaves the list empty if it cannot be read. It is silent, as the shell is showing a command line.
+func (a *app) listForCompletion(ctx context.Context, list client.ObjectList, options ...client.ListOption) {
+	if ctx, reader, err := a.connect(ctx, startProgress(io.Discard, false, 0)); err == nil {
+		_ = reader.List(ctx, list, options...)
+	}
 }
 
 // namespace is --namespace, or else the current context's.
@@ -74,9 +97,7 @@ func (a *app) completeGlobalFlags(root *cobra.Command) {
 	})
 	complete("namespace", func(cmd *cobra.Command) []string {
 		var namespaces corev1.NamespaceList
-		if reader, err := a.cluster(); err != nil || reader.List(cmd.Context(), &namespaces) != nil {
-			return nil
-		}
+		a.listForCompletion(cmd.Context(), &namespaces)
 		return lo.Map(namespaces.Items, func(namespace corev1.Namespace, _ int) string { return namespace.Name })
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -11,6 +12,7 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
@@ -102,22 +104,18 @@ func (a *app) makePlan(ctx context.Context, change plan.Change, options planOpti
 			return planReport{}, err
 		}
 	}
-	ctx, reader, err := a.clusterAndLine(ctx)
-	if err != nil {
-		return planReport{}, err
-	}
-	stop, progress := a.showProgress()
-	defer stop()
-	view := snapshot.New(reader)
-	view.OnProgress(func(kind string, read int) { progress(fmt.Sprintf("Reading the cluster: %d of kind %s", read, kind)) })
-	report := planReport{header: newHeader("Plan"), Controller: running.Find(ctx, reader)}
-	if options.controller != "" {
-		report.Controller = report.Controller.As(options.controller == "plumbline")
-	}
-	report.Plan, err = plan.Make(ctx, plan.Cluster{Snapshot: view, Controller: report.Controller, Now: time.Now(), Progress: progress,
-		InstanceTypes: func(ctx context.Context, class *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error) {
-			return lo.Must(catalog()).InstanceTypes(ctx, class)
-		}}, change)
+	report := planReport{header: newHeader("Plan")}
+	err := a.withCluster(ctx, func(ctx context.Context, reader client.Reader, progress func(string)) (err error) {
+		report.Controller = running.Find(ctx, reader)
+		if options.controller != "" {
+			report.Controller = report.Controller.As(options.controller == "plumbline")
+		}
+		report.Plan, err = plan.Make(ctx, plan.Cluster{Snapshot: snapshot.New(reader), Controller: report.Controller, Now: time.Now(), Progress: progress,
+			InstanceTypes: func(ctx context.Context, class *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error) {
+				return lo.Must(catalog()).InstanceTypes(ctx, class)
+			}}, change)
+		return err
+	})
 	return report, err
 }
 
@@ -134,7 +132,7 @@ func (a *app) readChange(options planOptions) (plan.Change, error) {
 	if len(options.files) == 0 {
 		return change, nil
 	}
-	input, err := manifest.Load(options.files, a.In)
+	input, err := manifest.Load(options.files, a.In, plan.OtherKinds()...)
 	if err != nil {
 		return change, err
 	}
@@ -148,25 +146,20 @@ func (a *app) readChange(options planOptions) (plan.Change, error) {
 	if len(input.Objects)+len(change.Deletions) == 0 {
 		return change, fmt.Errorf("found no NodePool or EC2NodeClass in %s", strings.Join(lo.Replace(options.files, "-", "<stdin>", -1), ", "))
 	}
-	change.Manifests = lo.Map(input.Objects, func(object manifest.Object, _ int) plan.Manifest {
-		return plan.Manifest{File: object.File, Line: object.Line, Content: object.Content()}
-	})
+	change.Manifests, change.Others = plan.ManifestsOf(input.Objects), plan.ManifestsOf(input.Others)
+	for _, unread := range input.OthersUnread {
+		change.Unread = append(change.Unread, fmt.Sprintf("%s:%d: %s", unread.File, unread.Line, unread.Reason))
+	}
+	// A kubeconfig that cannot be read is reported when the cluster is.
+	change.Namespace, _ = a.namespace()
 	return change, nil
-}
-
-// deletableKinds are by the names that kubectl takes for them.
-var deletableKinds = map[string]string{
-	"nodepool": plan.KindPool, "nodepools": plan.KindPool,
-	"ec2nodeclass": plan.KindClass, "ec2nodeclasses": plan.KindClass, "ec2nc": plan.KindClass, "ec2ncs": plan.KindClass,
-	"nodeclaim": plan.KindClaim, "nodeclaims": plan.KindClaim, "node": plan.KindNode, "nodes": plan.KindNode, "no": plan.KindNode,
 }
 
 func parseDeletion(argument string) (plan.Object, error) {
 	written, name, _ := strings.Cut(argument, "/")
-	// kubectl prints kinds with their group, as in nodepool.karpenter.sh.
-	written, _, _ = strings.Cut(strings.ToLower(written), ".")
-	if deletableKinds[written] == "" || name == "" {
+	kind := snapshot.KindNamed(written).Kind
+	if !slices.Contains([]string{plan.KindPool, plan.KindClass, plan.KindClaim, plan.KindNode}, kind) || name == "" {
 		return plan.Object{}, fmt.Errorf("--delete is %s: write KIND/NAME, where KIND is nodepool, ec2nodeclass, nodeclaim or node", text.Quote(argument))
 	}
-	return plan.Object{Kind: deletableKinds[written], Name: name}, nil
+	return plan.Object{Kind: kind, Name: name}, nil
 }

@@ -106,9 +106,9 @@ func TestMarkdownIsBoundedAndKeepsTextAsText(t *testing.T) {
 
 func TestProgressLeavesNoTrace(t *testing.T) {
 	g, out := NewWithT(t), gbytes.NewBuffer()
-	stop, report := progressLine(out, 0)
-	report("Finding nodes")
+	progress := startProgress(out, true, 0)
+	progress.report("Finding nodes")
 	g.Eventually(out, "1m").Should(gbytes.Say("Finding nodes"))
-	stop()
+	progress.stop()
 	g.Expect(string(out.Contents())).To(HaveSuffix("\r\x1b[K"))
 }

@@ -36,7 +36,7 @@ type app struct {
 	genericiooptions.IOStreams
 	kube   *genericclioptions.ConfigFlags
 	output format
-	// reader is made on first use, unless a test has set it.
+	// reader, if it is set, is used in place of the kubeconfig's cluster.
 	reader client.Reader
 }
 
@@ -52,7 +52,10 @@ func Run(ctx context.Context, argv []string, streams genericiooptions.IOStreams)
 }
 
 func newApp(streams genericiooptions.IOStreams) *app {
-	return &app{IOStreams: streams, kube: genericclioptions.NewConfigFlags(true), output: formatText}
+	kube := genericclioptions.NewConfigFlags(true)
+	// kubectl's default is 0, which could not be told from a user's wish to wait for ever.
+	kube.Timeout = new("")
+	return &app{IOStreams: streams, kube: kube, output: formatText}
 }
 
 func (a *app) run(ctx context.Context, args []string) int {
@@ -88,6 +91,8 @@ Exit codes: 0 nothing is wrong, 1 there are findings, 2 it could not run.`,
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	a.kube.AddFlags(root.PersistentFlags())
+	root.PersistentFlags().Lookup("request-timeout").Usage = fmt.Sprintf(
+		"The longest that one request may take, such as 2m, or 0 for no limit. By default the command gives up once a request has had no data for %s", longestSilence)
 	a.addOutputFlag(root, root.PersistentFlags())
 	a.completeGlobalFlags(root)
 

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/whypod"
 )
 
@@ -56,20 +57,18 @@ create its pods. If you may read only your namespace, it gives the controller's 
 }
 
 func (a *app) why(ctx context.Context, target string, options whyOptions) error {
-	// Decoding a catalogue takes about as long as reading the cluster.
-	loading := lo.Async2(func() (*instancetypes.Provider, error) { return openCatalog(options.instanceTypes) })
-	ctx, reader, err := a.clusterAndLine(ctx)
-	if err != nil {
-		return err
-	}
-	namespace := ""
-	if !options.allNamespaces {
-		if namespace, err = a.namespace(); err != nil {
-			return err
+	question := whypod.Question{Target: target, OwnCatalog: options.instanceTypes != "", Catalog: loadCatalog(options.instanceTypes)}
+	var report whypod.Report
+	err := a.withCluster(ctx, func(ctx context.Context, reader client.Reader, progress func(string)) (err error) {
+		if !options.allNamespaces {
+			if question.Namespace, err = a.namespace(); err != nil {
+				return err
+			}
 		}
-	}
-	report, err := whypod.Pods(ctx, reader, whypod.Question{Namespace: namespace, Target: target, OwnCatalog: options.instanceTypes != "",
-		Catalog: func() (*instancetypes.Provider, error) { return (<-loading).Unpack() }})
+		question.Progress = progress
+		report, err = whypod.Pods(ctx, reader, question)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -84,18 +83,23 @@ func (a *app) why(ctx context.Context, target string, options whyOptions) error 
 	return err
 }
 
+// loadCatalog decodes a catalogue in the background, as that takes about as long as reading a small cluster.
+func loadCatalog(path string) func() (*instancetypes.Provider, error) {
+	loading := lo.Async2(func() (*instancetypes.Provider, error) { return openCatalog(path) })
+	return func() (*instancetypes.Provider, error) { return (<-loading).Unpack() }
+}
+
 func (a *app) completePendingPods(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	reader, err := a.cluster()
-	namespace, namespaceErr := a.namespace()
-	if len(args) > 0 || err != nil || namespaceErr != nil {
+	namespace, err := a.namespace()
+	if len(args) > 0 || err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	// What cannot be listed is not offered.
-	if kind, _, qualified := strings.Cut(typed, "/"); qualified && strings.HasPrefix(kind, "deploy") {
+	if kind, _, qualified := strings.Cut(typed, "/"); qualified && snapshot.KindNamed(kind).Kind == "Deployment" {
 		var list appsv1.DeploymentList
-		_ = reader.List(cmd.Context(), &list, client.InNamespace(namespace))
+		a.listForCompletion(cmd.Context(), &list, client.InNamespace(namespace))
 		return lo.Map(list.Items, func(d appsv1.Deployment, _ int) string { return kind + "/" + d.Name }), cobra.ShellCompDirectiveNoFileComp
 	}
-	pods, _ := whypod.PendingPods(cmd.Context(), reader, namespace)
-	return lo.Map(pods, func(pod *corev1.Pod, _ int) string { return pod.Name }), cobra.ShellCompDirectiveNoFileComp
+	var list corev1.PodList
+	a.listForCompletion(cmd.Context(), &list, client.InNamespace(namespace), client.MatchingFields{snapshot.NodeNameField: ""})
+	return lo.FilterMap(list.Items, func(pod corev1.Pod, _ int) (string, bool) { return pod.Name, whypod.IsWaiting(&pod) }), cobra.ShellCompDirectiveNoFileComp
 }

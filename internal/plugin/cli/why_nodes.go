@@ -9,10 +9,9 @@ import (
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	karpapis "sigs.k8s.io/karpenter/pkg/apis"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 )
 
@@ -55,19 +54,13 @@ come up, and why it has its type. With nodepool/NAME or nodes, it groups them by
 }
 
 func (a *app) whyNodes(ctx context.Context, question whynode.Question, instanceTypes string) error {
-	// Decoding a catalogue takes about as long as reading a small cluster.
-	loading := lo.Async2(func() (*instancetypes.Provider, error) { return openCatalog(instanceTypes) })
-	ctx, reader, err := a.clusterAndLine(ctx)
-	if err != nil {
+	question.Catalog = loadCatalog(instanceTypes)
+	var report whynode.Report
+	err := a.withCluster(ctx, func(ctx context.Context, reader client.Reader, progress func(string)) (err error) {
+		question.Progress = progress
+		report, err = whynode.Ask(ctx, reader, question)
 		return err
-	}
-	stop, show := a.showProgress()
-	question.Catalog = func() (*instancetypes.Provider, error) { return (<-loading).Unpack() }
-	question.Progress = func(what string, done, total int) {
-		show(lo.Ternary(total == 0, fmt.Sprintf("Reading %s: %d", what, done), fmt.Sprintf("Explaining %s: %d of %d", what, done, total)))
-	}
-	report, err := whynode.Ask(ctx, reader, question)
-	stop()
+	})
 	switch {
 	case err != nil:
 		return err
@@ -82,16 +75,9 @@ func (a *app) whyNodes(ctx context.Context, question whynode.Question, instanceT
 	return err
 }
 
-// completeNodeTargets offers nothing of what cannot be listed.
 func (a *app) completeNodeTargets(ctx context.Context, kind whynode.Kind, prefix string) []string {
 	var list metav1.PartialObjectMetadataList
-	list.SetGroupVersionKind(map[whynode.Kind]schema.GroupVersionKind{
-		whynode.Node:      {Version: "v1", Kind: "NodeList"},
-		whynode.NodeClaim: {Group: karpapis.Group, Version: "v1", Kind: "NodeClaimList"},
-		whynode.NodePool:  {Group: karpapis.Group, Version: "v1", Kind: "NodePoolList"},
-	}[kind])
-	if reader, err := a.cluster(); err != nil || reader.List(ctx, &list) != nil {
-		return nil
-	}
+	list.SetGroupVersionKind(snapshot.ListOf(snapshot.KindNamed(string(kind))))
+	a.listForCompletion(ctx, &list)
 	return lo.Map(list.Items, func(item metav1.PartialObjectMetadata, _ int) string { return prefix + item.Name })
 }

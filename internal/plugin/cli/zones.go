@@ -2,14 +2,17 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/cli/zonetable"
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 func (a *app) zonesCommand() *cobra.Command {
@@ -19,13 +22,16 @@ func (a *app) zonesCommand() *cobra.Command {
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			reader, err := a.cluster()
+			var fleet snapshot.Fleet
+			err := a.withCluster(cmd.Context(), func(ctx context.Context, reader client.Reader, _ func(string)) (err error) {
+				fleet, err = snapshot.New(reader).Fleet(ctx)
+				return err
+			})
 			if err != nil {
 				return err
 			}
-			fleet, err := snapshot.New(reader).Fleet(cmd.Context())
-			if err != nil {
-				return err
+			for _, bad := range fleet.Unusable {
+				_, _ = fmt.Fprintf(a.ErrOut, "warning: %s. It is left out.\n", text.Escape(bad.String()))
 			}
 			return a.printZones(zonetable.Rows(fleet))
 		},

@@ -17,12 +17,12 @@ import (
 )
 
 // cheaperWays plans each alternative in full, so a node counts as spared only if nothing else replaces it.
-func (s *scenario) cheaperWays(ctx context.Context, edits []*edit, nodes []Node) ([]Cheaper, error) {
+func (s *scenario) cheaperWays(ctx context.Context, cluster Cluster, edits []*edit, nodes []Node) ([]Cheaper, error) {
 	var ways []Cheaper
 	for _, e := range edits {
 		if idle := lo.Filter(e.hashed, func(c specdiff.Change, _ int) bool { return c.OnlyWhitespace() || c.OnlyEmptiness() }); len(idle) > 0 {
 			content := lo.Reduce(idle, func(content map[string]any, c specdiff.Change, _ int) map[string]any { return c.Undo(content) }, e.content)
-			spared, err := s.spared(ctx, s.to, edits, content, nodes)
+			spared, err := s.spared(ctx, cluster, s.to, edits, content, nodes)
 			if err != nil {
 				return nil, err
 			}
@@ -33,7 +33,7 @@ func (s *scenario) cheaperWays(ctx context.Context, edits []*edit, nodes []Node)
 			content, gates := runtime.DeepCopyJSON(e.content), s.to
 			lo.Must0(unstructured.SetNestedField(content, string(apis.InPlace), "metadata", "annotations", apis.TemplateSyncAnnotation))
 			gates.TemplateSync = true
-			spared, err := s.spared(ctx, gates, edits, content, nodes)
+			spared, err := s.spared(ctx, cluster, gates, edits, content, nodes)
 			if err != nil {
 				return nil, err
 			}
@@ -45,13 +45,38 @@ func (s *scenario) cheaperWays(ctx context.Context, edits []*edit, nodes []Node)
 }
 
 // spared counts the nodes to replace that would stay, were one object stored as content.
-func (s *scenario) spared(ctx context.Context, gates settings.Gates, edits []*edit, content map[string]any, nodes []Node) (int, error) {
+// It is 0 if an edit in place would then leave a pod's successor with nowhere to go.
+func (s *scenario) spared(ctx context.Context, cluster Cluster, gates settings.Gates, edits []*edit, content map[string]any, nodes []Node) (int, error) {
 	instead, err := s.newEdit(content)
 	if err != nil {
 		return 0, err
 	}
 	// Of two edits of one object, the later counts.
-	alternative, err := s.newScenario(gates, gates, append(slices.Clone(edits), instead)).judge(ctx, s.claimsOf(instead))
-	planned := lo.KeyBy(nodes, func(node Node) string { return node.NodeClaim })
-	return lo.CountBy(alternative, func(node Node) bool { return !node.Action.Loses() && planned[node.NodeClaim].Action == Replace }), err
+	alternative := s.newScenario(gates, gates, append(slices.Clone(edits), instead))
+	judged, err := alternative.judge(ctx, s.claimsOf(instead))
+	if err != nil {
+		return 0, err
+	}
+	byClaim := lo.KeyBy(judged, func(node Node) string { return node.NodeClaim })
+	spared, after := 0, slices.Clone(nodes)
+	for i, node := range nodes {
+		// An edit that the plan makes anyway is not this way's doing.
+		if node.Action == Edit {
+			after[i].Action = Keep
+		}
+		if otherwise, found := byClaim[node.NodeClaim]; found && node.Action == Replace && !otherwise.Action.Loses() && len(s.others.doubts(otherwise)) == 0 {
+			spared, after[i] = spared+1, otherwise
+		}
+	}
+	if spared == 0 {
+		return 0, nil
+	}
+	if err := s.readWorkloads(ctx); err != nil {
+		return 0, err
+	}
+	stranded, unjudged, err := alternative.stranded(ctx, cluster, after, alternative.turnedAway(ctx, after))
+	if len(stranded)+len(unjudged) > 0 {
+		return 0, err
+	}
+	return spared, err
 }

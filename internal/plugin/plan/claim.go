@@ -35,6 +35,11 @@ func (s *scenario) reasonsFor(ctx context.Context, claim *karpv1.NodeClaim) ([]R
 	if reasons := q.deletion(); len(reasons) > 0 {
 		return reasons, nil
 	}
+	for _, object := range []Object{q.pool, q.class} {
+		if err := s.unusable[object]; err != nil {
+			return []Reason{{Object: object, Field: "spec", Action: Unknown, Already: s.edits[object] == nil, Message: err.Error() + "."}}, nil
+		}
+	}
 	pool := s.after.pools[q.pool.Name]
 	switch {
 	case pool == nil:

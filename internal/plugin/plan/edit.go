@@ -1,16 +1,15 @@
 package plan
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
-	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
 )
 
@@ -38,7 +37,7 @@ func newEdit(before, after map[string]any, typed client.Object) *edit {
 	e := &edit{Object: identify(after), content: after, typed: typed, created: before == nil}
 	if !e.created {
 		e.changes = changesBetween(before, after)
-		e.hashed = hashedAmong(e.changes, before, after)
+		e.hashed = hashedAmong(specdiff.Compare(before, after, "spec"), before, after)
 	}
 	return e
 }
@@ -102,16 +101,7 @@ func blank(kind string) client.Object {
 // decode goes through JSON text, as the controller does. That decides how some fields hash.
 func decode(content map[string]any) (client.Object, error) {
 	object := blank(identify(content).Kind)
-	encoded, err := json.Marshal(content)
-	if err == nil {
-		err = json.Unmarshal(encoded, object)
-	}
-	// The CRD lets this through, and upstream exits the process on it.
-	if class, isClass := object.(*awsv1.EC2NodeClass); isClass &&
-		lo.SomeBy(class.Spec.AMISelectorTerms, func(term awsv1.AMISelectorTerm) bool { return strings.Count(term.Alias, "@") > 1 }) {
-		err = errors.New("its alias has more than one @")
-	}
-	if err != nil {
+	if err := snapshot.Decode(content, object); err != nil {
 		return nil, fmt.Errorf("%s is not one that Karpenter can decode: %w", identify(content), err)
 	}
 	return object, nil

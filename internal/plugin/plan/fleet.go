@@ -21,10 +21,15 @@ import (
 // fleet is the cluster as it stands. Its objects are the snapshot's own, and are never changed.
 type fleet struct {
 	snapshot *snapshot.Snapshot
-	oracle   *drift.Oracle
-	today    configuration
+	// workloads has the DaemonSets and pods to judge by: the snapshot's, unless the input changes them.
+	workloads client.Reader
+	others    *others
+	oracle    *drift.Oracle
+	today     configuration
 	// stored has the pools and classes as the API server holds them.
 	stored map[Object]map[string]any
+	// unusable are those of them that Karpenter cannot use, and that today lacks.
+	unusable map[Object]error
 	// claims are in order of pool and name, and nodes are by provider ID.
 	claims []*karpv1.NodeClaim
 	nodes  map[string]*corev1.Node
@@ -53,7 +58,7 @@ func (c configuration) put(object client.Object) {
 }
 
 func readFleet(ctx context.Context, view *snapshot.Snapshot) (*fleet, error) {
-	f := &fleet{snapshot: view, oracle: drift.NewOracle(), stored: map[Object]map[string]any{},
+	f := &fleet{snapshot: view, workloads: view, others: &others{}, oracle: drift.NewOracle(), stored: map[Object]map[string]any{}, unusable: map[Object]error{},
 		today: configuration{map[string]*karpv1.NodePool{}, map[string]*awsv1.EC2NodeClass{}}}
 	for _, kind := range []string{KindPool, KindClass} {
 		objects, err := view.Stored(ctx, blank(kind))
@@ -61,15 +66,16 @@ func readFleet(ctx context.Context, view *snapshot.Snapshot) (*fleet, error) {
 			return nil, snapshot.ListError(lo.Ternary(kind == KindPool, "NodePools", "EC2NodeClasses"), err)
 		}
 		for _, content := range objects {
+			f.stored[identify(content)] = content
 			object, err := decode(content)
 			if err != nil {
-				return nil, err
+				f.unusable[identify(content)] = err
+				continue
 			}
 			// Karpenter may not have seen a pool's last edit yet.
 			if pool, isPool := object.(*karpv1.NodePool); isPool && pool.Annotations[karpv1.NodePoolHashVersionAnnotationKey] == karpv1.NodePoolHashVersion {
 				pool.Annotations[karpv1.NodePoolHashAnnotationKey] = pool.Hash()
 			}
-			f.stored[identify(content)] = content
 			f.today.put(object)
 		}
 	}
@@ -83,6 +89,13 @@ func readFleet(ctx context.Context, view *snapshot.Snapshot) (*fleet, error) {
 	f.nodes = lo.KeyBy(lo.Must(snapshot.All[corev1.Node](ctx, view)), func(node *corev1.Node) string { return node.Spec.ProviderID })
 	delete(f.nodes, "")
 	return f, nil
+}
+
+// seeing returns the fleet with other DaemonSets and pods to judge by.
+func (f *fleet) seeing(workloads client.Reader) *fleet {
+	changed := *f
+	changed.workloads = workloads
+	return &changed
 }
 
 // readWorkloads fills in podsByNode. Pods with no node are under "".

@@ -6,10 +6,12 @@ import (
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/settings"
 )
 
 // Cluster is where a plan gets its facts.
@@ -27,6 +29,11 @@ type Cluster struct {
 type Change struct {
 	Manifests []Manifest
 	Deletions []Object
+	// Others are the input's objects of OtherKinds. Namespace is for those that name none.
+	Others    []Manifest
+	Namespace string
+	// Unread has a sentence for each document of those kinds that could not be read.
+	Unread []string
 }
 
 // Make works out the plan. An error means that there is none: the cluster could not be read, or the change contradicts itself.
@@ -42,34 +49,57 @@ func Make(ctx context.Context, cluster Cluster, change Change) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+	if f.others, err = f.readOthers(ctx, change, in.unplanned); err != nil {
+		return Plan{}, err
+	}
 	cluster.Progress("Comparing nodes with their pools and classes")
 	possible := cluster.Controller.PossibleGates()
-	var nodes []Node
-	for n := range in.variants() {
-		judged, err := f.judgeUnder(ctx, possible, in.variant(n), f.claims)
-		if err != nil {
-			return Plan{}, err
-		}
-		nodes = reconcile(f.claims, lo.Ternary(n == 0, judged, nodes), judged, in.uncertainty)
+	nodes, err := f.judgeWithOthers(func(f *fleet, claims []*karpv1.NodeClaim) ([]Node, error) {
+		return f.judgeVariants(ctx, possible, in, claims)
+	})
+	if err != nil {
+		return Plan{}, err
 	}
 
 	// The rest is worked out for the likeliest outcome. If the controller is not known, to assume Plumbline's view of
 	// zones can only miss a stranded pod, and never invents one.
 	gates := lo.LastOrEmpty(possible)
-	s := f.newScenario(gates, gates, in.variant(0))
+	s := f.seeing(f.others.applied(f, 0)).newScenario(gates, gates, in.variant(0))
 	p := Plan{Summary: summarize(nodes), Nodes: nodes, Refused: in.refused, NotInInput: f.notInInput(in, change), Notes: s.notes(ctx, in),
 		Objects: lo.FilterMap(in.variant(0), func(e *edit, _ int) (ObjectChange, bool) { return e.describe() })}
-	if p.Cheaper, err = s.cheaperWays(ctx, in.variant(0), nodes); err != nil {
+	if p.Cheaper, err = s.cheaperWays(ctx, cluster, in.variant(0), nodes); err != nil {
 		return Plan{}, err
 	}
 	p.Pace = s.pace(nodes, cluster.Now)
 	if p.Blocked, err = s.blocked(ctx, nodes, cluster.Now); err != nil {
 		return Plan{}, err
 	}
-	if p.StrandedPods, err = s.stranded(ctx, cluster, nodes); err != nil {
+	movers, err := s.movers(ctx, nodes)
+	if err != nil {
 		return Plan{}, err
 	}
+	stranded, unjudged, err := s.stranded(ctx, cluster, nodes, movers)
+	if err != nil {
+		return Plan{}, err
+	}
+	p.StrandedPods, p.Notes, p.unjudged = stranded, append(unjudged, p.Notes...), len(unjudged)
 	return p.withoutNulls(), nil
+}
+
+// judgeVariants judges the claims under each outcome that applying the pools and classes may have.
+func (f *fleet) judgeVariants(ctx context.Context, possible []settings.Gates, in input, claims []*karpv1.NodeClaim) ([]Node, error) {
+	var nodes []Node
+	for n := range in.variants() {
+		judged, err := f.judgeUnder(ctx, possible, in.variant(n), claims)
+		if err != nil {
+			return nil, err
+		}
+		if n == 0 {
+			nodes = judged
+		}
+		nodes = reconcile(claims, nodes, judged, in.uncertainty)
+	}
+	return nodes, nil
 }
 
 // withoutNulls makes every list encode as one.

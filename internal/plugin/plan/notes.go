@@ -34,11 +34,15 @@ func (s *scenario) notes(ctx context.Context, in input) []string {
 		}
 		notes = append(notes, lo.Map(own, func(note string, _ int) string { return e.String() + ": " + note })...)
 	}
-	if len(in.unplanned) > 0 {
-		kinds := lo.Uniq(lo.Map(in.unplanned, func(object Object, _ int) string { return object.Kind }))
-		notes = append(notes, fmt.Sprintf("Only NodePools and EC2NodeClasses are planned, and the input also has %s of kind %s.", text.Count(len(in.unplanned), "object"), strings.Join(kinds, " and ")))
+	var leftOut []string
+	for _, err := range s.unusable {
+		leftOut = append(leftOut, err.Error()+".")
 	}
-	return notes
+	for _, bad := range s.snapshot.Unusable(&karpv1.NodeClaim{}) {
+		leftOut = append(leftOut, bad.String()+". It is left out.")
+	}
+	slices.Sort(leftOut)
+	return slices.Concat(leftOut, notes, s.others.notes())
 }
 
 func (s *scenario) deletedClassNotes(e *edit) []string {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
@@ -81,6 +82,18 @@ func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]
 		}
 		return Blocked{Blocker: k.Blocker, Nodes: names, OverriddenAfter: k.overriddenAfter, Message: message}
 	})
+	blocked = append(blocked, s.unusableBudgets(nodes)...)
 	slices.SortFunc(blocked, func(a, b Blocked) int { return cmp.Or(len(b.Nodes)-len(a.Nodes), cmp.Compare(a.Message, b.Message)) })
 	return blocked, nil
+}
+
+// unusableBudgets hold up every drift, since Karpenter reads all PodDisruptionBudgets before it picks any node.
+func (s *scenario) unusableBudgets(nodes []Node) []Blocked {
+	drifting := lo.FilterMap(nodes, func(node Node, _ int) (string, bool) {
+		return node.Name, node.Name != "" && node.Action.Loses() && node.Action != Delete
+	})
+	return lo.FilterMap(s.snapshot.Unusable(&policyv1.PodDisruptionBudget{}), func(bad snapshot.Unusable, _ int) (Blocked, bool) {
+		return Blocked{Blocker: budgets.Blocker{Kind: budgets.KindPDB, Namespace: bad.Namespace, Name: bad.Name}, Nodes: drifting,
+			Message: fmt.Sprintf("%s, as Karpenter replaces none while %s.", text.Count(len(drifting), "node"), bad)}, len(drifting) > 0
+	})
 }

@@ -1,7 +1,7 @@
 // Package plan says what a change to NodePools and EC2NodeClasses will do to nodes and pods, before it is applied.
 // It reads a snapshot, and asks upstream's own code wherever that can be run. designs/plan.md describes it.
 //
-// Every function here needs upstream's settings in ctx: see offline.WithDefaults.
+// Every function here needs upstream's settings in ctx: see instancetypes.WithDefaults.
 package plan
 
 import (
@@ -47,7 +47,7 @@ const (
 	KindNode  = "Node"
 )
 
-// Object names one of them. None has a namespace.
+// Object names one of them, or a workload as NAMESPACE/NAME.
 type Object struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
@@ -69,6 +69,9 @@ type Plan struct {
 	// NotInInput are live objects that a tool which prunes would delete. The plan takes them to stay.
 	NotInInput []Object `json:"notInInput"`
 	Notes      []string `json:"notes"`
+
+	// unjudged counts the workloads that may be stranded. Each has a note.
+	unjudged int
 }
 
 // Summary counts nodes by action.
@@ -138,7 +141,7 @@ type Reason struct {
 	Already bool   `json:"already,omitempty"`
 }
 
-// StrandedPod is a pod for which a pool can make a node today, and none could after the change.
+// StrandedPod is a pod that has a place today, and that would get no node after the change, or whose successor would not.
 type StrandedPod struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -175,7 +178,7 @@ type Cheaper struct {
 // With exceptAlready, nodes that go without the change do not count.
 func (p Plan) Harmless(exceptAlready bool) bool {
 	lost := p.Summary.Replace + p.Summary.Delete + p.Summary.Unknown - lo.Ternary(exceptAlready, p.Summary.Already, 0)
-	return lost+len(p.StrandedPods)+len(p.Refused) == 0
+	return lost+len(p.StrandedPods)+p.unjudged+len(p.Refused) == 0
 }
 
 func summarize(nodes []Node) Summary {

@@ -95,3 +95,21 @@ func TestPaceAndBlockers(t *testing.T) {
 		HaveField("Message", "main-0, by PodDisruptionBudget ml/ledger.")))
 	g.Expect(w.plan(idClass)).To(And(HaveField("Pace", BeEmpty()), HaveField("Blocked", BeEmpty())))
 }
+
+func TestAPodThatCannotBeJudgedCostsOnlyItsOwnAnswer(t *testing.T) {
+	g, w := NewWithT(t), threeNodes(true, teamPool, idClass)
+	w.addPod("huge", "", `{}`)
+	w.others[len(w.others)-1].(*corev1.Pod).Spec.Tolerations = make([]corev1.Toleration, 201)
+	w.addPod("waiting", "", `{}`)
+	g.Expect(strandedNames(w.plan(merged(teamPool, `{spec: {limits: {cpu: 8}}}`)))).To(ConsistOf("waiting"))
+	p := w.plan(merged(teamPool, `{spec: {weight: 5}}`))
+	g.Expect(p.Notes).To(ConsistOf(HavePrefix("Whether 1 pod would be stranded is not known: pod ml/huge")))
+	g.Expect(p.Harmless(false)).To(BeFalse())
+}
+
+func TestABudgetThatDoesNotParseBlocksEveryDrift(t *testing.T) {
+	w := threeNodes(false, teamPool, idClass)
+	w.others = append(w.others, &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "old"},
+		Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "not a value"}}}})
+	NewWithT(t).Expect(w.plan(merged(teamPool, toResearch)).Blocked).To(ConsistOf(And(HaveField("Name", "old"), HaveField("Nodes", HaveLen(3)))))
+}

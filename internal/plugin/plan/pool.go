@@ -85,7 +85,7 @@ func (q *inquiry) assess(ctx context.Context, pool *karpv1.NodePool, gates setti
 	if syncMode(pool, gates) != apis.InPlace {
 		return nodetemplate.Plan{Action: nodetemplate.Replace}, nil
 	}
-	return fetch.Assess(ctx, q.snapshot, q.subject(pool))
+	return fetch.Assess(ctx, q.workloads, q.subject(pool))
 }
 
 func (q *inquiry) subject(pool *karpv1.NodePool) nodetemplate.Subject {
@@ -108,7 +108,7 @@ func (q *inquiry) catchingUp(ctx context.Context, pool *karpv1.NodePool) ([]Reas
 	if _, behind := nodetemplate.CatchUp(q.claim, q.nodeOf(q.claim)); !behind {
 		return nil, nil
 	}
-	verdict, err := fetch.Assess(ctx, q.snapshot, q.subject(pool))
+	verdict, err := fetch.Assess(ctx, q.workloads, q.subject(pool))
 	reason := Reason{Object: q.pool, Field: "spec.template", Action: Edit, Already: q.from.TemplateSync, Message: inPlace}
 	if verdict.Action == nodetemplate.Replace {
 		reason.Action, reason.Message = Replace, notInPlace(verdict)
@@ -125,7 +125,7 @@ func (q *inquiry) repairs(ctx context.Context, pool *karpv1.NodePool) ([]Reason,
 	if len(differences) == 0 {
 		return nil, nil
 	}
-	subject, err := fetch.WithPods(ctx, q.snapshot, q.subject(pool))
+	subject, err := fetch.WithPods(ctx, q.workloads, q.subject(pool))
 	safe, _ := nodetemplate.Repairable(subject, differences)
 	return lo.Map(safe, func(d nodetemplate.Difference, _ int) Reason {
 		return Reason{Object: q.pool, Field: syncField, Action: Edit, Message: fmt.Sprintf("Plumbline puts back the %s.", d.Declared())}

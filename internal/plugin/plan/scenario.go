@@ -2,6 +2,7 @@ package plan
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	"github.com/plumbline/plumbline/internal/settings"
 )
@@ -87,8 +89,11 @@ func (s *scenario) judge(ctx context.Context, claims []*karpv1.NodeClaim) ([]Nod
 	nodes := make([]Node, len(claims))
 	for i, claim := range claims {
 		reasons, err := s.reasonsFor(ctx, claim)
-		if err != nil {
+		if snapshot.IsReadFailure(err) {
 			return nil, err
+		}
+		if err != nil {
+			reasons = []Reason{{Object: Object{KindClaim, claim.Name}, Field: "spec", Action: Unknown, Message: fmt.Sprintf("Karpenter's own code fails on it: %v.", err)}}
 		}
 		node := Node{Name: claim.Status.NodeName, NodeClaim: claim.Name, NodePool: poolName(claim)}
 		nodes[i] = node.withReasons(append(reasons, surplus[claim.Name]...))

@@ -5,13 +5,16 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // noBearingOnPods are fields that the scheduler does not read. Any other, also one that upstream adds, is taken to count.
@@ -25,49 +28,75 @@ func (e *edit) bearsOnPods() bool {
 		slices.ContainsFunc(e.changes, func(c specdiff.Change) bool { return !c.Under(noBearingOnPods...) })
 }
 
-// stranded asks the explainer about each pod that will need a node, after the change and, if it gets none, before.
-func (s *scenario) stranded(ctx context.Context, cluster Cluster, nodes []Node) ([]StrandedPod, error) {
-	if !lo.SomeBy(lo.Values(s.edits), (*edit).bearsOnPods) {
+// A mover is a pod that will need a node, or whose successor will.
+type mover struct {
+	pod, successor *corev1.Pod
+	// turnedAway is set if the pod's node stays, and takes no successor once it is edited.
+	turnedAway bool
+}
+
+// movers are the pending pods, those on nodes that go or may, and those that an edit in place turns away.
+func (s *scenario) movers(ctx context.Context, nodes []Node) ([]mover, error) {
+	bears := lo.SomeBy(lo.Values(s.edits), (*edit).bearsOnPods) || len(s.others.daemonSets) > 0
+	if !bears && !slices.ContainsFunc(nodes, func(node Node) bool { return node.Action == Edit }) {
 		return nil, nil
 	}
 	if err := s.readWorkloads(ctx); err != nil {
 		return nil, err
 	}
-	groups := lo.PartitionBy(s.podsInNeed(nodes), shape)
-	if len(groups) == 0 {
-		return nil, nil
+	pods := lo.Filter(s.podsByNode[""], func(pod *corev1.Pod, _ int) bool { return podutils.IsActive(pod) })
+	for i, claim := range s.claims {
+		if nodes[i].Action.Loses() {
+			pods = append(pods, s.podsOf(claim)...)
+		}
+	}
+	movers := s.turnedAway(ctx, nodes)
+	for _, pod := range pods {
+		if bears && podutils.IsReschedulable(pod) {
+			movers = append(movers, mover{pod: pod, successor: s.others.successorOf(pod)})
+		}
+	}
+	return movers, nil
+}
+
+// stranded asks the explainer about each mover, after the change and, if it gets no node, before.
+// unjudged has a sentence for each workload that the explainer could not answer for.
+func (s *scenario) stranded(ctx context.Context, cluster Cluster, nodes []Node, movers []mover) (stranded []StrandedPod, unjudged []string, err error) {
+	if len(movers) == 0 {
+		return nil, nil, nil
 	}
 	before, after, err := s.sides(ctx, cluster, nodes)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var stranded []StrandedPod
-	byAim := map[string]string{}
-	for i, pods := range groups {
+	groups, byAim := lo.PartitionBy(movers, mover.key), map[string]string{}
+	for i, alike := range groups {
 		cluster.Progress(fmt.Sprintf("Finding nodes for pods: %d of %d workloads", i, len(groups)))
-		message, err := whyStranded(ctx, before, after, byAim, pods[0])
-		if err != nil {
-			return nil, err
-		}
-		for _, pod := range lo.Ternary(message == "", nil, pods) {
-			stranded = append(stranded, StrandedPod{Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Message: message})
+		message, err := whyStranded(ctx, before, after, byAim, alike[0])
+		switch {
+		case snapshot.IsReadFailure(err):
+			return nil, nil, err
+		case err != nil:
+			unjudged = append(unjudged, fmt.Sprintf("Whether %s would be stranded is not known: %v.", text.Count(len(alike), "pod"), err))
+		case message != "":
+			for _, m := range alike {
+				stranded = append(stranded, StrandedPod{Namespace: m.pod.Namespace, Name: m.pod.Name, Node: m.pod.Spec.NodeName, Message: message})
+			}
 		}
 	}
 	slices.SortFunc(stranded, func(a, b StrandedPod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	return stranded, nil
+	return stranded, unjudged, nil
 }
 
-// podsInNeed are the pending pods, and those that would have to move off nodes that go, or may.
-func (s *scenario) podsInNeed(nodes []Node) []*corev1.Pod {
-	pods := lo.Filter(s.podsByNode[""], func(pod *corev1.Pod, _ int) bool { return podutils.IsActive(pod) && podutils.IsReschedulable(pod) })
-	for i, claim := range s.claims {
-		if nodes[i].Action.Loses() {
-			pods = append(pods, lo.Filter(s.podsOf(claim), func(pod *corev1.Pod, _ int) bool { return podutils.IsReschedulable(pod) })...)
-		}
+// key is equal for movers that get the same answer.
+func (m mover) key() string {
+	key := fmt.Sprint(m.turnedAway, shape(m.pod))
+	if m.successor != m.pod {
+		key += shape(m.successor)
 	}
-	return pods
+	return key
 }
 
 // shape is equal for pods that get the same answer. With no pods' anti-affinity in play, as here, a pod's labels and
@@ -83,26 +112,40 @@ func shape(pod *corev1.Pod) string {
 
 // whyStranded returns "" if the pod is not. An explanation is dear, and most stranded pods are so by where they aim,
 // whatever their size. So that is asked first, and byAim keeps the answers.
-func whyStranded(ctx context.Context, before, after side, byAim map[string]string, pod *corev1.Pod) (_ string, err error) {
-	pending := *pod
-	pending.Spec.NodeName, pending.Status = "", corev1.PodStatus{Phase: corev1.PodPending}
+func whyStranded(ctx context.Context, before, after side, byAim map[string]string, m mover) (string, error) {
+	pod := m.successor
 	aim := &corev1.Pod{Spec: corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations,
 		Affinity: &corev1.Affinity{NodeAffinity: lo.FromPtr(pod.Spec.Affinity).NodeAffinity}}}
 	key := podcause.Shape(aim)
 	if !lo.HasKey(byAim, key) {
 		aim.ObjectMeta = pod.ObjectMeta
-		if byAim[key], err = after.whyStuck(ctx, aim); err != nil {
+		why, err := after.whyStuck(ctx, aim)
+		if err != nil {
 			return "", err
 		}
+		byAim[key] = why
 	}
 	later := byAim[key]
 	if later == "" {
-		if later, err = after.whyStuck(ctx, &pending); later == "" || err != nil {
+		var err error
+		if later, err = after.whyStuck(ctx, pending(pod)); later == "" || err != nil {
 			return "", err
 		}
 	}
-	today, err := before.whyStuck(ctx, &pending)
-	return lo.Ternary(today == "", later, ""), err
+	// Today its own node would take it back, even if no pool could make another.
+	if m.turnedAway {
+		return "It keeps running, but its node would not take its successor. " + later, nil
+	}
+	if today, err := before.whyStuck(ctx, pending(m.pod)); today != "" || err != nil {
+		return "", err
+	}
+	return later, nil
+}
+
+func pending(pod *corev1.Pod) *corev1.Pod {
+	unbound := *pod
+	unbound.Spec.NodeName, unbound.Status = "", corev1.PodStatus{Phase: corev1.PodPending}
+	return &unbound
 }
 
 // A side is the cluster before or after the change, as two explainers see it.
@@ -114,8 +157,14 @@ type side struct {
 // whyStuck returns "" if a pool can make a node for the pod.
 func (s side) whyStuck(ctx context.Context, pod *corev1.Pod) (string, error) {
 	explanation, err := s.quick.Explain(ctx, pod, podcause.Verdict{})
-	if err == nil && explanation.Stuck() {
+	if err == nil && explanation.Stuck() && !explanation.Unexamined {
 		explanation, err = s.whole.Explain(ctx, pod, podcause.Verdict{})
 	}
-	return lo.Ternary(explanation.Stuck(), explanation.Message(), ""), err
+	switch {
+	case err != nil || !explanation.Stuck():
+		return "", err
+	case explanation.Unexamined:
+		return "", fmt.Errorf("pod %s/%s: %s", pod.Namespace, pod.Name, strings.TrimSuffix(explanation.Summary, "."))
+	}
+	return explanation.Message(), nil
 }

@@ -38,8 +38,8 @@ func (s *scenario) sides(ctx context.Context, cluster Cluster, nodes []Node) (be
 	}
 	// Most classes are the same on both sides.
 	types := map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType{}
-	open := func(c configuration, quick bool) *podcause.Explainer {
-		explainer, failure := podcause.New(ctx, podcause.Cluster{Client: newSupposed(s.snapshot, c), State: full, ZoneIDTopology: s.to.ZoneIDTopology,
+	open := func(workloads client.Reader, c configuration, quick bool) *podcause.Explainer {
+		explainer, failure := podcause.New(ctx, podcause.Cluster{Client: newSupposed(workloads, c), State: full, ZoneIDTopology: s.to.ZoneIDTopology,
 			InstanceTypes: func(ctx context.Context, pool *karpv1.NodePool) (_ []*cloudprovider.InstanceType, err error) {
 				class := c.classOf(pool)
 				if class == nil {
@@ -54,20 +54,21 @@ func (s *scenario) sides(ctx context.Context, cluster Cluster, nodes []Node) (be
 		err = errors.Join(err, failure)
 		return explainer
 	}
-	hoped := s.hoped(ctx)
-	before, after = side{open(s.today, true), open(s.today, false)}, side{open(hoped, true), open(hoped, false)}
+	changed := s.atBest(ctx)
+	before = side{open(s.snapshot, s.today, true), open(s.snapshot, s.today, false)}
+	after = side{open(s.workloads, changed, true), open(s.workloads, changed, false)}
 	return before, after, err
 }
 
-// hoped is the configuration after the change, with the statuses that Karpenter would give it. Whatever only EC2 knows
+// atBest is the configuration after the change, with the statuses that Karpenter would give it. Whatever only EC2 knows
 // is taken to be in the pods' favour.
-func (s *scenario) hoped(ctx context.Context) configuration {
+func (s *scenario) atBest(ctx context.Context) configuration {
 	c := configuration{maps.Clone(s.after.pools), maps.Clone(s.after.classes)}
 	for name, class := range c.classes {
 		if e := s.edits[Object{KindClass, name}]; e.deletes() {
 			delete(c.classes, name)
 		} else if e != nil {
-			c.classes[name] = s.hopedClass(e, class)
+			c.classes[name] = s.classAtBest(e, class)
 		}
 	}
 	for name, pool := range c.pools {
@@ -78,7 +79,7 @@ func (s *scenario) hoped(ctx context.Context) configuration {
 	return c
 }
 
-func (s *scenario) hopedClass(e *edit, class *awsv1.EC2NodeClass) *awsv1.EC2NodeClass {
+func (s *scenario) classAtBest(e *edit, class *awsv1.EC2NodeClass) *awsv1.EC2NodeClass {
 	o, known := s.outlookOf(class), s.knownSubnets()
 	class = class.DeepCopy()
 	ids := o.subnets.possible()

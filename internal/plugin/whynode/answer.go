@@ -17,13 +17,18 @@ import (
 	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 )
 
-// answer explains one node. With inFull, it also says why the node has its type.
-func (c *cluster) answer(ctx context.Context, m *member, inFull bool) (a Answer, err error) {
-	a = Answer{
+// describe returns an answer with the node's facts, and no reasons yet.
+func describe(m *member) Answer {
+	return Answer{
 		Name: lo.FromPtr(m.Node).Name, NodeClaim: lo.FromPtr(m.Claim).Name, NodePool: m.label(karpv1.NodePoolLabelKey), State: m.State(), Verdict: Keep,
 		InstanceType: m.label(corev1.LabelInstanceTypeStable), CapacityType: m.label(karpv1.CapacityTypeLabelKey), Zone: m.label(corev1.LabelTopologyZone),
 		Price: m.price(), Waste: new(0.0), IdleCPU: float64(max(m.free.Cpu().MilliValue(), 0)) / 1000,
 	}
+}
+
+// answer explains one node. With inFull, it also says why the node has its type.
+func (c *cluster) answer(ctx context.Context, m *member, inFull bool) (a Answer, err error) {
+	a = describe(m)
 	switch a.State {
 	case nodecause.Unmanaged:
 		a.Summary = "It stays."
@@ -63,17 +68,19 @@ func (c *cluster) explainDeletion(ctx context.Context, m *member, a *Answer) err
 }
 
 // explainStay is for a node that is up, drifted or not.
-func (c *cluster) explainStay(ctx context.Context, m *member, a *Answer) (err error) {
+func (c *cluster) explainStay(ctx context.Context, m *member, a *Answer) error {
 	if c.simulator == nil {
-		if c.simulator, err = newSimulator(ctx, c); err != nil {
+		simulator, err := newSimulator(ctx, c)
+		if err != nil {
 			return err
 		}
+		c.simulator = simulator
 	}
 	if reason := chosenFor(m.Claim); reason != "" {
 		a.Verdict, a.Summary = Leaving, fmt.Sprintf("Karpenter has chosen it for the reason %s, and deletes it once any replacement is ready.", reason)
 		return nil
 	}
-	a.Reasons = nodecause.Blockers(m.Subject, c.budgets, c.usage[a.NodePool])
+	a.Reasons = append(c.unusableBudgets(), nodecause.Blockers(m.Subject, c.budgets, c.usage[a.NodePool])...)
 	if m.Pool == nil {
 		a.Summary = "It stays."
 		return nil
@@ -100,7 +107,8 @@ func (c *cluster) explainStay(ctx context.Context, m *member, a *Answer) (err er
 
 // consolidationComesFirst is for a drifted node. Karpenter tries emptiness before drift, and consolidation after it.
 func (c *cluster) consolidationComesFirst(m *member, held bool) bool {
-	return m.State() == nodecause.Drifted && (held || m.Empty()) && len(nodecause.ConsolidationBlockers(m.Subject, c.budgets, c.usage[m.Pool.Name])) == 0
+	return m.State() == nodecause.Drifted && (held || m.Empty()) && len(c.unusableBudgets()) == 0 &&
+		len(nodecause.ConsolidationBlockers(m.Subject, c.budgets, c.usage[m.Pool.Name])) == 0
 }
 
 func summarize(state nodecause.State, held bool, m move) string {

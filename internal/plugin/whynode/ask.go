@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -24,12 +25,11 @@ func ParseTarget(target string) (Question, bool) {
 	if !qualified {
 		return Question{Kind: Fleet}, kind == string(Fleet)
 	}
-	kind, _, _ = strings.Cut(strings.ToLower(kind), ".")
-	known := map[string]Kind{"no": Node, "node": Node, "nodeclaim": NodeClaim, "nodepool": NodePool}[strings.TrimSuffix(kind, "s")]
-	return Question{Kind: known, Name: name}, known != ""
+	known := Kind(strings.ToLower(snapshot.KindNamed(kind).Kind))
+	return Question{Kind: known, Name: name}, slices.Contains([]Kind{Node, NodeClaim, NodePool}, known)
 }
 
-// Ask answers a question. ctx must hold upstream's settings: see offline.WithDefaults.
+// Ask answers a question. ctx must hold upstream's settings: see instancetypes.WithDefaults.
 func Ask(ctx context.Context, reader client.Reader, q Question) (Report, error) {
 	if q.Kind != Fleet && q.Name == "" {
 		return Report{}, fmt.Errorf("%s/ has no name after the slash", q.Kind)
@@ -54,8 +54,10 @@ func Ask(ctx context.Context, reader client.Reader, q Question) (Report, error) 
 		return report, fmt.Errorf("there is no %s %s, and no event says that it was removed", q.Kind, text.Quote(q.Name))
 	}
 	for i, m := range asked {
-		c.progress("nodes", i, len(asked))
-		answer, err := c.answer(ctx, m, single)
+		if q.Progress != nil {
+			q.Progress(fmt.Sprintf("Explaining nodes: %d of %d", i, len(asked)))
+		}
+		answer, err := c.answerOrUnknown(ctx, m, single)
 		if err != nil {
 			return report, fmt.Errorf("explaining %s: %w", answer.Title(), err)
 		}
@@ -66,7 +68,7 @@ func Ask(ctx context.Context, reader client.Reader, q Question) (Report, error) 
 	if !single {
 		report.Groups = groupsOf(report.Nodes)
 	}
-	report.Unknowns = append(c.unknowns(), report.Unknowns...)
+	report.Unknowns = append([]string{}, slices.Concat(c.unknowns(), c.leftOut(), report.Unknowns)...)
 	return report, nil
 }
 

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
@@ -40,7 +41,8 @@ type cluster struct {
 	budgets pdb.Limits
 	usage   map[string]nodecause.Usage
 
-	oracle *drift.Oracle
+	catalog *instancetypes.Provider
+	oracle  *drift.Oracle
 	// simulator is nil until a node needs it.
 	simulator *simulator
 }
@@ -60,7 +62,6 @@ type member struct {
 func readCluster(ctx context.Context, reader client.Reader, q Question) (context.Context, *cluster, error) {
 	c := &cluster{question: q, snapshot: snapshot.New(reader), oracle: drift.NewOracle(), controller: running.Find(ctx, reader)}
 	ctx = log.IntoContext(withSettings(ctx, c.controller), logr.Discard())
-	c.snapshot.OnProgress(func(kind string, read int) { c.progress(kind+"s", read, 0) })
 	var err error
 	if c.state, err = c.snapshot.State(ctx); err != nil {
 		return ctx, nil, snapshot.ListError("the objects that Karpenter's scheduler reads", err)
@@ -71,6 +72,9 @@ func readCluster(ctx context.Context, reader client.Reader, q Question) (context
 	pools, poolErr := snapshot.All[karpv1.NodePool](ctx, c.snapshot)
 	classes, classErr := snapshot.All[awsv1.EC2NodeClass](ctx, c.snapshot)
 	c.pools, c.classes = lo.KeyBy(pools, (*karpv1.NodePool).GetName), lo.KeyBy(classes, (*awsv1.EC2NodeClass).GetName)
+	if c.catalog, err = q.Catalog(); err != nil {
+		return ctx, nil, err
+	}
 	c.now = time.Now()
 	return ctx, c, errors.Join(poolErr, classErr, c.readMembers(ctx))
 }
@@ -144,10 +148,4 @@ func (c *cluster) classOf(ref *karpv1.NodeClassReference) *awsv1.EC2NodeClass {
 		return nil
 	}
 	return c.classes[ref.Name]
-}
-
-func (c *cluster) progress(what string, done, total int) {
-	if c.question.Progress != nil {
-		c.question.Progress(what, done, total)
-	}
 }

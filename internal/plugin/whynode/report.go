@@ -30,8 +30,8 @@ type Question struct {
 	Name string
 	// Catalog is called once, as late as possible, so that it can be loaded while the cluster is read.
 	Catalog func() (*instancetypes.Provider, error)
-	// Progress may be nil. total is 0 while the cluster is being read, and then it is called from several goroutines.
-	Progress func(what string, done, total int)
+	// Progress is told what a long run is at. It may be nil.
+	Progress func(step string)
 }
 
 // Report is the answer. Fields may only be added to its JSON.

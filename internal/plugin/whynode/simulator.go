@@ -57,10 +57,6 @@ type simulator struct {
 }
 
 func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
-	catalog, err := c.question.Catalog()
-	if err != nil {
-		return nil, err
-	}
 	s := &simulator{cluster: c, unsimulated: readUnsimulated(ctx, c), provider: &runProvider{}, capacity: map[string]corev1.ResourceList{}}
 	// If the controller cannot be seen, the gate is taken to be on, as `why` does for pods.
 	if c.controller.Deployment == "" || c.controller.ZoneIDTopology {
@@ -81,7 +77,8 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 		}
 	}
 	s.destinations = newDestinations(s.active)
-	if s.menus, err = newMenus(ctx, c, catalog, s.respelling); err != nil {
+	var err error
+	if s.menus, err = newMenus(ctx, c, c.catalog, s.respelling); err != nil {
 		return nil, err
 	}
 	s.standIns = newStandIns(ctx, c, s.daemons)

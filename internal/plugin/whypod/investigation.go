@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
@@ -78,10 +79,20 @@ func (v *investigation) note(what string, err error) {
 
 func (v *investigation) groups(ctx context.Context, pods []*corev1.Pod) ([]Group, error) {
 	var groups []Group
-	for _, alike := range v.partition(pods) {
+	partition := v.partition(pods)
+	for i, alike := range partition {
+		if v.Progress != nil {
+			v.Progress(fmt.Sprintf("Explaining pods: %d of %d workloads", i, len(partition)))
+		}
 		group, err := v.group(ctx, alike)
-		if err != nil {
+		if snapshot.IsReadFailure(err) {
 			return nil, err
+		}
+		// A bad object costs only the answers that rest on it.
+		if err != nil {
+			unknown := podcause.Unknown(podcause.Verdict{Failure: v.history.failure(alike[0])})
+			unknown.Summary += fmt.Sprintf(" The search failed while %v.", err)
+			group = newGroup(alike, unknown)
 		}
 		groups = append(groups, group)
 	}
@@ -107,6 +118,9 @@ func (v *investigation) open(ctx context.Context) error {
 	if err != nil {
 		return snapshot.ListError("the objects that Karpenter's scheduler reads", err)
 	}
+	for _, bad := range v.cluster.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}) {
+		v.unread = append(v.unread, "what turns on an object that was left out. "+bad.String())
+	}
 	v.types = map[string][]*cloudprovider.InstanceType{}
 	// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
 	controller := running.Find(ctx, v.reader)
@@ -130,7 +144,7 @@ func (v *investigation) limitRanges() func(context.Context, string) []corev1.Lim
 }
 
 func (v *investigation) instanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
-	name := pool.Spec.Template.Spec.NodeClassRef.Name
+	name := apis.ClassName(pool)
 	if types, ok := v.types[name]; ok {
 		return types, nil
 	}
@@ -165,7 +179,10 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 	if err != nil {
 		return Group{}, err
 	}
-	switch {
+	switch bad := v.cluster.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}); {
+	case e.Stuck() && e.Cause != podcause.CauseVolume && len(bad) > 0:
+		// The pod may be meant for the pool that was left out, and a fix to another would then be wrong.
+		e = podcause.Explanation{Cause: podcause.CauseUnknown, Workload: e.Workload, Summary: fmt.Sprintf("%s. Without it: %s", bad[0], e.Summary)}
 	case e.Stuck():
 		e.Fixes = v.review(ctx, pod, e)
 		e.Summary = strings.Join(lo.Compact([]string{e.Summary, v.claimErrors(ctx, pod, e)}), " ")

@@ -20,6 +20,8 @@ type Question struct {
 	Catalog func() (*instancetypes.Provider, error)
 	// OwnCatalog is whether the user gave the instance types.
 	OwnCatalog bool
+	// Progress is told what a long run is at. It may be nil.
+	Progress func(step string)
 }
 
 // Report is the answer. Its JSON is released: fields may only be added.

@@ -28,9 +28,9 @@ type scope struct {
 	selector labels.Selector
 }
 
-// PendingPods returns the pods of a namespace that have no node.
-func PendingPods(ctx context.Context, reader client.Reader, namespace string) ([]*corev1.Pod, error) {
-	return pendingPods(ctx, reader, namespace, labels.Everything())
+// IsWaiting tells whether a pod that has no node still wants one.
+func IsWaiting(pod *corev1.Pod) bool {
+	return podutils.IsActive(pod) && pod.Status.Phase != corev1.PodRunning
 }
 
 func pendingPods(ctx context.Context, reader client.Reader, namespace string, selector labels.Selector) ([]*corev1.Pod, error) {
@@ -38,9 +38,7 @@ func pendingPods(ctx context.Context, reader client.Reader, namespace string, se
 	if err := reader.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector}, client.MatchingFields{"spec.nodeName": ""}); err != nil {
 		return nil, snapshot.ListError("pods", err)
 	}
-	pods := lo.Filter(lo.ToSlicePtr(list.Items), func(pod *corev1.Pod, _ int) bool {
-		return podutils.IsActive(pod) && pod.Status.Phase != corev1.PodRunning
-	})
+	pods := lo.Filter(lo.ToSlicePtr(list.Items), func(pod *corev1.Pod, _ int) bool { return IsWaiting(pod) })
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
@@ -59,7 +57,7 @@ func (v *investigation) readScope(ctx context.Context) (s scope, err error) {
 		s.selector = labels.Everything()
 	case name == "":
 		return s, fmt.Errorf("%s has no name after the slash", text.Quote(v.Target))
-	case slices.Contains([]string{"po", "pod", "pods"}, kind):
+	case snapshot.KindNamed(kind).Kind == "Pod":
 		var pod corev1.Pod
 		if err := v.reader.Get(ctx, key, &pod); err != nil {
 			return s, fmt.Errorf("in namespace %s: %w", v.Namespace, err)
@@ -91,21 +89,20 @@ type workload struct {
 
 // newWorkload returns an empty workload of a kind, which may be spelled in any way that kubectl takes.
 func newWorkload(kind string) (workload, bool) {
-	// kubectl prints kinds with their group, as in deployment.apps.
-	switch short, _, _ := strings.Cut(strings.ToLower(kind), "."); short {
-	case "deploy", "deployment", "deployments":
+	switch snapshot.KindNamed(kind).Kind {
+	case "Deployment":
 		w := &appsv1.Deployment{}
 		return workload{w, &w.Spec.Selector, &w.Spec.Template}, true
-	case "sts", "statefulset", "statefulsets":
+	case "StatefulSet":
 		w := &appsv1.StatefulSet{}
 		return workload{w, &w.Spec.Selector, &w.Spec.Template}, true
-	case "ds", "daemonset", "daemonsets":
+	case "DaemonSet":
 		w := &appsv1.DaemonSet{}
 		return workload{w, &w.Spec.Selector, &w.Spec.Template}, true
-	case "rs", "replicaset", "replicasets":
+	case "ReplicaSet":
 		w := &appsv1.ReplicaSet{}
 		return workload{w, &w.Spec.Selector, &w.Spec.Template}, true
-	case "job", "jobs":
+	case "Job":
 		w := &batchv1.Job{}
 		return workload{w, &w.Spec.Selector, &w.Spec.Template}, true
 	}

@@ -3,6 +3,7 @@ package release_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -86,19 +87,48 @@ func (p *published) testAction(t *testing.T) {
 	sh.Expect(read(sh.dir, "out.sarif")).To(And(ContainSubstring("MalformedID"), ContainSubstring(tag)))
 }
 
-// testPlanComment runs the last step of the example workflow against a real API server.
-func (p *published) testPlanComment(t *testing.T) {
+// commentStep is the command of the last step of the example workflow.
+func commentStep() []string {
 	var workflow struct {
 		Jobs struct{ Plan struct{ Steps []step } }
 	}
-	lo.Must0(yaml.Unmarshal([]byte(read(p.paths.Root, "examples", "github", "plan.yaml")), &workflow))
-	command := []string{"bash", "-ec", lo.Must(lo.Last(workflow.Jobs.Plan.Steps)).Run}
+	lo.Must0(yaml.Unmarshal([]byte(read("..", "..", "..", "examples", "github", "plan.yaml")), &workflow))
+	return []string{"bash", "-ec", lo.Must(lo.Last(workflow.Jobs.Plan.Steps)).Run}
+}
+
+func TestThePlanEditsOnlyItsOwnComment(t *testing.T) {
+	if _, err := exec.LookPath("jq"); err != nil {
+		t.Skip("jq stands in for gh's --jq, and is not installed")
+	}
+	sh := shell{NewWithT(t), t, t.TempDir(), []string{"PATH=" + os.Getenv("PATH"),
+		"PULL_REQUEST=7", "GITHUB_REPOSITORY=o/r", "GITHUB_WORKFLOW=Karpenter", "GITHUB_JOB=plan", "CLUSTER=prod"}}
+	sh.write("stubs/kubectl-plumbline", "#!/bin/sh\necho the plan; exit 1")
+	sh = sh.with(sh.onPath(filepath.Dir(sh.write("stubs/gh", `#!/bin/sh
+if [ "$4" = --jq ]; then jq --raw-output "$5" comments.json; else echo "gh $*"; fi`))))
+	comment := func(id int, author, body string) string {
+		return fmt.Sprintf(`{"id": %d, "user": {"login": %q}, "body": %q}`, id, author, body)
+	}
+	const bot = "github-actions[bot]"
+
+	coverage := comment(9, bot, "Coverage is 80%")
+	sh.write("comments.json", "["+coverage+"]")
+	sh.Expect(sh.run(commentStep()...)).To(Equal("gh pr comment 7 --body-file plan.md\n"))
+
+	posted := read(sh.dir, "plan.md")
+	sh.write("comments.json", "["+strings.Join([]string{
+		comment(1, "someone", posted), comment(2, bot, strings.Replace(posted, "prod", "staging", 1)), comment(3, bot, posted), coverage}, ",")+"]")
+	sh.Expect(sh.run(commentStep()...)).To(Equal("gh api --silent --method PATCH repos/o/r/issues/comments/3 --field body=@plan.md\n"))
+}
+
+// testPlanComment runs the last step of the example workflow against a real API server.
+func (p *published) testPlanComment(t *testing.T) {
+	command := commentStep()
 	cluster := lo.Must(environment.New(t.Context(), 0))
 	defer cluster.Stop()
 
 	sh := p.installByAction(p.shell(t, "PULL_REQUEST=7", "KUBECONFIG="+cluster.ControlPlane.Kubeconfig))
 	sh = sh.with(sh.onPath(filepath.Dir(sh.write("stubs/gh", `#!/bin/sh
-echo "gh $*"; cat "$5"`))))
+[ "$1" = api ] || { echo "gh $*"; cat "$5"; }`))))
 	sh.Expect(cluster.Apply(t.Context(), p.goodClass())).To(Succeed())
 
 	sh.write("nodes/class.yaml", p.goodClass()+"  tags: {owner: platform}\n")
