@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
 
 // daemon is a DaemonSet, as seen from one node before a change.
@@ -30,9 +29,8 @@ func daemonsOf(s Subject, pods []*corev1.Pod) []daemon {
 	return lo.Map(sets, func(set *appsv1.DaemonSet, _ int) daemon {
 		d := daemon{set: set, next: nextPod(set)}
 		d.present, _ = lo.Find(pods, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) })
-		d.due = d.present == nil && selects(d.next, s.Node) && lo.EveryBy(untolerated(d.next, s.Node), func(taint corev1.Taint) bool {
-			return scheduling.IsKnownEphemeralTaint(&taint) || inKarpenterDomain(taint.Key) || indexOfTaint(s.Claim.Spec.StartupTaints, taintName(taint)) >= 0
-		})
+		d.due = d.present == nil && selects(d.next, s.Node) &&
+			lo.EveryBy(untolerated(d.next, s.Node), func(taint corev1.Taint) bool { return passing(taint, s.Claim) })
 		return d
 	})
 }

@@ -8,4 +8,5 @@
 //     which [Stamp] applies to the NodeClaim and [CatchUp] to the Node.
 //   - [HarmOf] is the test that every write to a running Node must pass. If an edit fails it after the claim
 //     has been stamped, [Withdraw] takes the edit off the claim again.
+//   - [Write.Await] finds a pod that is on its way to the Node, and that a write must let arrive first.
 package nodetemplate

@@ -8,6 +8,7 @@ import (
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
@@ -24,6 +25,10 @@ type Subject struct {
 	Pods       []corev1.Pod
 	// DaemonPod is optional. It finds a current pod of a DaemonSet on any node, which shows what admission adds to its template.
 	DaemonPod func(*appsv1.DaemonSet) *corev1.Pod
+	// Volumes are those that are bound to each pod's claims.
+	Volumes map[client.ObjectKey][]*corev1.PersistentVolume
+	// Arrivals take the place of Pods while there is no Node.
+	Arrivals []Arrival
 }
 
 // Action is what a claim needs in order to agree with its pool's template.
@@ -132,10 +137,17 @@ func planEdit(s Subject, current record, hash string) Plan {
 	if reason := needsNewNode(s.Pool, changed(current.Template, next.Template)); reason != "" {
 		return Plan{Action: Replace, Reason: reason}
 	}
-	if s.Node != nil {
-		if harm := HarmOf(s, next.applyTo(s.Claim, s.Node)); harm != nil {
-			return replaceFor(harm)
-		}
+	var harm *Harm
+	if s.Node == nil {
+		harm = foresee(s, next)
+	} else {
+		harm = HarmOf(s, next.applyTo(s.Claim, s.Node))
+	}
+	if harm != nil {
+		return replaceFor(harm)
+	}
+	if reason := Overdue(s); reason != "" {
+		return Plan{Action: Replace, Reason: reason}
 	}
 	return Plan{Action: Edit, record: next, hash: hash}
 }
@@ -204,12 +216,12 @@ func CatchUp(claim *karpv1.NodeClaim, node *corev1.Node) (*corev1.Node, bool) {
 }
 
 // Unfinished tells whether an edit in place has yet to reach the claim or its node.
-// Going back to the official controller now would replace the node, or leave it without the edit.
+// Going back to the official controller now would replace the node, or leave it cordoned or without the edit.
 func Unfinished(s Subject) bool {
 	if !s.Claim.DeletionTimestamp.IsZero() {
 		return false
 	}
-	if current, err := recordOf(s.Claim); err == nil && s.Node != nil && current.aheadOf(s.Node) {
+	if current, err := recordOf(s.Claim); err == nil && s.Node != nil && (current.aheadOf(s.Node) || Cordoned(s.Node)) {
 		return true
 	}
 	mode, _ := apis.SyncModeOf(s.Pool)

@@ -121,7 +121,7 @@ func wellKnown(key string) bool {
 // controllerOwned tells whether an annotation is one that a controller keeps for itself.
 func controllerOwned(key string) bool {
 	switch key {
-	case apis.TemplateRecordAnnotation, apis.TemplateRevisionAnnotation, apis.ClassRecordAnnotation:
+	case apis.TemplateRecordAnnotation, apis.TemplateRevisionAnnotation, apis.ClassRecordAnnotation, OverdueAnnotation, CordonAnnotation:
 		return true
 	case karpv1.DoNotDisruptAnnotationKey, upstream.DoNotRepairAnnotation:
 		return false

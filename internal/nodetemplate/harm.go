@@ -21,6 +21,8 @@ type HarmKind string
 const (
 	// NotAdmitted means that a pod requires the old labels. A kubelet that restarts fails such a pod.
 	NotAdmitted HarmKind = "NotAdmitted"
+	// VolumeUnusable means that a pod's PersistentVolume requires the old labels. The kubelet would not mount it again.
+	VolumeUnusable HarmKind = "VolumeUnusable"
 	// Evicted means that a pod does not tolerate a NoExecute taint.
 	Evicted HarmKind = "Evicted"
 	// DaemonRemoved means that a DaemonSet no longer selects the node, and deletes its pod at once.
@@ -33,7 +35,7 @@ const (
 	PortTaken HarmKind = "PortTaken"
 	// AntiAffinity is NoRoom for a required pod anti-affinity, of either pod.
 	AntiAffinity HarmKind = "AntiAffinity"
-	// SizeUnknown means that a DaemonSet's pod would arrive with an overhead that cannot be looked up.
+	// SizeUnknown means that a DaemonSet's pod would arrive, and none exists to show what admission adds to its template.
 	SizeUnknown HarmKind = "SizeUnknown"
 )
 
@@ -44,6 +46,8 @@ type Harm struct {
 	Label, Taint string
 	// Pod is the pod at risk, and DaemonSet the one that leaves or arrives. Either can be empty.
 	Pod, DaemonSet client.ObjectKey
+	// Volume is set for VolumeUnusable.
+	Volume string
 	// Resource, Needed and Free are set for NoRoom, and Port for PortTaken.
 	Resource     corev1.ResourceName
 	Needed, Free resource.Quantity
@@ -58,6 +62,8 @@ func (h Harm) String() string {
 	switch h.Kind {
 	case NotAdmitted:
 		return fmt.Sprintf("%s would fail %s at the kubelet's next restart, as the node would no longer match it", cause, pod)
+	case VolumeUnusable:
+		return fmt.Sprintf("%s would keep %s from mounting PersistentVolume %s again, as the node would no longer match that", cause, pod, h.Volume)
 	case Evicted:
 		return fmt.Sprintf("%s would evict %s", cause, pod)
 	case DaemonRemoved:
@@ -72,12 +78,13 @@ func (h Harm) String() string {
 	case AntiAffinity:
 		return fmt.Sprintf("%s that anti-affinity keeps apart from %s", arrival, pod)
 	default:
-		return arrival + " whose RuntimeClass may add an overhead, and no pod of it runs elsewhere to show how much"
+		return fmt.Sprintf("%s would bring a DaemonSet's pod that may not fit, as DaemonSet %s has no pod yet to show what a LimitRange, "+
+			"a webhook or a RuntimeClass adds to it", cause, h.DaemonSet)
 	}
 }
 
 // HarmOf tells whether storing after in place of the subject's Node could cost a pod. It returns nil if
-//   - each pod on the node would pass the kubelet's admission again,
+//   - each pod on the node would pass the kubelet's admission again, and could mount its volumes,
 //   - each DaemonSet that runs there would come back after its next rollout,
 //   - and each DaemonSet's pod that the change attracts fits beside the others.
 //
@@ -92,7 +99,7 @@ func HarmOf(s Subject, after *corev1.Node) *Harm {
 	if harm := lostDaemon(daemons, c); harm != nil {
 		return harm
 	}
-	if harm := lostPod(pods, c); harm != nil {
+	if harm := lostPod(s, pods, c); harm != nil {
 		return harm
 	}
 	return crowding(s, daemons, pods, c)
@@ -120,22 +127,42 @@ func byName[T client.Object](a, b T) int {
 	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 }
 
-// lostPod applies the kubelet's admission, which looks at labels and NoExecute taints and ignores NoSchedule.
-func lostPod(pods []*corev1.Pod, c change) *Harm {
+// lostPod finds a pod that is staying, and that the node would no longer suit.
+func lostPod(s Subject, pods []*corev1.Pod, c change) *Harm {
 	for _, pod := range pods {
 		if podutils.IsTerminating(pod) {
 			continue
 		}
-		if label, found := unmetLabel(pod, c.after, c.keys.Labels); found {
-			return &Harm{Kind: NotAdmitted, Label: label, Pod: client.ObjectKeyFromObject(pod)}
-		}
-		for _, taint := range untolerated(pod, c.after) {
-			if taint.Effect == corev1.TaintEffectNoExecute && slices.Contains(c.keys.Taints, taintName(taint)) {
-				return &Harm{Kind: Evicted, Taint: taintName(taint), Pod: client.ObjectKeyFromObject(pod)}
-			}
+		if harm := unsuited(pod, s.Volumes[client.ObjectKeyFromObject(pod)], c); harm != nil {
+			return harm
 		}
 	}
 	return nil
+}
+
+// unsuited applies the kubelet's checks, which look at labels and NoExecute taints and ignore NoSchedule.
+func unsuited(pod *corev1.Pod, volumes []*corev1.PersistentVolume, c change) *Harm {
+	key := client.ObjectKeyFromObject(pod)
+	if label, found := unmetLabel(pod, c.after, c.keys.Labels); found {
+		return &Harm{Kind: NotAdmitted, Label: label, Pod: key}
+	}
+	for _, volume := range volumes {
+		if label, found := unmetLabel(podLike(volume), c.after, c.keys.Labels); found {
+			return &Harm{Kind: VolumeUnusable, Label: label, Pod: key, Volume: volume.Name}
+		}
+	}
+	for _, taint := range untolerated(pod, c.after) {
+		if taint.Effect == corev1.TaintEffectNoExecute && slices.Contains(c.keys.Taints, taintName(taint)) {
+			return &Harm{Kind: Evicted, Taint: taintName(taint), Pod: key}
+		}
+	}
+	return nil
+}
+
+// podLike returns a pod that requires of a node what the volume does. The two affinities are matched alike.
+func podLike(volume *corev1.PersistentVolume) *corev1.Pod {
+	affinity := &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: lo.FromPtr(volume.Spec.NodeAffinity).Required}
+	return &corev1.Pod{Spec: corev1.PodSpec{Affinity: &corev1.Affinity{NodeAffinity: affinity}}}
 }
 
 // selects tells whether the node meets the pod's node selector and required node affinity.

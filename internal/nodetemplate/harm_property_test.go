@@ -75,6 +75,7 @@ func allFit(pods []corev1.Pod, node *corev1.Node) bool {
 
 // populate fills the node as Kubernetes would, so that all is well before the edit.
 func populate(random *rand.Rand, s *nodetemplate.Subject) {
+	s.DaemonPod = asWritten
 	s.Node.Status.Allocatable = Resources("cpu=2", fmt.Sprint("pods=", 2+random.IntN(4)))
 	for i := range 7 {
 		pod, set := randomPod(random), &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("set", i), UID: types.UID(fmt.Sprint(i))}}

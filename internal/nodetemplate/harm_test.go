@@ -29,8 +29,12 @@ func newScene() *scene {
 	s.template, s.pod, s.set = &s.Pool.Spec.Template, &s.Pods[0], &s.DaemonSets[0]
 	s.daemon = &s.set.Spec.Template.Spec
 	s.daemon.Containers = []corev1.Container{asking("cpu=100m")}
+	s.DaemonPod = asWritten
 	return s
 }
+
+// asWritten is a DaemonSet's pod on another node, to which admission has added nothing.
+func asWritten(set *appsv1.DaemonSet) *corev1.Pod { return &corev1.Pod{Spec: set.Spec.Template.Spec} }
 
 func asking(requests ...string) corev1.Container { return Pod(requests...).Spec.Containers[0] }
 
@@ -135,6 +139,7 @@ func TestANewTaintAndWhatRuns(t *testing.T) {
 
 func TestTheSizeOfAnAttractedDaemonSet(t *testing.T) {
 	const full = `the change to label "scan" would bring a pod of DaemonSet kube-system/agent that needs 900m of cpu, and the node has 500m free while it runs pod default/web`
+	const unknown = "DaemonSet kube-system/agent has no pod yet"
 	large := func(s *scene) { s.daemon.Containers[0] = asking("cpu=900m") }
 	second := func(key, value, cpu string) func(*scene) {
 		return func(s *scene) {
@@ -158,7 +163,16 @@ func TestTheSizeOfAnAttractedDaemonSet(t *testing.T) {
 		"grown by admission": {func(s *scene) {
 			s.DaemonPod = func(*appsv1.DaemonSet) *corev1.Pod { return Pod("cpu=900m") }
 		}, full},
-		"an unknown overhead": {func(s *scene) { s.daemon.RuntimeClassName = new("kata") }, "RuntimeClass"},
+		"an unknown overhead":                 {func(s *scene) { s.daemon.RuntimeClassName, s.DaemonPod = new("kata"), nil }, "RuntimeClass"},
+		"never made, with no requests":        {func(s *scene) { s.daemon.Containers[0], s.DaemonPod = asking(), nil }, unknown},
+		"never made, with requests":           {func(s *scene) { s.DaemonPod = nil }, unknown},
+		"never made, with nothing to preempt": {func(s *scene) { s.DaemonPod, s.pod.Spec.PriorityClassName = nil, "system-node-critical" }, ""},
+		"with another due that was never made": {func(s *scene) {
+			second("team", "a", "cpu=1m")(s)
+			s.DaemonPod = func(set *appsv1.DaemonSet) *corev1.Pod {
+				return map[string]*corev1.Pod{"agent": asWritten(set)}[set.Name]
+			}
+		}, "DaemonSet kube-system/a has no pod yet"},
 		"a known overhead": {func(s *scene) {
 			s.daemon.RuntimeClassName, s.DaemonPod = new("kata"), func(*appsv1.DaemonSet) *corev1.Pod { return Pod("cpu=200m") }
 		}, ""},

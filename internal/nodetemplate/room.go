@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,11 +34,20 @@ func crowding(s Subject, daemons []daemon, pods []*corev1.Pod, c change) *Harm {
 			return &harm
 		}
 		if !sized {
-			harm.Kind = SizeUnknown
+			taken.unsized = d.set
+		}
+		// Where nothing can be preempted, it is safe to find out. The pod that results then sizes the other nodes.
+		if taken.unsized != nil && slices.ContainsFunc(pods, preemptible) {
+			harm.Kind, harm.DaemonSet = SizeUnknown, client.ObjectKeyFromObject(taken.unsized)
 			return &harm
 		}
 	}
 	return nil
+}
+
+// preemptible is false only at the highest priority that there is.
+func preemptible(pod *corev1.Pod) bool {
+	return pod.Spec.PriorityClassName != "system-node-critical"
 }
 
 // footprint is what one pod takes from a node.
@@ -68,7 +78,7 @@ func footprintOf(pod *corev1.Pod) footprint {
 }
 
 // footprint is that of the DaemonSet's next pod. Admission can make a pod larger than its template, by a LimitRange, a
-// webhook or a RuntimeClass, and a pod on another node shows by how much. Without one, a RuntimeClass leaves the size unknown.
+// webhook or a RuntimeClass, and a pod on another node shows by how much. Without one, the template is only a least size.
 func (d daemon) footprint(s Subject) (f footprint, sized bool) {
 	// A limit is also the request where there is none. Karpenter's helper writes that into its argument.
 	pod := daemonsetutils.PodForDaemonSet(d.set.DeepCopy())
@@ -86,22 +96,26 @@ func (d daemon) footprint(s Subject) (f footprint, sized bool) {
 			return footprint{pod, resources.MaxResources(f.requests, admitted.requests), append(f.ports, admitted.ports...)}, true
 		}
 	}
-	return f, pod.Spec.RuntimeClassName == nil || pod.Spec.Overhead != nil
+	return f, false
 }
 
 // room is a node and the pods that have a place on it.
 type room struct {
 	node    *corev1.Node
 	tenants []footprint
+	// unsized is a DaemonSet among them whose pod may be larger than the place that it has.
+	unsized *appsv1.DaemonSet
 }
 
 // occupy also keeps a place for each DaemonSet's pod that is due, unless it does not fit as things are.
 func occupy(s Subject, daemons []daemon, pods []*corev1.Pod, node *corev1.Node) *room {
 	r := &room{node: node, tenants: lo.Map(pods, func(pod *corev1.Pod, _ int) footprint { return footprintOf(pod) })}
 	for _, d := range daemons {
-		if d.due {
-			f, _ := d.footprint(s)
-			r.admit(f, &Harm{})
+		if !d.due {
+			continue
+		}
+		if f, sized := d.footprint(s); r.admit(f, &Harm{}) && !sized {
+			r.unsized = d.set
 		}
 	}
 	return r

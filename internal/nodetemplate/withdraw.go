@@ -48,7 +48,7 @@ func Latecomer(s Subject, earlier map[string]string, labels []string) (*Harm, *c
 	before := s.Node.DeepCopy()
 	before.Labels = copyKeys(before.Labels, earlier, labels)
 	content := lo.Filter(boundPods(s), func(pod *corev1.Pod, _ int) bool { return selects(pod, before) })
-	return lostPod(content, changeOf(before, s.Node)), before
+	return lostPod(s, content, changeOf(before, s.Node)), before
 }
 
 // ChangedLabels names the labels that differ between two versions of a Node.

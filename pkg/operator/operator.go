@@ -13,6 +13,7 @@ import (
 	coreoperator "sigs.k8s.io/karpenter/pkg/operator"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/plumbline/plumbline/internal/controller/intercept/interlock"
 	"github.com/plumbline/plumbline/internal/settings"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"
@@ -52,6 +53,8 @@ type base struct {
 	verdicts *verdicts
 	// witness is nil unless DisruptionReports is on.
 	witness *witness
+	// interlock stands between edits in place and disruptions.
+	interlock *interlock.Interlock
 }
 
 func newBase(ctx context.Context, core *coreoperator.Operator, config settings.Settings) (context.Context, base) {
@@ -73,7 +76,7 @@ func newBase(ctx context.Context, core *coreoperator.Operator, config settings.S
 	if coreoptions.FromContext(ctx).FeatureGates.ReservedCapacity {
 		awsv1.CapacityReservationsEnabled = true
 	}
-	return ctx, base{Operator: operator, Settings: config, zones: zones.NewAccount(), verdicts: verdicts, witness: deletions}
+	return ctx, base{Operator: operator, Settings: config, zones: zones.NewAccount(), verdicts: verdicts, witness: deletions, interlock: interlock.New(core.Clock)}
 }
 
 // parts is all that controllers are built from.

@@ -11,15 +11,16 @@ import (
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
-// completingRegistrations adds the pool's missing taints to the patch that registers a node.
+// completingRegistrations adds the pool's missing taints to the patch that registers a node, and holds back
+// a disruption that counts on a node that has just been edited.
 func completingRegistrations(inner client.Client, b base) client.Client {
-	return registration.Decorate(inner, b.EventRecorder)
+	return b.interlock.Decorate(registration.Decorate(inner, b.EventRecorder))
 }
 
 // templateSync adds the controllers for running nodes, and shields their edits from upstream's drift check.
 func templateSync(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
 	controllers, err := upstream.Replace(controllers, func(drift *disruption.Controller) controller.Controller { return driftshield.Wrap(drift) })
 	return append(controllers,
-		templatesync.NewController(p.Clock, p.GetClient(), p.cloud.whole, p.EventRecorder),
+		templatesync.NewController(p.Clock, p.GetClient(), p.cloud.whole, p.EventRecorder, p.cluster.state, p.interlock),
 		templatesync.NewModeController(p.EventRecorder)), err
 }

@@ -15,11 +15,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
@@ -30,6 +32,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
+	"github.com/plumbline/plumbline/internal/controller/intercept/interlock"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 )
@@ -39,7 +42,7 @@ const (
 	writesPerSecond = 100
 	workers         = 10
 	conflictRetry   = 250 * time.Millisecond
-	// harmRetry is how often a change that would cost a pod is judged again. Pods and DaemonSets are not watched.
+	// harmRetry is how often a change that would cost a pod is judged again. Pods and DaemonSets do not wake a claim.
 	harmRetry = 15 * time.Second
 )
 
@@ -49,7 +52,11 @@ type Controller struct {
 	kubeClient    client.Client
 	cloudProvider cloudprovider.CloudProvider
 	recorder      events.Recorder
+	nominations   Nominations
+	interlock     *interlock.Interlock
 	writes        *rate.Limiter
+	traffic       traffic
+	cordons       cordons
 	// memories holds a *memory by claim name. Each is used by one reconcile at a time.
 	memories sync.Map
 }
@@ -61,16 +68,25 @@ type memory struct {
 	disputes    disputes
 	// relabelled are the writes that await their second look, oldest first.
 	relabelled []relabelling
+	// editWait and repairWait are kept apart, because one kind of write can wait for a pod while the other is made.
+	editWait, repairWait wait
+	// cordoned is when we cordoned the node, or found our cordon after a restart.
+	cordoned time.Time
 }
 
-// NewController returns the controller. It must run together with the drift shield, package driftshield.
-func NewController(clk clock.PassiveClock, kubeClient client.Client, cloudProvider cloudprovider.CloudProvider, recorder events.Recorder) *Controller {
+// NewController returns the controller. It must run together with the drift shield, package driftshield,
+// and Karpenter's disruption controller must have the interlock's client.
+func NewController(clk clock.PassiveClock, kubeClient client.Client, cloudProvider cloudprovider.CloudProvider, recorder events.Recorder,
+	nominations Nominations, lock *interlock.Interlock) *Controller {
 	return &Controller{
 		clock:         clk,
 		kubeClient:    kubeClient,
 		cloudProvider: cloudProvider,
 		recorder:      recorder,
 		writes:        rate.NewLimiter(writesPerSecond, writesPerSecond),
+		nominations:   nominations,
+		interlock:     lock,
+		cordons:       cordons{pools: map[string]string{}},
 	}
 }
 
@@ -91,6 +107,11 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 			builder.WithPredicates(predicate.Funcs{UpdateFunc: nodeChanged})).
 		Watches(&karpv1.NodePool{}, nodeclaimutils.NodePoolEventHandler(c.kubeClient, c.cloudProvider),
 			builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
+		Watches(&corev1.Pod{}, handler.Funcs{DeleteFunc: func(ctx context.Context, e event.DeleteEvent, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+			if pod, isPod := e.Object.(*corev1.Pod); isPod {
+				c.podDeleted(ctx, pod)
+			}
+		}}).
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		Complete(c)
 }
@@ -111,6 +132,7 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{RequeueAfter: conflictRetry}, nil
 	case apierrors.IsNotFound(err):
 		c.memories.Delete(request.Name)
+		c.cordons.release(request.Name)
 		return reconcile.Result{}, nil
 	}
 	return reconcile.Result{RequeueAfter: wait}, err
@@ -125,24 +147,33 @@ func (c *Controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	// A claim that is still joining is left alone. Its user data is already written, so it will arrive with
 	// the old template, and a write now could make Karpenter's own conflict and retry.
 	if err != nil || !nodetemplate.Running(claim, subject.Node) {
+		c.cordons.release(key.Name)
 		return 0, err
 	}
-	stored, _ := c.memories.LoadOrStore(key.Name, &memory{overwritten: map[string]string{}, disputes: disputes{}})
+	stored, _ := c.memories.LoadOrStore(key.Name, &memory{overwritten: map[string]string{}, disputes: disputes{}, cordoned: c.clock.Now()})
 	remembered, _ := stored.(*memory)
 	if remembered.stale(claim) || remembered.stale(subject.Node) {
 		return 0, errStaleCache
+	}
+	began := c.clock.Now()
+	if !nodetemplate.Cordoned(subject.Node) {
+		c.cordons.release(key.Name)
 	}
 	undoErr := c.spareLatecomers(ctx, &subject, remembered)
 	editWait, editErr := c.edit(ctx, &subject, remembered)
 	if apierrors.IsConflict(editErr) {
 		return 0, editErr
 	}
-	// An edit that the API server refuses must not stop repairs.
-	repairWait, err := c.repair(ctx, subject, remembered)
-	if err = errors.Join(undoErr, editErr, err); err != nil {
+	// An edit that the API server refuses must not stop repairs, or leave the node cordoned.
+	repairWait, repairErr := c.repair(ctx, &subject, remembered)
+	if apierrors.IsConflict(repairErr) {
+		return 0, repairErr
+	}
+	cordonWait, err := c.uncordon(ctx, subject, remembered, began)
+	if err = errors.Join(undoErr, editErr, repairErr, err); err != nil {
 		return 0, err
 	}
-	return lo.Min(lo.Compact([]time.Duration{editWait, repairWait, remembered.nextLook(c.clock.Now())})), nil
+	return lo.Min(lo.Compact([]time.Duration{editWait, repairWait, cordonWait, remembered.nextLook(c.clock.Now())})), nil
 }
 
 var errStaleCache = errors.New("the cache has yet to see our last write")

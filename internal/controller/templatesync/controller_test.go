@@ -17,6 +17,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/controller/intercept/driftshield"
+	"github.com/plumbline/plumbline/internal/controller/intercept/interlock"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
 
@@ -37,7 +38,13 @@ type rig struct {
 	cachedNode *corev1.Node
 	// beforeWrite holds what happens just before the write with a given number.
 	beforeWrite map[int]func()
+	// refusedTeam is a value of the label that a webhook allows on no Node.
+	refusedTeam string
+	// nominated is what Karpenter's cluster state says of the node.
+	nominated bool
 }
+
+func (r *rig) IsNodeNominated(string) bool { return r.nominated }
 
 func newRig(t *testing.T, mode apis.SyncMode, edits ...func(*karpv1.NodeClaimTemplate)) *rig {
 	t.Helper()
@@ -46,6 +53,7 @@ func newRig(t *testing.T, mode apis.SyncMode, edits ...func(*karpv1.NodeClaimTem
 		edit(&r.pool.Spec.Template)
 	}
 	r.claim, r.node = templatetest.Launch(templatetest.Rehash(r.pool))
+	r.claim.StatusConditions().SetTrue(karpv1.ConditionTypeInitialized)
 	r.cluster = templatetest.Cluster(r.pool, r.claim, r.node)
 	r.restart(1)
 	r.step()
@@ -58,7 +66,8 @@ func (r *rig) restart(allowedWrites int) {
 	r.writes, r.allowed, r.beforeWrite = 0, allowedWrites, nil
 	r.controller = NewController(r.clock, interceptor.NewClient(r.cluster, interceptor.Funcs{
 		Patch: func(ctx context.Context, inner client.WithWatch, object client.Object, patch client.Patch, options ...client.PatchOption) error {
-			if r.writes++; r.writes > r.allowed {
+			node, isNode := object.(*corev1.Node)
+			if r.writes++; r.writes > r.allowed || isNode && r.refusedTeam != "" && node.Labels["team"] == r.refusedTeam {
 				return errors.New("refused")
 			}
 			if happen := r.beforeWrite[r.writes]; happen != nil {
@@ -73,7 +82,7 @@ func (r *rig) restart(allowedWrites int) {
 			}
 			return inner.Get(ctx, key, object, options...)
 		},
-	}), nil, r.events)
+	}), nil, r.events, r, interlock.New(r.clock))
 }
 
 func (r *rig) try() (reconcile.Result, error) {

@@ -79,6 +79,11 @@ func replacementEvents(s nodetemplate.Subject, plan nodetemplate.Plan) []events.
 	return []events.Event{event(s.Claim, "Left"), event(s.Pool, "At least one node is left")}
 }
 
+// overdueEvents leave the pod out of their identity, as those about a harm do.
+func overdueEvents(s nodetemplate.Subject, reason string) []events.Event {
+	return replacementEvents(s, nodetemplate.Plan{Reason: reason, Harm: &nodetemplate.Harm{}})
+}
+
 // harmIdentity leaves out the pod. Otherwise a pool would get an event for each of its nodes, and a node for each new pod.
 func harmIdentity(object client.Object, harm nodetemplate.Harm, occasion string) []string {
 	return []string{string(object.GetUID()), string(harm.Kind), harm.Label, harm.Taint, occasion}
@@ -97,6 +102,14 @@ func latecomerEvent(s nodetemplate.Subject, harm, ofUndoing nodetemplate.Harm) e
 	return stateEvent(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateRepairWithheld, text.Line(fmt.Sprintf(
 		"Pod %s arrived just as label %q changed, and will fail when the kubelet next restarts: move it. The label is not put back, because %s.",
 		harm.Pod, harm.Label, ofUndoing), detailLimit), "")
+}
+
+func awaitedEvent(s nodetemplate.Subject, awaited nodetemplate.Awaited, since time.Time) events.Event {
+	event := stateEvent(s.Node, corev1.EventTypeWarning, apis.ReasonTemplateRepairWithheld, fmt.Sprintf(
+		"Node differs from NodePool %s. It is put back once pod %s has a node, as the repair could leave it without one or make it preempt another.",
+		s.Pool.Name, awaited.Pod), "")
+	event.DedupeValues = []string{string(s.Node.UID), since.String()}
+	return event
 }
 
 func problemEvent(pool *karpv1.NodePool, message string) events.Event {

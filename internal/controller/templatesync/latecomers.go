@@ -41,11 +41,11 @@ func (c *Controller) spare(ctx context.Context, subject *nodetemplate.Subject, r
 	}
 	harm, node := nodetemplate.Latecomer(now, write.earlier, write.labels)
 	if harm != nil {
-		worse, err := c.patchNode(ctx, subject, remembered, node, byUndo)
-		if worse != nil {
-			c.recorder.Publish(latecomerEvent(*subject, *harm, *worse))
+		refused, err := c.patchNode(ctx, subject, remembered, node, byUndo)
+		if refused.harm != nil {
+			c.recorder.Publish(latecomerEvent(*subject, *harm, *refused.harm))
 		}
-		if worse != nil || err != nil {
+		if refused.harm != nil || err != nil {
 			return err
 		}
 		write.undone = true

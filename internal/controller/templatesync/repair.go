@@ -13,9 +13,9 @@ import (
 )
 
 // repair reports or undoes each difference, and returns how soon to look again.
-func (c *Controller) repair(ctx context.Context, subject nodetemplate.Subject, remembered *memory) (time.Duration, error) {
+func (c *Controller) repair(ctx context.Context, subject *nodetemplate.Subject, remembered *memory) (time.Duration, error) {
 	now := c.clock.Now()
-	differences := nodetemplate.Divergence(subject)
+	differences := nodetemplate.Divergence(*subject)
 	remembered.disputes.observe(differences, now)
 	mode, _ := apis.SyncModeOf(subject.Pool)
 
@@ -37,10 +37,10 @@ func (c *Controller) repair(ctx context.Context, subject nodetemplate.Subject, r
 		waits = append(waits, wait)
 	}
 	if len(reported) > 0 {
-		c.recorder.Publish(divergedEvent(subject, reported, remembered.disputes.newest(reported)))
+		c.recorder.Publish(divergedEvent(*subject, reported, remembered.disputes.newest(reported)))
 	}
 	if len(contested) > 0 {
-		c.recorder.Publish(contestedEvent(subject, contested, remembered.disputes.newest(contested)))
+		c.recorder.Publish(contestedEvent(*subject, contested, remembered.disputes.newest(contested)))
 	}
 	if len(due) > 0 {
 		wait, err := c.restoreIfHarmless(ctx, subject, remembered, due)
@@ -50,31 +50,35 @@ func (c *Controller) repair(ctx context.Context, subject nodetemplate.Subject, r
 }
 
 // restoreIfHarmless reports the repairs that could cost a pod, makes the others, and returns how soon to look again.
-func (c *Controller) restoreIfHarmless(ctx context.Context, subject nodetemplate.Subject, remembered *memory, due []nodetemplate.Difference) (time.Duration, error) {
-	subject, err := fetch.WithPods(ctx, c.kubeClient, subject)
+func (c *Controller) restoreIfHarmless(ctx context.Context, subject *nodetemplate.Subject, remembered *memory, due []nodetemplate.Difference) (time.Duration, error) {
+	now, err := fetch.WithPods(ctx, c.kubeClient, *subject)
 	if err != nil {
 		return 0, err
 	}
-	safe, withheld := nodetemplate.Repairable(subject, due)
+	safe, withheld := nodetemplate.Repairable(now, due)
 	for _, repair := range withheld {
-		c.recorder.Publish(withheldEvent(subject, repair, remembered.disputes.of(repair.Difference).since))
+		c.recorder.Publish(withheldEvent(*subject, repair, remembered.disputes.of(repair.Difference).since))
 	}
 	if len(safe) == 0 {
 		return harmRetry, nil
 	}
-	return settleTime, c.restore(ctx, subject, remembered, safe)
+	return c.restore(ctx, subject, remembered, safe)
 }
 
-func (c *Controller) restore(ctx context.Context, subject nodetemplate.Subject, remembered *memory, due []nodetemplate.Difference) error {
-	// If a pod has come meanwhile, the next look reports it.
-	if harm, err := c.patchNode(ctx, &subject, remembered, nodetemplate.Restore(subject.Node, due), byRepair); harm != nil || err != nil {
-		return err
+func (c *Controller) restore(ctx context.Context, subject *nodetemplate.Subject, remembered *memory, due []nodetemplate.Difference) (time.Duration, error) {
+	refused, err := c.patchNode(ctx, subject, remembered, nodetemplate.Restore(subject.Node, due), byRepair)
+	if refused.awaited != nil {
+		c.recorder.Publish(awaitedEvent(*subject, *refused.awaited, remembered.disputes.newest(due)))
+	}
+	// If a pod has been bound meanwhile, the next look reports it.
+	if refused != (refusal{}) || err != nil {
+		return max(refused.retry, settleTime), err
 	}
 	remembered.disputes.repaired(due, c.clock.Now())
 	// A mutating webhook may have undone some of it already.
-	remaining := lo.Map(nodetemplate.Divergence(subject), func(d nodetemplate.Difference, _ int) string { return d.Declared() })
+	remaining := lo.Map(nodetemplate.Divergence(*subject), func(d nodetemplate.Difference, _ int) string { return d.Declared() })
 	if done := slices.DeleteFunc(due, func(d nodetemplate.Difference) bool { return slices.Contains(remaining, d.Declared()) }); len(done) > 0 {
-		c.recorder.Publish(repairedEvent(subject, done))
+		c.recorder.Publish(repairedEvent(*subject, done))
 	}
-	return nil
+	return settleTime, nil
 }

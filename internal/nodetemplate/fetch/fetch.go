@@ -37,19 +37,22 @@ func Subject(ctx context.Context, reader client.Reader, claim *karpv1.NodeClaim)
 	return subject, nil
 }
 
-// Assess is [nodetemplate.Assess], with the node's pods fetched if they matter. The controller and the drift shield share it.
+// Assess is [nodetemplate.Assess], with pods fetched if they matter. The controller, the drift shield and the CLI share it.
 func Assess(ctx context.Context, reader client.Reader, subject nodetemplate.Subject) (nodetemplate.Plan, error) {
 	if plan := nodetemplate.Assess(subject); plan.Action != nodetemplate.Edit {
 		return plan, nil
 	}
 	subject, err := WithPods(ctx, reader, subject)
+	if err == nil && subject.Node == nil {
+		subject.Arrivals, err = Arrivals(ctx, reader)
+	}
 	if err != nil {
 		return nodetemplate.Plan{}, err
 	}
 	return nodetemplate.Assess(subject), nil
 }
 
-// WithPods adds the DaemonSets and the node's pods, which matter only when the Node is about to be changed.
+// WithPods adds the DaemonSets, and the node's pods with their volumes, which matter only when the Node is about to be changed.
 func WithPods(ctx context.Context, reader client.Reader, subject nodetemplate.Subject) (nodetemplate.Subject, error) {
 	if subject.Node == nil {
 		return subject, nil
@@ -58,11 +61,16 @@ func WithPods(ctx context.Context, reader client.Reader, subject nodetemplate.Su
 	if err := reader.List(ctx, &sets, client.UnsafeDisableDeepCopy); err != nil {
 		return subject, fmt.Errorf("listing DaemonSets: %w", err)
 	}
-	var pods corev1.PodList
-	if err := reader.List(ctx, &pods, client.MatchingFields{"spec.nodeName": subject.Node.Name}, client.UnsafeDisableDeepCopy); err != nil {
-		return subject, fmt.Errorf("listing the node's pods: %w", err)
+	pods, err := podsOn(ctx, reader, subject.Node.Name)
+	if err != nil {
+		return subject, err
 	}
-	subject.DaemonSets, subject.Pods = sets.Items, pods.Items
+	subject.DaemonSets, subject.Pods, subject.Volumes = sets.Items, pods, map[client.ObjectKey][]*corev1.PersistentVolume{}
+	for i := range pods {
+		if subject.Volumes[client.ObjectKeyFromObject(&pods[i])], err = volumesOf(ctx, reader, &pods[i]); err != nil {
+			return subject, err
+		}
+	}
 	subject.DaemonPod = func(set *appsv1.DaemonSet) *corev1.Pod { return daemonPod(ctx, reader, set) }
 	return subject, nil
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	clienttesting "k8s.io/client-go/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -13,7 +15,9 @@ import (
 
 // Cluster is an in-memory API server with the indexes that Karpenter's operator sets up.
 func Cluster(objects ...client.Object) client.WithWatch {
-	return fake.NewClientBuilder().WithObjects(objects...).WithStatusSubresource(&karpv1.NodeClaim{}).
+	// The default tracker also keeps managedFields, which takes most of its time.
+	tracker := clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())
+	return fake.NewClientBuilder().WithObjectTracker(tracker).WithObjects(objects...).WithStatusSubresource(&karpv1.NodeClaim{}).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", index(func(pod *corev1.Pod) string { return pod.Spec.NodeName })).
 		WithIndex(&corev1.Node{}, "spec.providerID", index(func(node *corev1.Node) string { return node.Spec.ProviderID })).
 		WithIndex(&karpv1.NodeClaim{}, "status.providerID", index(func(claim *karpv1.NodeClaim) string { return claim.Status.ProviderID })).

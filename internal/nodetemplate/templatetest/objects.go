@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/storage/volume"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 
@@ -106,4 +107,31 @@ func Pod(requests ...string) *corev1.Pod {
 		Spec:       corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: Resources(requests...)}}}},
 		Status:     corev1.PodStatus{Phase: corev1.PodRunning},
 	}
+}
+
+// DaemonPod is the DaemonSet's pod on a node, with the requests that admission has given it.
+func DaemonPod(set *appsv1.DaemonSet, node string, requests ...string) *corev1.Pod {
+	pod := Pod(requests...)
+	pod.Namespace, pod.Name, pod.Spec.NodeName = set.Namespace, set.Name+"-"+node, node
+	pod.Labels = map[string]string{"pod-template-generation": set.Annotations[appsv1.DeprecatedTemplateGeneration]}
+	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))}
+	pod.Spec.NodeSelector, pod.Spec.Tolerations = set.Spec.Template.Spec.NodeSelector, set.Spec.Template.Spec.Tolerations
+	return pod
+}
+
+// Volume returns a PersistentVolume that requires a label of its node, and a claim of the same name that is bound to it.
+func Volume(name, key, value string) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, Annotations: map[string]string{volume.AnnBindCompleted: "yes"}}}
+	claim.Spec.VolumeName = name
+	term := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}}}
+	return claim, &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.PersistentVolumeSpec{NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}},
+	}
+}
+
+// Mount gives the pod the volume of a claim.
+func Mount(pod *corev1.Pod, claim string) {
+	source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim, VolumeSource: source})
 }

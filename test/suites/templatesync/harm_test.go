@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	. "github.com/plumbline/plumbline/test/environment"
 	. "github.com/plumbline/plumbline/test/environment/suite"
 )
@@ -65,15 +66,38 @@ var _ = Describe("An edit that would cost a pod", Ours, func() {
 	It("is left to drift on the node where the DaemonSet that it attracts would preempt one, and goes in place on the other", func() {
 		Start()
 		pool, big, scanner := smallPool(), Pods("big", 1, CPU("1500m")), daemonSet("scanner", CPU("900m"), Selecting("scan", "yes"), anyTaint, critical)
-		Create(scanner)
 		full, roomy := pair(pool, big, Pods("small", 1, CPU("500m")))
+		// Its pod in another pool shows how large it really is.
+		scanned := NodePool("scanned", "e2e")
+		scanned.Spec.Template.Labels = map[string]string{"scan": "yes"}
+		Create(scanner)
+		launch(1, scanned)
 		pod := PodsOf(big)[0]
 
 		editTemplate(pool, func(t *karpv1.NodeClaimTemplate) { t.Labels["scan"] = "yes" })
-		Eventually(func() int32 { return Get(scanner).Status.NumberReady }, soon).ShouldNot(BeZero())
+		Eventually(func() int32 { return Get(scanner).Status.NumberReady }, soon).Should(BeEquivalentTo(2))
+		Eventually(Nodes, soon).Should(HaveEach(HaveField("Spec.Unschedulable", false)))
 		Expect(labelsOf(roomy)()).To(HaveKeyWithValue("scan", "yes"))
 		Consistently(PodsOf, "3s").WithArguments(big).Should(ConsistOf(HaveField("UID", pod.UID)))
 		expectLeftToDrift(full, "DaemonSet default/scanner", `label "scan"`, "default/"+pod.Name)
+	})
+
+	It("is left to drift if a LimitRange could make the DaemonSet that it attracts preempt one", func() {
+		Start()
+		pool, big, scanner := smallPool(), Pods("big", 1, CPU("1700m"), anyTaint), daemonSet("scanner", Selecting("scan", "yes"), anyTaint, critical)
+		scanner.Spec.Template.Spec.Containers[0].Resources = corev1.ResourceRequirements{}
+		limits := &corev1.LimitRange{ObjectMeta: metav1.ObjectMeta{Namespace: scanner.Namespace, Name: "defaults"}}
+		limits.Spec.Limits = []corev1.LimitRangeItem{{Type: corev1.LimitTypeContainer, DefaultRequest: templatetest.Resources("cpu=500m")}}
+		Create(limits, scanner)
+		DeferCleanup(func() {
+			Expect(client.IgnoreNotFound(Cluster.Client.Delete(context.Background(), limits))).To(Succeed())
+		})
+		CreateReady(NodeClass("e2e"), pool, big)
+		node, pod := Bound(big)[0], PodsOf(big)[0]
+
+		editTemplate(pool, func(t *karpv1.NodeClaimTemplate) { t.Labels["scan"] = "yes" })
+		Consistently(PodsOf, "5s").WithArguments(big).Should(ConsistOf(HaveField("UID", pod.UID)))
+		expectLeftToDrift(node, "DaemonSet default/scanner has no pod yet")
 	})
 
 	It("is left to drift on the node where a pod selects the old label, and goes in place on the other", func() {

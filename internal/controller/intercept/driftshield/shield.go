@@ -71,6 +71,10 @@ func (c shieldClient) staticallyDrifted(ctx context.Context, claim *karpv1.NodeC
 	if mode, _ := apis.SyncModeOf(subject.Pool); mode != apis.InPlace {
 		return true, nil
 	}
+	// A node that is still joining cannot be disrupted, so it need not be judged by pods that may never come to it.
+	if subject.Node == nil {
+		return nodetemplate.Assess(subject).Action == nodetemplate.Replace, nil
+	}
 	plan, err := fetch.Assess(ctx, c.Client, subject)
 	return plan.Action == nodetemplate.Replace, err
 }
