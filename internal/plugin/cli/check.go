@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -74,14 +72,14 @@ Errors exit 1. Notes may be intended, and exit 0.`,
 	lo.Must0(cmd.RegisterFlagCompletionFunc("karpenter", cobra.FixedCompletions(lo.Map(line.Served, func(l line.Line, _ int) string { return l.Name }), cobra.ShellCompDirectiveNoFileComp)))
 	cmd.Flags().BoolVar(&options.swap, "swap", false, "Exit 1 only if it is not known to be safe to swap the controller's image")
 	cmd.Flags().StringSliceVar(&options.ignore, "ignore", nil, "Checks to silence for this run, by the names shown in brackets; for one object, use the annotation "+apis.IgnoreChecksAnnotation)
-	lo.Must0(cmd.RegisterFlagCompletionFunc("ignore", cobra.FixedCompletions(slices.Sorted(maps.Keys(apis.Checks)), cobra.ShellCompDirectiveNoFileComp)))
+	lo.Must0(cmd.RegisterFlagCompletionFunc("ignore", cobra.FixedCompletions(check.Names(), cobra.ShellCompDirectiveNoFileComp)))
 	a.offerFormats(cmd, formatSARIF, formatGitHub)
 	cmd.MarkFlagsMutuallyExclusive("filename", "swap")
 	return cmd
 }
 
 func (a *app) runCheck(ctx context.Context, options checkOptions) error {
-	ignored, err := apis.ParseChecks(strings.Join(options.ignore, ","))
+	ignored, err := check.ParseNames(strings.Join(options.ignore, ","))
 	if err != nil {
 		return fmt.Errorf("--ignore: %w", err)
 	}

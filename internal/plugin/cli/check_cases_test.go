@@ -12,7 +12,6 @@ import (
 	"github.com/owenrumney/go-sarif/v3/pkg/report/v210/sarif"
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 )
 
@@ -72,7 +71,6 @@ func TestEveryCheckCanBeSilencedAndIsDocumented(t *testing.T) {
 	g.Expect(check.Names()).To(ConsistOf(declared("../../diagnose/check/*.go")))
 	g.Expect(check.Names()).To(ConsistOf(lo.Map(documented, func(match []string, _ int) string { return match[1] })))
 	g.Expect(lo.Without(declared("../check/*/*.go"), check.Names()...)).To(BeEmpty())
-	g.Expect(apis.Checks).To(Equal(check.Docs()))
 }
 
 func TestSARIFIsValidAgainstTheSchema(t *testing.T) {

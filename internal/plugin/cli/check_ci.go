@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -12,7 +11,6 @@ import (
 	"github.com/owenrumney/go-sarif/v3/pkg/report/v210/sarif"
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
@@ -23,9 +21,9 @@ import (
 // printSARIF prints a SARIF 2.1.0 log with one rule for each check.
 func (a *app) printSARIF(report *findings.Report) error {
 	driver := sarif.NewToolComponent().WithName("Plumbline").WithVersion(version.Get().Plumbline)
-	names := slices.Sorted(maps.Keys(apis.Checks))
+	names := check.Names()
 	for _, name := range names {
-		driver.AddRule(sarif.NewRule(name).WithName(name).WithDescription(apis.Checks[name] + "."))
+		driver.AddRule(sarif.NewRule(name).WithName(name).WithDescription(check.Docs()[name] + "."))
 	}
 	run := sarif.NewRun().WithTool(sarif.NewTool().WithDriver(driver))
 	for _, f := range report.Findings {

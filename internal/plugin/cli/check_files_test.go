@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/plumbline/plumbline/internal/diagnose/check"
-	"github.com/plumbline/plumbline/internal/plugin/check/filecheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 )
 
@@ -58,7 +57,7 @@ func TestCheckRaisesNoFalseAlarmInUpstreamsExamples(t *testing.T) {
 	examples := filepath.Join(strings.TrimSpace(string(module)), "examples", "v1")
 	found := reportOf(t, execute(t, nil, "", "check", "-o", "json", "-f", examples)).Findings
 	g.Expect(lo.FilterMap(found, func(f findings.Finding, _ int) (string, bool) {
-		return filepath.Base(f.File) + " " + string(f.Severity) + " " + string(f.Code), f.Code != filecheck.UnexpandedVariable
+		return filepath.Base(f.File) + " " + string(f.Severity) + " " + string(f.Code), f.Code != check.UnexpandedVariable
 	})).To(ConsistOf(
 		"windows-custom-userdata.yaml error Invalid", // its nodeClassRef.group has a version
 		"custom-family.yaml note UnregisteredTaintMissing",

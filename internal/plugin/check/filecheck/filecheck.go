@@ -22,16 +22,6 @@ import (
 	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
-// The codes that only files can have.
-const (
-	Duplicate          check.Code = "Duplicate"
-	NotChecked         check.Code = "NotChecked"
-	RetiredAPI         check.Code = "RetiredAPI"
-	Syntax             check.Code = "Syntax"
-	UnexpandedVariable check.Code = "UnexpandedVariable"
-	UnknownField       check.Code = "UnknownField"
-)
-
 type pool struct {
 	*object
 	typed *karpv1.NodePool
@@ -86,13 +76,13 @@ func Run(ctx context.Context, input manifest.Input, catalog *instancetypes.Provi
 func reportUnparsed(input manifest.Input, report *findings.Report) {
 	for _, broken := range input.Broken {
 		report.Add(findings.Finding{File: broken.File, Line: broken.Line, Finding: check.Finding{
-			Severity: check.Error, Code: Syntax,
+			Severity: check.Error, Code: check.Syntax,
 			Problem: fmt.Sprintf("This is not valid YAML or JSON: %s.", broken.Cause), Fix: "Correct the syntax at or just above this line.",
 		}}, nil)
 	}
 	for _, unread := range input.Unread {
 		report.Add(findings.Finding{File: unread.File, Line: unread.Line, Finding: check.Finding{
-			Severity: check.Note, Code: NotChecked, Problem: "This was not checked. " + unread.Reason, Fix: unread.Fix,
+			Severity: check.Note, Code: check.NotChecked, Problem: "This was not checked. " + unread.Reason, Fix: unread.Fix,
 		}}, nil)
 	}
 }
@@ -139,7 +129,7 @@ func noteDuplicates(objects []*object) {
 			first[key] = o
 		} else if o.name != "" && !manifest.HasPlaceholder(o.name) {
 			o.findings = append(o.findings, check.Finding{
-				Severity: check.Note, Code: Duplicate, Field: "metadata.name",
+				Severity: check.Note, Code: check.Duplicate, Field: "metadata.name",
 				Problem: fmt.Sprintf("The %s at line %d has the same name, so in one cluster this one overwrites it.", o.kind, earlier.root.Line),
 				Fix:     "Rename or remove one of them.",
 			})

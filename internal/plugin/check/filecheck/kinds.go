@@ -23,14 +23,14 @@ func identify(karpenter line.Line, root *manifest.Node) (*admission.Schema, *che
 	apiVersion, kind := root.Field("apiVersion"), root.Field("kind").Text()
 	if replacement, retired := replacements[kind]; retired {
 		return nil, &check.Finding{
-			Severity: check.Error, Code: RetiredAPI, Field: "kind",
+			Severity: check.Error, Code: check.RetiredAPI, Field: "kind",
 			Problem: fmt.Sprintf("Karpenter v1 has no kind %s.", kind),
 			Fix:     fmt.Sprintf("Rewrite it as kind %s, apiVersion %s.", replacement, admission.SchemaOf(karpenter, replacement).APIVersion),
 		}
 	}
 	if manifest.HasPlaceholder(kind) {
 		return nil, &check.Finding{
-			Severity: check.Note, Code: NotChecked, Field: "kind",
+			Severity: check.Note, Code: check.NotChecked, Field: "kind",
 			Problem: "This was not checked. Its kind is a placeholder.", Fix: "Fill it in first, and pass the result with -f -.",
 		}
 	}

@@ -93,7 +93,7 @@ func (o *object) reportSize() bool {
 	values := admission.CountValues(o.value(nil))
 	if values > admission.MostValues {
 		o.findings = append(o.findings, check.Finding{
-			Severity: check.Error, Code: NotChecked, Fix: "Look for a list that a template has repeated, or split the object.",
+			Severity: check.Error, Code: check.NotChecked, Fix: "Look for a list that a template has repeated, or split the object.",
 			Problem: fmt.Sprintf("It has %d values, and an object of more than %d cannot be checked.", values, admission.MostValues),
 		})
 	}
@@ -102,7 +102,7 @@ func (o *object) reportSize() bool {
 
 // addTo gives each of the object's findings its line, and adds it to the report.
 func (o *object) addTo(report *findings.Report) {
-	ignored, _ := apis.ParseChecks(o.root.Field("metadata", "annotations", apis.IgnoreChecksAnnotation).Text())
+	ignored, _ := check.ParseNames(o.root.Field("metadata", "annotations", apis.IgnoreChecksAnnotation).Text())
 	for _, finding := range o.findings {
 		finding, at := o.withoutUserData(finding)
 		report.Add(findings.Finding{File: o.file, Line: at, Kind: o.kind, Name: o.name, Finding: finding}, ignored)
@@ -127,7 +127,7 @@ func (o *object) reportUnknown(paths []string) {
 		explained := slices.ContainsFunc(misplaced, func(f check.Finding) bool { return f.Field == path || strings.HasPrefix(f.Field, path+".") })
 		if !explained && !o.isVariableKey(path) {
 			o.findings = append(o.findings, check.Finding{
-				Severity: check.Error, Code: UnknownField, Field: path,
+				Severity: check.Error, Code: check.UnknownField, Field: path,
 				Problem: fmt.Sprintf("%s is not a field of %s, so the API server refuses it or drops it.", text.Truncate(path, 200), o.kind),
 				Fix:     o.fixForUnknown(path),
 			})

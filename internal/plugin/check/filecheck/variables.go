@@ -62,7 +62,7 @@ func (o *object) noteVariables() {
 	}
 	if len(fields) > 0 {
 		o.findings = append(o.findings, check.Finding{
-			Severity: check.Note, Code: UnexpandedVariable, Field: first,
+			Severity: check.Note, Code: check.UnexpandedVariable, Field: first,
 			Problem: fmt.Sprintf("Skipped fields that hold a variable or a placeholder: %s.", text.Truncate(strings.Join(lo.Uniq(fields), ", "), 600)),
 			Fix:     "To check them too, fill them in first, as in: envsubst < FILE | kubectl plumbline check -f -",
 		})
