@@ -14,13 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // This file tells a mistake from a wish. A mistake is corrected where it was made, and never accommodated elsewhere.
 
 var (
-	withoutSeparators = strings.NewReplacer("-", "", "_", "", ".", "")
-	digits            = regexp.MustCompile(`[0-9]+`)
+	digits = regexp.MustCompile(`[0-9]+`)
 	// otherNames are what other tools call some values.
 	otherNames = map[string]string{"x8664": "amd64", "aarch64": "arm64"}
 )
@@ -28,7 +29,7 @@ var (
 // resembles reports whether written is probably a misspelling of meant. Names that differ in a number, or that are
 // very short, are taken to be different on purpose.
 func resembles(written, meant string) bool {
-	a, b := withoutSeparators.Replace(strings.ToLower(written)), withoutSeparators.Replace(strings.ToLower(meant))
+	a, b := text.Fold(written), text.Fold(meant)
 	if a == b || otherNames[a] == b {
 		return written != meant
 	}
@@ -36,8 +37,7 @@ func resembles(written, meant string) bool {
 	if len(written) == len(meant) && len(written) > 2 && written[:len(written)-1] == meant[:len(meant)-1] && !unicode.IsLetter(rune(written[len(written)-2])) {
 		return false
 	}
-	return slices.Equal(digits.FindAllString(a, -1), digits.FindAllString(b, -1)) &&
-		edlib.OSADamerauLevenshteinDistance(a, b) <= min((len(b)+2)/6, 2)
+	return slices.Equal(digits.FindAllString(a, -1), digits.FindAllString(b, -1)) && text.Near(a, b)
 }
 
 // meantBy returns the known name that written is a misspelling of. It returns "" if written is itself known.
