@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
@@ -135,6 +137,7 @@ func (q *inquiry) word(o *outlook, images imageOutlook, r Reason) (field, messag
 	switch reservation := q.claim.Labels[awsv1.LabelCapacityReservationID]; {
 	case r.Cause == string(drift.Image):
 		return imagesField, images.why
+	case r.Already && r.Action == Replace: // it holds today, so it is worded as `why node` words it
 	case r.Cause == string(drift.Subnet):
 		return q.wordSubnet(o, r)
 	case r.Cause == string(drift.SecurityGroups):
@@ -144,7 +147,8 @@ func (q *inquiry) word(o *outlook, images imageOutlook, r Reason) (field, messag
 	case r.Cause == string(drift.Reservation):
 		return reservationSelector.field, fmt.Sprintf("Only EC2 knows whether the new %s match the node's reservation, %s.", reservationSelector.field, reservation)
 	}
-	return "spec", fmt.Sprintf("Karpenter finds %s.", r.Cause)
+	said := nodecause.DriftReason(drift.Finding{Cause: cloudprovider.DriftReason(r.Cause)}, nil, o.before, q.claim)
+	return cmp.Or(said.Field, "spec"), said.Message
 }
 
 func (q *inquiry) wordSubnet(o *outlook, r Reason) (field, message string) {
@@ -172,8 +176,6 @@ func (q *inquiry) wordSubnet(o *outlook, r Reason) (field, message string) {
 
 func wordGroups(o *outlook, r Reason) string {
 	switch {
-	case r.Already && r.Action == Replace:
-		return "Its security groups are not the class's."
 	case r.Already:
 		return "Its security groups are not the class's today, and only EC2 knows whether they will be."
 	case r.Action == Unknown && o.groups.maybe.Len() == 0 && !o.groups.open:

@@ -75,7 +75,7 @@ func TestWhatTheClusterShowsIsExactAndTheRestUnknown(t *testing.T) {
 		{merged(idClass, `{spec: {amiSelectorTerms: [{alias: al2023@v20250101}]}}`), `{spec: {amiSelectorTerms: [{alias: al2023@latest}]}}`, "Unknown Unknown Unknown", "Only AWS knows"},
 		{fullClass, `{spec: {amiSelectorTerms: [{id: ami-arm}]}}`, "Replace Replace Keep", "no longer lists the node's image, ami-old"},
 		{teamPool, `{spec: {template: {spec: {requirements: [{key: kubernetes.io/os, operator: Exists}, {key: kubernetes.io/arch, operator: In, values: [amd64]}]}}}}`,
-			"Keep Keep Replace", `"field":"spec.template.spec.requirements[1]","message":"The pool's requirements do not admit kubernetes.io/arch=arm64."`},
+			"Keep Keep Replace", `"field":"spec.template.spec.requirements[1]","message":"spec.template.spec.requirements[1] of NodePool team is kubernetes.io/arch In [amd64], and the node has arm64."`},
 		{teamPool, `{spec: {template: {spec: {taints: []}}}}`, "Replace Replace Replace", "is written out empty. Left as it is in the cluster, it would spare 3 nodes."},
 		{idClass, `{spec: {userData: "echo secret"}}`, "Replace Replace Replace", "spec.userData differs only in whitespace. Left as it is in the cluster, it would spare 3 nodes."},
 		{teamPool, toResearch, "Replace Replace Replace", "With plumbline/template-sync: InPlace, 3 would be edited instead."},

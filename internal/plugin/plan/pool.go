@@ -11,11 +11,11 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
 	"github.com/plumbline/plumbline/internal/settings"
-	"github.com/plumbline/plumbline/internal/text"
 )
 
 const (
@@ -137,18 +137,8 @@ func notInPlace(verdict nodetemplate.Plan) string {
 }
 
 func (q *inquiry) requirementReason(pool *karpv1.NodePool, finding drift.Finding) Reason {
-	reason := Reason{Object: q.pool, Field: requirementsField, Action: Replace, Cause: string(finding.Cause), Already: slices.Contains(q.drifted, finding)}
-	if value, labelled := q.claim.Labels[finding.Label]; labelled {
-		reason.Message = fmt.Sprintf("The pool's requirements do not admit %s=%s.", finding.Label, value)
-	} else {
-		reason.Message = fmt.Sprintf("The pool's requirements ask for the label %s, which the NodeClaim lacks.", text.Quote(finding.Label))
-	}
-	if i := slices.IndexFunc(pool.Spec.Template.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool {
-		return lo.ValueOr(karpv1.NormalizedLabels, r.Key, r.Key) == finding.Label
-	}); i >= 0 {
-		reason.Field = fmt.Sprintf("%s[%d]", requirementsField, i)
-	}
-	return reason
+	said := nodecause.DriftReason(finding, pool, nil, q.claim)
+	return Reason{Object: q.pool, Field: said.Field, Message: said.Message, Action: Replace, Cause: string(finding.Cause), Already: slices.Contains(q.drifted, finding)}
 }
 
 func (q *inquiry) poolDoubts() []Reason {
