@@ -21,6 +21,7 @@ func (a *account) launchEveryFiveMinutes(pools int, types ...[]string) (peak int
 			peak = max(peak, len(a.Templates()))
 			a.clock.Step(time.Minute)
 		}
+		a.Refill()
 	}
 	return peak
 }

@@ -49,6 +49,13 @@ func fullBuckets() map[string]*rate.Limiter {
 	return buckets
 }
 
+// Refill fills every bucket, for a test whose clock has skipped ahead.
+func (s *Simulator) Refill() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.buckets = fullBuckets()
+}
+
 // LimitedActions returns the actions that have a token bucket, sorted.
 func LimitedActions() []string { return slices.Sorted(maps.Keys(limits)) }
 

@@ -60,6 +60,9 @@ func running() []string {
 	return lo.FilterMap(AWS().Instances(), func(i awssim.Instance, _ int) (string, bool) { return i.ProviderID(), !i.Terminated })
 }
 
+// noSpares lets a template that has leaked be told from one that is kept for a later launch.
+var noSpares = Variables{"PLUMBLINE_LAUNCH_TEMPLATE_RETENTION": "0"}
+
 // expectWhole checks that every pod is bound, that nothing has leaked, and that no node that had a pod is gone.
 func (f *fleet) expectWhole() {
 	GinkgoHelper()
@@ -77,9 +80,9 @@ func (f *fleet) expectWhole() {
 var _ = Describe("Every pod is bound, nothing leaks and no node is replaced", Parity, func() {
 	It("when the leader of two replicas is killed in the middle of a burst", func() {
 		electing := Variables{"DISABLE_LEADER_ELECTION": "false"}
-		leader := Start(electing)
+		leader := Start(electing, noSpares)
 		f := newFleet()
-		standby := Start(electing)
+		standby := Start(electing, noSpares)
 		Expect(Metric(standby, "leader_election_master_status")()).To(BeZero())
 		// The leader dies once EC2 has its requests, and never learns of the instances.
 		AWS().SetLatency("CreateFleet", time.Second)
@@ -98,7 +101,7 @@ var _ = Describe("Every pod is bound, nothing leaks and no node is replaced", Pa
 	})
 
 	It("when EC2 throttles a third of its calls, and launch templates are deleted behind the controller's back", func() {
-		Start()
+		Start(noSpares)
 		f := newFleet()
 		AWS().DeleteTemplates()
 		f.grow(2)
@@ -112,7 +115,7 @@ var _ = Describe("Every pod is bound, nothing leaks and no node is replaced", Pa
 	})
 
 	It("when the API server restarts in the middle of a burst", func(ctx context.Context) {
-		controller := Start()
+		controller := Start(noSpares)
 		f := newFleet()
 		AWS().SetLatency("CreateFleet", time.Second)
 		f.grow(8)
@@ -133,7 +136,7 @@ var _ = Describe("Every pod is bound, nothing leaks and no node is replaced", Pa
 			Eventually(Claims).Should(And(HaveLen(claims+2), HaveEach(HaveField("Status.ProviderID", Not(BeEmpty())))))
 			controller.Kill()
 			f.grow(2)
-			controller = next()
+			controller = next(noSpares)
 			release()
 			f.settle()
 		}
