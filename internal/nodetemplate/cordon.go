@@ -11,7 +11,7 @@ import (
 )
 
 // CordonAnnotation marks a cordon as ours, so that it is lifted even after a restart. It lists the DaemonSets that it keeps room for.
-const CordonAnnotation = "plumbline/template-cordon"
+const CordonAnnotation = "plumbline/template-cordon-v1"
 
 var cordonTaint = scheduling.Taints{{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}}
 

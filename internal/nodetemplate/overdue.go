@@ -11,7 +11,7 @@ import (
 
 // OverdueAnnotation marks a claim whose edit has waited too long for pods to arrive. Only the controller knows how long
 // that has been, so this is how the drift shield and the CLI learn of it. It holds the pool's hash and a pod's name.
-const OverdueAnnotation = "plumbline/template-overdue"
+const OverdueAnnotation = "plumbline/template-overdue-v1"
 
 // MarkOverdue returns the claim with a mark that makes [Assess] leave it to drift, until the pool is edited again.
 func MarkOverdue(s Subject, awaited client.ObjectKey) *karpv1.NodeClaim {
