@@ -11,7 +11,12 @@ import (
 
 // ClassName returns the name of the pool's EC2NodeClass, or "" if it refers to a class of another kind.
 func ClassName(pool *karpv1.NodePool) string {
-	if ref := pool.Spec.Template.Spec.NodeClassRef; ref != nil && ref.Group == awsapis.Group && ref.Kind == "EC2NodeClass" {
+	return ClassNamedBy(pool.Spec.Template.Spec.NodeClassRef)
+}
+
+// ClassNamedBy is ClassName for a reference, which may be nil.
+func ClassNamedBy(ref *karpv1.NodeClassReference) string {
+	if ref != nil && ref.Group == awsapis.Group && ref.Kind == "EC2NodeClass" {
 		return ref.Name
 	}
 	return ""

@@ -1,8 +1,6 @@
 package nodetemplate
 
 import (
-	"slices"
-
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -10,7 +8,9 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
-	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // Arrival is a pod that needs a node: it is pending, or its node is being drained and its successor will be.
@@ -19,12 +19,12 @@ type Arrival struct {
 	Pod      *corev1.Pod
 	volumes  []*corev1.PersistentVolume
 	affinity nodeaffinity.RequiredNodeAffinity
-	requests corev1.ResourceList
+	needs    podspec.Needs
 }
 
 // NewArrival takes a pod and the volumes that are bound to its claims.
 func NewArrival(pod *corev1.Pod, volumes []*corev1.PersistentVolume) Arrival {
-	return Arrival{Pod: pod, volumes: volumes, affinity: nodeaffinity.GetRequiredNodeAffinity(pod), requests: footprintOf(pod).requests}
+	return Arrival{Pod: pod, volumes: volumes, affinity: nodeaffinity.GetRequiredNodeAffinity(pod), needs: podspec.NeedsOf(pod, requestsOf(pod))}
 }
 
 // Movable tells whether kube-scheduler will look for a node for the pod, or for its successor once it is evicted.
@@ -77,7 +77,8 @@ func (w Write) TurnsAway(a Arrival) bool {
 	if !w.admits(w.before, a) {
 		return false
 	}
-	return len(w.Attracted) > 0 || !w.admits(w.after, a) || lo.Some(topologyKeys(a.Pod), w.keys.Labels)
+	placedBy := append(podspec.NeededKeys(a.Pod), podspec.KeysOf(podspec.AntiAffinityTerms(a.Pod))...)
+	return len(w.Attracted) > 0 || !w.admits(w.after, a) || lo.Some(placedBy, w.keys.Labels)
 }
 
 // admits looks past the taints that a node has only for a moment, as Karpenter does when it counts on a node.
@@ -88,31 +89,14 @@ func (w Write) admits(node *corev1.Node, a Arrival) bool {
 	if Cordoned(node) && cordonTaint.ToleratesPod(a.Pod) != nil {
 		return false
 	}
-	return lo.EveryBy(a.volumes, func(volume *corev1.PersistentVolume) bool { return selects(podLike(volume), node) }) &&
-		lo.EveryBy(untolerated(a.Pod, node), func(taint corev1.Taint) bool { return passing(taint, w.claim) })
+	return lo.EveryBy(a.volumes, func(volume *corev1.PersistentVolume) bool { return podspec.Selects(podLike(volume), node) }) &&
+		lo.EveryBy(podspec.Untolerated(a.Pod, node.Spec.Taints), func(taint corev1.Taint) bool { return passing(taint, w.claim) })
 }
 
 // passing tells a taint that goes by itself from one that stays until someone removes it.
 func passing(taint corev1.Taint, claim *karpv1.NodeClaim) bool {
 	return scheduling.IsKnownEphemeralTaint(&taint) || inKarpenterDomain(taint.Key) ||
 		indexOfTaint(claim.Spec.StartupTaints, taintName(taint)) >= 0
-}
-
-// topologyKeys are the labels by which the pod must be spread, or kept with or from others.
-func topologyKeys(pod *corev1.Pod) []string {
-	var found []string
-	for _, spread := range pod.Spec.TopologySpreadConstraints {
-		if spread.WhenUnsatisfiable == corev1.DoNotSchedule {
-			found = append(found, spread.TopologyKey)
-		}
-	}
-	affinity := lo.FromPtr(pod.Spec.Affinity)
-	together := lo.FromPtr(affinity.PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution
-	apart := lo.FromPtr(affinity.PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution
-	for _, term := range slices.Concat(together, apart) {
-		found = append(found, term.TopologyKey)
-	}
-	return found
 }
 
 // Awaited is a pod that should have its node before a write is made.
@@ -125,20 +109,19 @@ type Awaited struct {
 // Await finds a pod for which the write must wait, or returns nil. Once that pod is bound, [HarmOf] judges it like any other.
 func (w Write) Await(s Subject, arrivals []Arrival) *Awaited {
 	staying := lo.Reject(boundPods(s), func(pod *corev1.Pod, _ int) bool { return podutils.IsTerminating(pod) })
-	requests := lo.Map(staying, func(pod *corev1.Pod, _ int) corev1.ResourceList { return footprintOf(pod).requests })
-	free := resources.Subtract(s.Node.Status.Allocatable, resources.Merge(requests...))
-	if pod := w.preemptor(arrivals, staying, free); pod != nil {
+	free := newRoom(s.Node, staying).Free
+	if pod := w.preemptor(arrivals, staying); pod != nil {
 		return &Awaited{Pod: client.ObjectKeyFromObject(pod), Certain: true}
 	}
 	// A node that is starting has yet to report its devices, and was launched for someone.
-	starting := !hasCondition(s.Claim, karpv1.ConditionTypeInitialized)
+	starting := !apis.Holds(s.Claim, karpv1.ConditionTypeInitialized)
 	var awaited *Awaited
 	for _, a := range arrivals {
 		certain := starting || a.Pod.Status.NominatedNodeName == s.Node.Name && a.Pod.Spec.NodeName == ""
 		switch {
 		case certain && w.TurnsAway(a):
 			return &Awaited{Pod: client.ObjectKeyFromObject(a.Pod), Certain: true}
-		case awaited == nil && within(a.requests, free) && w.TurnsAway(a):
+		case awaited == nil && a.needs.Lacks(free) == "" && w.TurnsAway(a):
 			awaited = &Awaited{Pod: client.ObjectKeyFromObject(a.Pod)}
 		}
 	}
@@ -147,33 +130,19 @@ func (w Write) Await(s Subject, arrivals []Arrival) *Awaited {
 
 // preemptor finds a pod that the write lets onto the node, where it could take the place of one with a lower priority.
 // Without the write it waits for a new node.
-func (w Write) preemptor(arrivals []Arrival, staying []*corev1.Pod, free corev1.ResourceList) *corev1.Pod {
+func (w Write) preemptor(arrivals []Arrival, staying []*corev1.Pod) *corev1.Pod {
 	if len(staying) == 0 {
 		return nil
 	}
 	lowest := lo.Min(lo.Map(staying, func(pod *corev1.Pod, _ int) int32 { return lo.FromPtr(pod.Spec.Priority) }))
-	needed := corev1.ResourceList{}
+	beside := newRoom(w.after, staying)
 	for _, a := range arrivals {
 		preempts := lo.FromPtr(a.Pod.Spec.Priority) > lowest && lo.FromPtr(a.Pod.Spec.PreemptionPolicy) != corev1.PreemptNever
-		if !preempts || w.admits(w.before, a) || !w.admits(w.after, a) {
-			continue
-		}
-		needed = resources.MergeInto(needed, a.requests)
-		beside := room{node: w.after, tenants: lo.Map(staying, func(pod *corev1.Pod, _ int) footprint { return footprintOf(pod) })}
-		if !within(needed, free) || !beside.admit(footprintOf(a.Pod), &Harm{}) {
+		if preempts && !w.admits(w.before, a) && w.admits(w.after, a) && !beside.admit(a.Pod, requestsOf(a.Pod), &Harm{}) {
 			return a.Pod
 		}
 	}
 	return nil
-}
-
-func within(requests, free corev1.ResourceList) bool {
-	for name, needed := range requests {
-		if !needed.IsZero() && needed.Cmp(free[name]) > 0 {
-			return false
-		}
-	}
-	return true
 }
 
 // foresee judges an edit for a claim whose node has yet to register, by the pods that it may have been launched for.
@@ -182,7 +151,7 @@ func foresee(s Subject, next record) *Harm {
 	node.Labels = s.Claim.Labels
 	w := Write{change: changeOf(node, next.applyTo(s.Claim, node)), claim: s.Claim}
 	for _, a := range s.Arrivals {
-		if !within(a.requests, s.Claim.Status.Allocatable) || !w.admits(node, a) {
+		if a.needs.Lacks(s.Claim.Status.Allocatable) != "" || !w.admits(node, a) {
 			continue
 		}
 		if harm := unsuited(a.Pod, a.volumes, w.change); harm != nil {

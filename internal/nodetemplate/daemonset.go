@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // daemon is a DaemonSet, as seen from one node before a change.
@@ -27,29 +29,12 @@ func daemonsOf(s Subject, pods []*corev1.Pod) []daemon {
 	})
 	slices.SortFunc(sets, byName)
 	return lo.Map(sets, func(set *appsv1.DaemonSet, _ int) daemon {
-		d := daemon{set: set, next: nextPod(set)}
+		d := daemon{set: set, next: podspec.NextDaemonPod(set)}
 		d.present, _ = lo.Find(pods, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) })
-		d.due = d.present == nil && selects(d.next, s.Node) &&
-			lo.EveryBy(untolerated(d.next, s.Node), func(taint corev1.Taint) bool { return passing(taint, s.Claim) })
+		d.due = d.present == nil && podspec.Selects(d.next, s.Node) &&
+			lo.EveryBy(podspec.Untolerated(d.next, s.Node.Spec.Taints), func(taint corev1.Taint) bool { return passing(taint, s.Claim) })
 		return d
 	})
-}
-
-// nextPod adds the tolerations that the DaemonSet controller gives to every pod.
-func nextPod(set *appsv1.DaemonSet) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Labels: set.Spec.Template.Labels}, Spec: set.Spec.Template.Spec}
-	pod.Spec.Tolerations = slices.Clip(pod.Spec.Tolerations)
-	tolerate := func(effect corev1.TaintEffect, taints ...string) {
-		for _, key := range taints {
-			pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: effect})
-		}
-	}
-	tolerate(corev1.TaintEffectNoExecute, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable)
-	tolerate(corev1.TaintEffectNoSchedule, corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeUnschedulable)
-	if pod.Spec.HostNetwork {
-		tolerate(corev1.TaintEffectNoSchedule, corev1.TaintNodeNetworkUnavailable)
-	}
-	return pod
 }
 
 // obstacle finds one of the change's keys that keeps the DaemonSet off a version of the node.
@@ -59,7 +44,7 @@ func (d daemon) obstacle(node *corev1.Node, c change) (Harm, bool) {
 		harm.Label = label
 		return harm, true
 	}
-	taint, found := lo.Find(untolerated(d.next, node), func(taint corev1.Taint) bool { return slices.Contains(c.keys.Taints, taintName(taint)) })
+	taint, found := lo.Find(podspec.Untolerated(d.next, node.Spec.Taints), func(taint corev1.Taint) bool { return slices.Contains(c.keys.Taints, taintName(taint)) })
 	harm.Taint = taintName(taint)
 	return harm, found
 }
@@ -84,10 +69,10 @@ func lostDaemon(daemons []daemon, c change) *Harm {
 // attraction names the key whose change lets the DaemonSet onto the node. Only the pool's own taints are trusted to
 // keep it off: whoever added another may lift it at any time.
 func (d daemon) attraction(s Subject, c change) (Harm, bool) {
-	barred := slices.ContainsFunc(untolerated(d.next, c.after), func(taint corev1.Taint) bool {
+	barred := slices.ContainsFunc(podspec.Untolerated(d.next, c.after.Spec.Taints), func(taint corev1.Taint) bool {
 		return indexOfTaint(s.Pool.Spec.Template.Spec.Taints, taintName(taint)) >= 0
 	})
-	if d.present != nil || d.due || barred || !selects(d.next, c.after) {
+	if d.present != nil || d.due || barred || !podspec.Selects(d.next, c.after) {
 		return Harm{}, false
 	}
 	return d.obstacle(c.before, c)

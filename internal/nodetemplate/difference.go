@@ -1,7 +1,6 @@
 package nodetemplate
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -65,7 +64,7 @@ func (d Difference) taint() corev1.Taint {
 
 // Running tells whether Karpenter has registered the node and is not terminating it. Only then is it ours to judge.
 func Running(claim *karpv1.NodeClaim, node *corev1.Node) bool {
-	if node == nil || !node.DeletionTimestamp.IsZero() || !claim.DeletionTimestamp.IsZero() || !hasCondition(claim, karpv1.ConditionTypeRegistered) {
+	if node == nil || !node.DeletionTimestamp.IsZero() || !claim.DeletionTimestamp.IsZero() || !apis.Holds(claim, karpv1.ConditionTypeRegistered) {
 		return false
 	}
 	// The Node may be an older read than the claim. The label alone would not do, as it can be removed like any other.
@@ -138,23 +137,13 @@ func compare(want fields, node *corev1.Node) []Difference {
 }
 
 func lastWriter(node *corev1.Node, d Difference) string {
+	path := []string{"spec", "taints"}
+	if d.Effect == "" {
+		path = []string{"metadata", "labels", d.Key}
+	}
 	for _, entry := range node.ManagedFields {
 		// Karpenter rewrites the list of taints in passing, and never removes a declared one.
-		if entry.FieldsV1 == nil || entry.Manager == FieldManager || entry.Manager == "karpenter" {
-			continue
-		}
-		var owned struct {
-			Metadata struct {
-				Labels map[string]struct{} `json:"f:labels"`
-			} `json:"f:metadata"`
-			Spec struct {
-				Taints *struct{} `json:"f:taints"`
-			} `json:"f:spec"`
-		}
-		if json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) != nil {
-			continue
-		}
-		if lo.Ternary(d.Effect == "", lo.HasKey(owned.Metadata.Labels, "f:"+d.Key), owned.Spec.Taints != nil) {
+		if entry.Manager != FieldManager && entry.Manager != "karpenter" && apis.Owns(entry, path...) {
 			return entry.Manager
 		}
 	}

@@ -176,16 +176,7 @@ func needsNewNode(pool *karpv1.NodePool, edited keys) string {
 
 // drifted reads the conditions directly, because StatusConditions() initialises those that are missing.
 func drifted(claim *karpv1.NodeClaim) bool {
-	return hasCondition(claim, karpv1.ConditionTypeDrifted)
-}
-
-func hasCondition(claim *karpv1.NodeClaim, conditionType string) bool {
-	for _, condition := range claim.Status.Conditions {
-		if condition.Type == conditionType {
-			return condition.IsTrue()
-		}
-	}
-	return false
+	return apis.Holds(claim, karpv1.ConditionTypeDrifted)
 }
 
 // Stamp returns the claim with an Adopt or Edit plan carried out: its labels, annotations, record and Karpenter's own hash.

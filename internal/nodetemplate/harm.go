@@ -3,16 +3,15 @@ package nodetemplate
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // HarmKind is a way in which a change to a Node can cost a pod.
@@ -151,7 +150,7 @@ func unsuited(pod *corev1.Pod, volumes []*corev1.PersistentVolume, c change) *Ha
 			return &Harm{Kind: VolumeUnusable, Label: label, Pod: key, Volume: volume.Name}
 		}
 	}
-	for _, taint := range untolerated(pod, c.after) {
+	for _, taint := range podspec.Untolerated(pod, c.after.Spec.Taints) {
 		if taint.Effect == corev1.TaintEffectNoExecute && slices.Contains(c.keys.Taints, taintName(taint)) {
 			return &Harm{Kind: Evicted, Taint: taintName(taint), Pod: key}
 		}
@@ -165,41 +164,13 @@ func podLike(volume *corev1.PersistentVolume) *corev1.Pod {
 	return &corev1.Pod{Spec: corev1.PodSpec{Affinity: &corev1.Affinity{NodeAffinity: affinity}}}
 }
 
-// selects tells whether the node meets the pod's node selector and required node affinity.
-func selects(pod *corev1.Pod, node *corev1.Node) bool {
-	// The kubelet and the DaemonSet controller also take a term that does not parse as no match.
-	matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
-	return matches
-}
-
 // unmetLabel finds, among the given labels, one for which the pod does not select the node.
 func unmetLabel(pod *corev1.Pod, node *corev1.Node, among []string) (string, bool) {
-	if len(among) == 0 || selects(pod, node) {
+	if len(among) == 0 || podspec.Selects(pod, node) {
 		return "", false
 	}
-	unmet, found := lo.Find(labelRequirements(pod), func(requirement corev1.NodeSelectorRequirement) bool {
-		alone := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}}}}
-		met, _ := nodeaffinity.NewLazyErrorNodeSelector(alone).Match(node)
-		return !met && slices.Contains(among, requirement.Key)
+	unmet, found := lo.Find(podspec.Required(pod), func(requirement corev1.NodeSelectorRequirement) bool {
+		return !podspec.Meets(node, requirement) && slices.Contains(among, requirement.Key)
 	})
 	return unmet.Key, found
-}
-
-func labelRequirements(pod *corev1.Pod) []corev1.NodeSelectorRequirement {
-	var all []corev1.NodeSelectorRequirement
-	for _, key := range slices.Sorted(maps.Keys(pod.Spec.NodeSelector)) {
-		all = append(all, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{pod.Spec.NodeSelector[key]}})
-	}
-	affinity := lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity)
-	for _, term := range lo.FromPtr(affinity.RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms {
-		all = append(all, term.MatchExpressions...)
-	}
-	return all
-}
-
-// untolerated lists the node's taints that keep the pod from being scheduled there.
-func untolerated(pod *corev1.Pod, node *corev1.Node) []corev1.Taint {
-	return lo.Filter(node.Spec.Taints, func(taint corev1.Taint, _ int) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && scheduling.Taints{taint}.ToleratesPod(pod) != nil
-	})
 }

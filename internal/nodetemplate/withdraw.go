@@ -8,6 +8,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // HidesDrift tells whether a claim that must be replaced carries its pool's hash, so that Karpenter would keep it.
@@ -47,7 +48,7 @@ func Withdraw(s Subject, labels ...string) *karpv1.NodeClaim {
 func Latecomer(s Subject, earlier map[string]string, labels []string) (*Harm, *corev1.Node) {
 	before := s.Node.DeepCopy()
 	before.Labels = copyKeys(before.Labels, earlier, labels)
-	content := lo.Filter(boundPods(s), func(pod *corev1.Pod, _ int) bool { return selects(pod, before) })
+	content := lo.Filter(boundPods(s), func(pod *corev1.Pod, _ int) bool { return podspec.Selects(pod, before) })
 	return lostPod(s, content, changeOf(before, s.Node)), before
 }
 

@@ -54,8 +54,8 @@ func MinValues(requirement *scheduling.Requirement) *int { return requirement.Mi
 // VolumeLimits returns nil: only nodes have volume limits.
 func VolumeLimits(*cloudprovider.InstanceType) map[string]int { return nil }
 
-// WithVolumeLimitsOf returns the copy as it is.
-func WithVolumeLimitsOf(copied, _ *cloudprovider.InstanceType) *cloudprovider.InstanceType {
+// withVolumeLimitsOf returns the copy as it is.
+func withVolumeLimitsOf(copied, _ *cloudprovider.InstanceType) *cloudprovider.InstanceType {
 	return copied
 }
 

@@ -54,8 +54,8 @@ func MinValues(requirement *scheduling.Requirement) *int { return requirement.Mi
 // VolumeLimits returns how many volumes a type can attach, by driver.
 func VolumeLimits(it *cloudprovider.InstanceType) map[string]int { return it.VolumeAttachmentLimits }
 
-// WithVolumeLimitsOf gives a copy of a type the original's volume limits, and returns it.
-func WithVolumeLimitsOf(copied, original *cloudprovider.InstanceType) *cloudprovider.InstanceType {
+// withVolumeLimitsOf gives a copy of a type the original's volume limits, and returns it.
+func withVolumeLimitsOf(copied, original *cloudprovider.InstanceType) *cloudprovider.InstanceType {
 	copied.VolumeAttachmentLimits = original.VolumeAttachmentLimits
 	return copied
 }

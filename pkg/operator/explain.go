@@ -15,12 +15,12 @@ import (
 
 // The explainer listens in on Karpenter in two places: what it says of pods, and what EC2 says of its fleets.
 type (
-	verdicts = intercept.Verdicts
-	refusals = intercept.Refusals
+	podEvents = intercept.PodEvents
+	refusals  = intercept.Refusals
 )
 
-func newVerdicts(core *coreoperator.Operator) *verdicts {
-	return intercept.NewVerdicts(core.EventRecorder, core.Clock)
+func newPodEvents(core *coreoperator.Operator) *podEvents {
+	return intercept.NewPodEvents(core.EventRecorder, core.Clock)
 }
 
 func newRefusals(ec2 sdk.EC2API) *refusals { return intercept.NewRefusals(ec2) }
@@ -38,7 +38,7 @@ func explanations(p parts, controllers []controller.Controller) ([]controller.Co
 		check.NewController(p.GetClient(), p.Clock, p.EventRecorder, p.InstanceTypesProvider,
 			check.Selectors{Subnets: p.providers.subnets, SecurityGroups: p.SecurityGroupProvider, AMIs: p.AMIProvider}),
 		explaincontroller.NewController(explaincontroller.Options{
-			Pods: p.GetClient(), State: p.cluster.state, Verdicts: p.verdicts, Refusals: p.providers.refusals, Clock: p.Clock,
+			Pods: p.GetClient(), State: p.cluster.state, PodEvents: p.podEvents, Refusals: p.providers.refusals, Clock: p.Clock,
 			NewExplainer: func(ctx context.Context) (explaincontroller.Explainer, error) { return podcause.New(ctx, cluster) },
 		})), nil
 }

@@ -49,8 +49,8 @@ type base struct {
 	settings.Settings
 	// zones is learned from the subnets and instances that Karpenter describes anyway.
 	zones *zones.Account
-	// verdicts is nil unless Explain is on.
-	verdicts *verdicts
+	// podEvents is nil unless Explain is on.
+	podEvents *podEvents
 	// witness is nil unless DisruptionReports is on.
 	witness *witness
 	// interlock stands between edits in place and disruptions.
@@ -58,10 +58,10 @@ type base struct {
 }
 
 func newBase(ctx context.Context, core *coreoperator.Operator, config settings.Settings) (context.Context, base) {
-	tapped, verdicts := *core, (*verdicts)(nil)
+	tapped, podEvents := *core, (*podEvents)(nil)
 	if config.Gates.Explain {
-		verdicts = newVerdicts(core)
-		tapped.EventRecorder = verdicts
+		podEvents = newPodEvents(core)
+		tapped.EventRecorder = podEvents
 	}
 	var deletions *witness
 	if config.Gates.DisruptionReports {
@@ -76,7 +76,7 @@ func newBase(ctx context.Context, core *coreoperator.Operator, config settings.S
 	if coreoptions.FromContext(ctx).FeatureGates.ReservedCapacity {
 		awsv1.CapacityReservationsEnabled = true
 	}
-	return ctx, base{Operator: operator, Settings: config, zones: zones.NewAccount(), verdicts: verdicts, witness: deletions, interlock: interlock.New(core.Clock)}
+	return ctx, base{Operator: operator, Settings: config, zones: zones.NewAccount(), podEvents: podEvents, witness: deletions, interlock: interlock.New(core.Clock)}
 }
 
 // parts is all that controllers are built from.

@@ -30,7 +30,6 @@ import (
 
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/upstream"
-	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
 )
@@ -140,7 +139,7 @@ func (s *scenario) round() {
 	provisioner := provisioning.NewProvisioner(s.decorated, silence{}, s.provider, cluster, clock.RealClock{}, nil, nil)
 	ctx := injection.WithControllerName(s.ctx, provisioner.Name())
 	if s.settings.Gates.FastPath {
-		ctx = prune.StartRound(ourcloudprovider.StartSchedulingRound(ctx), s.decorated, cluster)
+		ctx = prune.StartProvisioningRound(ctx, s.decorated, cluster)
 	}
 	results := lo.Must(provisioner.Schedule(ctx))
 	s.note("unschedulable", lo.MapToSlice(results.PodErrors, func(pod *corev1.Pod, err error) string {

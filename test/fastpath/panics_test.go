@@ -99,7 +99,7 @@ func TestAPanicInADecoratorLeavesUpstreamsAnswer(t *testing.T) {
 			g.Expect(options.FromContext(round).FeatureGates.ReservedCapacity).To(BeTrue())
 		},
 		"trimmed labels": func(g Gomega) {
-			round := prune.StartRound(f.ctx, r.Kube, r.Cluster)
+			round := prune.StartProvisioningRound(f.ctx, r.Kube, r.Cluster)
 			g.Expect(r.Kube.List(round, &corev1.PodList{})).To(Succeed())
 			g.Expect(offerings(prune.Provider{CloudProvider: &spoiledOnce{CloudProvider: f.belowOverlays}}.GetInstanceTypes(round, pool))).To(Equal(whole))
 		},

@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
-	ourcloudprovider "github.com/plumbline/plumbline/pkg/cloudprovider"
 	"github.com/plumbline/plumbline/test/environment"
 )
 
@@ -85,7 +84,7 @@ func TestZonesAreMergedOnlyInARoundThatDoesNotLookAtThem(t *testing.T) {
 			}
 
 			plan(f.ctx)
-			planned := plan(prune.StartRound(ourcloudprovider.StartSchedulingRound(f.ctx), r.Kube, r.Cluster))
+			planned := plan(prune.StartProvisioningRound(f.ctx, r.Kube, r.Cluster))
 
 			g.Expect(f.decisions[1]).To(Equal(f.decisions[0]))
 			g.Expect(planned.InstanceTypeOptions[0].Offerings[0].Requirements.Has(zone)).To(Equal(!c.merged))

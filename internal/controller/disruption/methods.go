@@ -14,12 +14,12 @@ import (
 
 	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 	"github.com/plumbline/plumbline/internal/scheduling/proof"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/upstream"
-	"github.com/plumbline/plumbline/pkg/cloudprovider"
 )
 
 // NewMethods returns upstream's methods in upstream's order, with single-node and multi-node consolidation wrapped.
-// The provider must be decorated by [cloudprovider.WithUsableOfferings], and around that by [proof.WithNarrowing].
+// The provider must be decorated by [prune.UsableOfferings], and around that by [proof.WithNarrowing].
 func NewMethods(ctx context.Context, from proof.Sources, queue *disruption.Queue) ([]disruption.Method, error) {
 	methods := upstream.DisruptionMethods(ctx, from.Clock, from.Cluster, from.Kube, from.Provisioner, from.Provider, from.Recorder, queue)
 	parts := disruption.MakeConsolidation(from.Clock, from.Cluster, from.Kube, from.Provisioner, from.Provider, from.Recorder, queue)
@@ -118,7 +118,7 @@ type view struct {
 }
 
 func (w *wrapper) survey(ctx context.Context) (v view, err error) {
-	v.round = cloudprovider.StartSchedulingRound(ctx)
+	v.round = prune.StartRound(ctx)
 	v.Survey, err = proof.NewSurvey(v.round, w.from)
 	return v, err
 }

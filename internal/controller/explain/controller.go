@@ -21,12 +21,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/controller/intercept"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
 const (
-	// A round follows each of Karpenter's verdicts, but no sooner than shortestRest after the last, and no later than
+	// A round follows each of Karpenter's events about a pod, but no sooner than shortestRest after the last, and no later than
 	// sweepInterval.
 	shortestRest  = 2 * time.Second
 	sweepInterval = 4 * time.Second
@@ -41,17 +42,17 @@ const (
 
 // Explainer is the engine.
 type Explainer interface {
-	Explain(context.Context, *corev1.Pod, podcause.Verdict) (podcause.Explanation, error)
+	Explain(context.Context, *corev1.Pod, podcause.Observed) (podcause.Explanation, error)
 }
 
 // Options are what a Controller needs.
 type Options struct {
 	// Pods is the manager's cache, with Karpenter's index of pods by node.
-	Pods     client.Reader
-	State    *state.Cluster
-	Verdicts *intercept.Verdicts
-	Refusals *intercept.Refusals
-	Clock    clock.Clock
+	Pods      client.Reader
+	State     *state.Cluster
+	PodEvents *intercept.PodEvents
+	Refusals  *intercept.Refusals
+	Clock     clock.Clock
 	// NewExplainer takes a new view of the cluster.
 	NewExplainer func(context.Context) (Explainer, error)
 }
@@ -87,7 +88,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 		broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: 64}))
 		broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
 		c.outbox = newOutbox(broadcaster.NewRecorder(m.GetScheme(), corev1.EventSource{Component: "plumbline"}), c.Clock)
-		if earlier, err := core.Events("").List(ctx, metav1.ListOptions{FieldSelector: "reason=" + podcause.EventReason}); err != nil {
+		if earlier, err := core.Events("").List(ctx, metav1.ListOptions{FieldSelector: "reason=" + apis.ReasonSchedulingExplained}); err != nil {
 			log.FromContext(ctx).Error(err, "reading earlier explanations; they may be repeated")
 		} else {
 			c.outbox.recall(earlier.Items)
@@ -114,7 +115,7 @@ func (c *Controller) run(ctx context.Context) {
 		// Resting for as long as it worked keeps even a flood of new shapes to half a core.
 		wait(max(shortestRest, min(c.Clock.Since(start), roundBudget)), nil)
 		if !lo.SomeBy(lo.Values(c.groups), (*group).urgent) {
-			wait(sweepInterval-shortestRest, c.Verdicts.News())
+			wait(sweepInterval-shortestRest, c.PodEvents.News())
 		}
 	}
 }
@@ -167,13 +168,13 @@ func (c *Controller) analyse(ctx context.Context, due []*group) error {
 		if i > 0 && began.Sub(start) > lo.Ternary(g.urgent() || g.answer.TooEarly, roundBudget, refreshBudget) {
 			continue
 		}
-		verdict := podcause.Verdict{NodeClaim: g.nodeClaim, LaunchError: g.launchError, Failure: g.latest.Failure,
+		observed := podcause.Observed{NodeClaim: g.nodeClaim, LaunchError: g.launchError, Failure: g.latest.Failure,
 			Unmarked: g.unmarked, EarlierLaunches: c.earlierLaunches(ctx, g.sample.UID)}
-		answer, sound := podcause.Unknown(verdict), false
+		answer, sound := podcause.Unknown(observed), false
 		c.guard(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, deadline)
 			defer cancel()
-			found, err := explainer.Explain(ctx, g.sample, verdict)
+			found, err := explainer.Explain(ctx, g.sample, observed)
 			if sound = err == nil; sound {
 				answer = found
 			}

@@ -40,7 +40,7 @@ type rig struct {
 	sink         *record.FakeRecorder
 	pods, others []client.Object
 	answer       func(context.Context, *corev1.Pod) podcause.Explanation
-	verdicts     []podcause.Verdict
+	podEvents    []podcause.Observed
 	passedOn     int
 }
 
@@ -48,7 +48,7 @@ func newRig(t *testing.T) *rig {
 	podsStuck.Reset()
 	r := &rig{ctx: log.IntoContext(t.Context(), logr.Discard()), clock: clocktesting.NewFakeClock(time.Now()), sink: record.NewFakeRecorder(1)}
 	r.answer = func(_ context.Context, pod *corev1.Pod) podcause.Explanation { return blaming(pod.Labels["app"]) }
-	r.Controller = NewController(Options{State: state.NewCluster(r.clock, nil, nil), Verdicts: intercept.NewVerdicts(r, r.clock), Refusals: intercept.NewRefusals(quotaSpent{}),
+	r.Controller = NewController(Options{State: state.NewCluster(r.clock, nil, nil), PodEvents: intercept.NewPodEvents(r, r.clock), Refusals: intercept.NewRefusals(quotaSpent{}),
 		Clock: r.clock, NewExplainer: func(context.Context) (Explainer, error) { return r, nil }})
 	r.outbox = newOutbox(r.sink, r.clock)
 	return r
@@ -66,8 +66,8 @@ func blaming(statement string) podcause.Explanation {
 
 func (r *rig) Publish(published ...events.Event) { r.passedOn += len(published) }
 
-func (r *rig) Explain(ctx context.Context, pod *corev1.Pod, verdict podcause.Verdict) (podcause.Explanation, error) {
-	r.verdicts = append(r.verdicts, verdict)
+func (r *rig) Explain(ctx context.Context, pod *corev1.Pod, observed podcause.Observed) (podcause.Explanation, error) {
+	r.podEvents = append(r.podEvents, observed)
 	return r.answer(ctx, pod), nil
 }
 
@@ -82,7 +82,7 @@ func (r *rig) add(app string, n int) {
 
 func (r *rig) karpenterSays(reason, message string) {
 	for _, pod := range r.pods {
-		r.Verdicts.Publish(events.Event{InvolvedObject: pod, Reason: reason, Message: message})
+		r.PodEvents.Publish(events.Event{InvolvedObject: pod, Reason: reason, Message: message})
 	}
 }
 
@@ -112,7 +112,7 @@ func TestEachShapeIsAnalysedOnceAndItsFirstPodToldFirst(t *testing.T) {
 	g.Expect(r.passedOn).To(Equal(1502))
 
 	sent := r.after(time.Second)
-	g.Expect(r.verdicts).To(Equal([]podcause.Verdict{{Failure: "no"}, {Failure: "no"}}))
+	g.Expect(r.podEvents).To(Equal([]podcause.Observed{{Failure: "no"}, {Failure: "no"}}))
 	g.Expect(sent[:2]).To(ConsistOf(HavePrefix("Warning SchedulingExplained No node for this pod: many"), ContainSubstring("few")))
 	g.Expect(sent).To(HaveLen(mostWaiting))
 	g.Expect(r.after(time.Second)).To(HaveLen(1502 - mostWaiting))
@@ -122,7 +122,7 @@ func TestEachShapeIsAnalysedOnceAndItsFirstPodToldFirst(t *testing.T) {
 	r.after(time.Second)
 	g.Expect(value(podsStuck.WithLabelValues("Taint", "pool"))).To(BeZero())
 	g.Expect([]int{len(r.members), len(r.groups), len(r.outbox.told)}).To(HaveEach(0))
-	g.Expect(r.Verdicts.Of("many-0")).To(BeZero())
+	g.Expect(r.PodEvents.Of("many-0")).To(BeZero())
 }
 
 func TestAnAnswerIsRepeatedOnlyWhenItChangesOrWouldExpire(t *testing.T) {
@@ -131,7 +131,7 @@ func TestAnAnswerIsRepeatedOnlyWhenItChangesOrWouldExpire(t *testing.T) {
 	r.karpenterSays(events.FailedScheduling, "no")
 	g.Expect(r.after(0)).To(HaveLen(1))
 	g.Expect(r.after(50 * time.Minute)).To(BeEmpty())
-	g.Expect(r.verdicts).To(HaveLen(2))
+	g.Expect(r.podEvents).To(HaveLen(2))
 	g.Expect(r.after(6 * time.Minute)).To(HaveLen(1))
 	r.answer = func(context.Context, *corev1.Pod) podcause.Explanation { return blaming("100% other") }
 	g.Expect(r.after(refreshInterval)).To(ConsistOf(ContainSubstring("100% other")))
@@ -174,7 +174,7 @@ func TestOnlyARunOfRefusalsCounts(t *testing.T) {
 	g.Expect(r.after(time.Second)).To(BeEmpty())
 	r.karpenterSays(events.InsufficientCapacityError, refusal)
 	g.Expect(r.after(time.Second)).To(HaveLen(1))
-	g.Expect(r.verdicts).To(Equal([]podcause.Verdict{{LaunchError: "VcpuLimitExceeded"}}))
+	g.Expect(r.podEvents).To(Equal([]podcause.Observed{{LaunchError: "VcpuLimitExceeded"}}))
 }
 
 func TestAPanicCostsOneShapeItsAnswer(t *testing.T) {
@@ -219,7 +219,7 @@ func TestARoundStopsAtItsBudgetAndDearAnswersAreRefreshedLessOften(t *testing.T)
 	g.Expect(r.after(patience)).To(HaveLen(2))
 	g.Expect(r.after(0)).To(HaveLen(1))
 	r.after(5 * time.Minute)
-	g.Expect(r.verdicts).To(HaveLen(3))
+	g.Expect(r.podEvents).To(HaveLen(3))
 }
 
 func TestAnAnswerIsCheckedAgainAfterAnEditAndBeforeANewPodIsToldIt(t *testing.T) {
@@ -266,7 +266,7 @@ func TestALoopIsToldToItsPoolOnceAndItsDeletedNodesAreCounted(t *testing.T) {
 	g.Expect(r.after(patience)).To(ConsistOf(HavePrefix("Warning LaunchLoop Nodes are launched in a loop for pod /web-0: again."), HavePrefix("Warning SchedulingExplained")))
 	g.Expect(value(loopNodes.WithLabelValues("pool"))).To(BeEquivalentTo(2))
 	g.Expect(r.after(refreshInterval)).To(BeEmpty())
-	g.Expect(r.verdicts).To(Equal([]podcause.Verdict{{}, {EarlierLaunches: 1}}))
+	g.Expect(r.podEvents).To(Equal([]podcause.Observed{{}, {EarlierLaunches: 1}}))
 	r.pods = nil
 	r.after(time.Second)
 	g.Expect(value(loopNodes.WithLabelValues("pool"))).To(BeZero())

@@ -38,13 +38,13 @@ type group struct {
 	pods []*corev1.ObjectReference
 	// sample is one of the pods. It belongs to the informer's cache, and is let go at the end of a round.
 	sample *corev1.Pod
-	// latest is the newest verdict on any of the pods.
-	latest intercept.Verdict
+	// latest is the newest word on any of the pods.
+	latest intercept.LastEvents
 
 	answer     podcause.Explanation
 	analysedAt time.Time
 	cost       time.Duration
-	// doubtful is set while the answer rests on a verdict that may have been overtaken.
+	// doubtful is set while the answer rests on an event that may have been overtaken.
 	doubtful bool
 	// stale is set if the answer must be checked before anyone else is told it.
 	stale bool
@@ -52,13 +52,13 @@ type group struct {
 
 func (g *group) stuck() bool { return !g.analysedAt.IsZero() && !g.doubtful && g.answer.Stuck() }
 
-// urgent groups have no answer that can be used, or have had the new verdict that their answer waited for.
+// urgent groups have no answer that can be used, or have had the new event that their answer waited for.
 func (g *group) urgent() bool {
 	return g.analysedAt.IsZero() || g.stale || (g.doubtful && g.latest.FailedAt.After(g.analysedAt))
 }
 
 // accept holds back an answer that blames other pods, or nothing, until Karpenter has failed the pod again since.
-// The verdict may be from before someone mended the cause.
+// The event may be from before someone mended the cause.
 func (g *group) accept(answer podcause.Explanation, at time.Time) {
 	repeated := !g.analysedAt.IsZero() && answer.Key() == g.answer.Key() && (!g.doubtful || g.latest.FailedAt.After(g.analysedAt))
 	g.answer, g.analysedAt, g.doubtful = answer, at, answer.FitsAlone && !repeated
@@ -86,7 +86,7 @@ func (c *Controller) regroup(ctx context.Context) error {
 		if !waits(pod) {
 			continue
 		}
-		last := c.Verdicts.Of(pod.UID)
+		last := c.PodEvents.Of(pod.UID)
 		key, due := c.keyOf(pod, last, now)
 		if members[pod.UID] = (member{}); !due {
 			continue
@@ -106,7 +106,7 @@ func (c *Controller) regroup(ctx context.Context) error {
 		}
 	}
 	c.members, c.groups = members, groups
-	c.Verdicts.Keep(c.pending, now)
+	c.PodEvents.Keep(c.pending, now)
 	return nil
 }
 
@@ -118,7 +118,7 @@ func waits(pod *corev1.Pod) bool {
 }
 
 // keyOf returns a pod's key but for its shape, and whether it is time to look at the pod.
-func (c *Controller) keyOf(pod *corev1.Pod, last intercept.Verdict, now time.Time) (groupKey, bool) {
+func (c *Controller) keyOf(pod *corev1.Pod, last intercept.LastEvents, now time.Time) (groupKey, bool) {
 	age := now.Sub(pod.CreationTimestamp.Time)
 	if !podutils.IsProvisionable(pod) {
 		return groupKey{unmarked: !podutils.FailedToSchedule(pod) || podutils.IsPreempting(pod)}, age >= patience
@@ -135,7 +135,7 @@ func (c *Controller) keyOf(pod *corev1.Pod, last intercept.Verdict, now time.Tim
 }
 
 // standing is what is held against a pod.
-func (c *Controller) standing(pod *corev1.Pod, last intercept.Verdict, now time.Time) groupKey {
+func (c *Controller) standing(pod *corev1.Pod, last intercept.LastEvents, now time.Time) groupKey {
 	name := client.ObjectKeyFromObject(pod)
 	// Some failures, such as having no Ready pool, reach Karpenter's state but emit no event.
 	silentlyFailed := !c.State.PodSchedulingDecisionTime(name).IsZero() && c.State.PodSchedulingSuccessTime(name).IsZero()

@@ -75,7 +75,7 @@ func (o *outbox) fill(stuck []*group, loops []notice, pending func(types.UID) bo
 	var rest []notice
 	firsts := lo.Reject(loops, func(n notice, _ int) bool { return o.knows(n.object, n.key) })
 	for _, g := range lo.Reject(stuck, func(g *group, _ int) bool { return g.stale }) {
-		n := notice{reason: podcause.EventReason, key: g.answer.Key(), message: g.answer.Message(), cause: g.answer.Cause}
+		n := notice{reason: apis.ReasonSchedulingExplained, key: g.answer.Key(), message: g.answer.Message(), cause: g.answer.Cause}
 		due := lo.Reject(g.pods, func(pod *corev1.ObjectReference, _ int) bool { return o.knows(pod, n.key) })
 		for i, pod := range lo.Slice(due, 0, mostWaiting) {
 			if n.object = pod; i == 0 && len(due) == len(g.pods) {

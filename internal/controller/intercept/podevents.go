@@ -15,27 +15,27 @@ import (
 )
 
 const (
-	// mostVerdicts bounds the memory. A pod beyond it is still found by the sweep, without Karpenter's message.
-	mostVerdicts = 50_000
+	// mostPods bounds the memory. A pod beyond it is still found by the sweep, without Karpenter's message.
+	mostPods = 50_000
 	// RefusalMemory is shorter than the time for which Karpenter avoids an offering, so that one new try after that
 	// does not count as a run of refusals.
 	RefusalMemory = 2 * time.Minute
 )
 
-// Verdicts is Karpenter's event recorder, which also notes what Karpenter says of pods. It sees every event, even
+// PodEvents is Karpenter's event recorder, which also notes what Karpenter says of pods. It sees every event, even
 // those that the recorder then drops as duplicates, and changes none.
-type Verdicts struct {
+type PodEvents struct {
 	events.Recorder
 	clock clock.PassiveClock
 	// news has room for one signal, so that the provisioner never waits.
 	news chan struct{}
 
 	mu    sync.Mutex
-	byPod map[types.UID]Verdict
+	byPod map[types.UID]LastEvents
 }
 
-// Verdict is what Karpenter has lately said of one pod.
-type Verdict struct {
+// LastEvents is what Karpenter has lately said of one pod.
+type LastEvents struct {
 	// Failure is the scheduler's message, until the pod is nominated for a node.
 	Failure  string
 	FailedAt time.Time
@@ -45,13 +45,13 @@ type Verdict struct {
 	Refusals  int
 }
 
-// NewVerdicts decorates recorder.
-func NewVerdicts(recorder events.Recorder, clk clock.PassiveClock) *Verdicts {
-	return &Verdicts{Recorder: recorder, clock: clk, news: make(chan struct{}, 1), byPod: map[types.UID]Verdict{}}
+// NewPodEvents decorates recorder.
+func NewPodEvents(recorder events.Recorder, clk clock.PassiveClock) *PodEvents {
+	return &PodEvents{Recorder: recorder, clock: clk, news: make(chan struct{}, 1), byPod: map[types.UID]LastEvents{}}
 }
 
 // Publish runs on the provisioner's goroutine.
-func (v *Verdicts) Publish(published ...events.Event) {
+func (v *PodEvents) Publish(published ...events.Event) {
 	v.Recorder.Publish(published...)
 	for _, event := range published {
 		if pod, ok := event.InvolvedObject.(*corev1.Pod); ok && pod != nil && pod.Spec.NodeName == "" {
@@ -60,11 +60,11 @@ func (v *Verdicts) Publish(published ...events.Event) {
 	}
 }
 
-func (v *Verdicts) note(pod types.UID, event events.Event) {
+func (v *PodEvents) note(pod types.UID, event events.Event) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	last, known := v.byPod[pod]
-	if !known && (len(v.byPod) >= mostVerdicts || event.Reason == events.Nominated) {
+	if !known && (len(v.byPod) >= mostPods || event.Reason == events.Nominated) {
 		return
 	}
 	// With many pools a message runs to tens of kilobytes, which a substring would keep alive.
@@ -89,18 +89,18 @@ func (v *Verdicts) note(pod types.UID, event events.Event) {
 	}
 }
 
-// News signals that there is a new verdict.
-func (v *Verdicts) News() <-chan struct{} { return v.news }
+// News signals that there is a new event.
+func (v *PodEvents) News() <-chan struct{} { return v.news }
 
 // Of returns the zero value for a pod of which nothing is known.
-func (v *Verdicts) Of(pod types.UID) Verdict {
+func (v *PodEvents) Of(pod types.UID) LastEvents {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.byPod[pod]
 }
 
 // Keep forgets the pods that are not pending. It spares what came after they were listed.
-func (v *Verdicts) Keep(pending func(types.UID) bool, listedAt time.Time) {
+func (v *PodEvents) Keep(pending func(types.UID) bool, listedAt time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for pod, last := range v.byPod {

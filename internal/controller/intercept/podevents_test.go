@@ -15,10 +15,10 @@ import (
 )
 
 func TestVerdictsAreBounded(t *testing.T) {
-	verdicts := NewVerdicts(snapshot.NoEvents{}, clock.RealClock{})
-	for i := range mostVerdicts + 1 {
+	verdicts := NewPodEvents(snapshot.NoEvents{}, clock.RealClock{})
+	for i := range mostPods + 1 {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(strconv.Itoa(i))}}
 		verdicts.Publish(events.Event{InvolvedObject: pod, Reason: events.FailedScheduling, Message: "no"})
 	}
-	NewWithT(t).Expect(verdicts.byPod).To(HaveLen(mostVerdicts))
+	NewWithT(t).Expect(verdicts.byPod).To(HaveLen(mostPods))
 }

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
-	"github.com/plumbline/plumbline/pkg/cloudprovider"
 )
 
 // Controller stands in for upstream's provisioner, under its name.
@@ -24,7 +23,7 @@ type Controller struct {
 	cluster *state.Cluster
 }
 
-// NewController takes a provisioner whose cloud provider is decorated by [cloudprovider.WithUsableOfferings] and
+// NewController takes a provisioner whose cloud provider is decorated by [prune.UsableOfferings] and
 // [prune.Provider], and whose client by [prune.Client].
 func NewController(upstream *provisioning.Provisioner, kube client.Reader, cluster *state.Cluster) Controller {
 	return Controller{upstream, kube, cluster}
@@ -37,5 +36,5 @@ func (c Controller) Register(_ context.Context, m manager.Manager) error {
 
 // Reconcile runs one round.
 func (c Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
-	return c.Provisioner.Reconcile(prune.StartRound(cloudprovider.StartSchedulingRound(ctx), c.kube, c.cluster))
+	return c.Provisioner.Reconcile(prune.StartProvisioningRound(ctx, c.kube, c.cluster))
 }

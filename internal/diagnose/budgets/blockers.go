@@ -10,13 +10,14 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
 // The kinds of object that hold a node up.
 const (
-	KindNode = "Node"
-	KindPod  = "Pod"
-	KindPDB  = "PodDisruptionBudget"
+	KindPod = "Pod"
+	KindPDB = "PodDisruptionBudget"
 )
 
 // Blocker is a Node or a Pod with karpenter.sh/do-not-disrupt, or a PodDisruptionBudget that allows no eviction now.
@@ -31,7 +32,7 @@ type Blocker struct {
 // String completes "blocked by ...".
 func (b Blocker) String() string {
 	switch {
-	case b.Kind == KindNode:
+	case b.Kind == diagnose.KindNode:
 		return "do-not-disrupt on the node"
 	case b.Kind == KindPod:
 		return fmt.Sprintf("do-not-disrupt on pod %s/%s", b.Namespace, b.Name)
@@ -47,7 +48,7 @@ func Blockers(node *corev1.Node, pods []*corev1.Pod, budgets pdb.Limits, now tim
 	var blockers []Blocker
 	clock := clocktesting.NewFakeClock(now)
 	if node.Annotations[karpv1.DoNotDisruptAnnotationKey] == "true" {
-		blockers = append(blockers, Blocker{Kind: KindNode, Name: node.Name})
+		blockers = append(blockers, Blocker{Kind: diagnose.KindNode, Name: node.Name})
 	}
 	for _, pod := range pods {
 		if !podutils.IsDisruptable(pod, clock, nil) {
@@ -64,7 +65,7 @@ func Blockers(node *corev1.Node, pods []*corev1.Pod, budgets pdb.Limits, now tim
 // OverriddenAfter returns how long into a drift or a deletion of the claim the blocker counts, if there is a limit.
 // The period is the claim's own: an edit of the pool's reaches only new nodes. Consolidation overrides nothing.
 func (b Blocker) OverriddenAfter(claim *karpv1.NodeClaim) (time.Duration, bool) {
-	if b.Kind == KindNode || claim.Spec.TerminationGracePeriod == nil {
+	if b.Kind == diagnose.KindNode || claim.Spec.TerminationGracePeriod == nil {
 		return 0, false
 	}
 	return claim.Spec.TerminationGracePeriod.Duration, true

@@ -11,6 +11,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
@@ -41,7 +43,7 @@ func (s Subject) blockers(drifted bool, pdbs pdb.Limits, usage Usage) []Reason {
 			Message: "The claim belongs to no NodePool, so Karpenter never consolidates or replaces it.", Fix: "Delete the NodeClaim when it is no longer needed."}}
 	}
 	var reasons []Reason
-	if s.is(upstream.ConditionRebooting) {
+	if apis.Holds(s.Claim, upstream.ConditionRebooting) {
 		reasons = append(reasons, Reason{Cause: Rebooting, Source: OfClaim(s.Claim, "status.conditions"), Message: "Karpenter is rebooting the node."})
 	}
 	why := karpv1.DisruptionReasonDrifted
@@ -94,7 +96,7 @@ func (s Subject) settings() []Reason {
 
 // protection words a do-not-disrupt annotation or a PodDisruptionBudget.
 func (s Subject) protection(b budgets.Blocker, pdbs pdb.Limits) Reason {
-	source := Source{Kind: b.Kind, Namespace: b.Namespace, Name: b.Name, Field: doNotDisruptField}
+	source := diagnose.Source{Kind: b.Kind, Namespace: b.Namespace, Name: b.Name, Field: doNotDisruptField}
 	if b.Kind != budgets.KindPDB {
 		return s.annotated(source)
 	}
@@ -104,15 +106,15 @@ func (s Subject) protection(b budgets.Blocker, pdbs pdb.Limits) Reason {
 	if b.Overlapping {
 		source.Field = "spec.selector"
 		return Reason{Cause: PodDisruptionBudget, Source: source, Fault: true, Fix: "Narrow or delete a budget, so that only one selects each pod.",
-			Message: fmt.Sprintf("%s shares %s with another budget, and Kubernetes never evicts such a pod.", source.Object(), PodNames(covered))}
+			Message: fmt.Sprintf("%s shares %s with another budget, and Kubernetes never evicts such a pod.", source.Object, PodNames(covered))}
 	}
 	source.Field = "status.disruptionsAllowed"
-	return Reason{Cause: PodDisruptionBudget, Source: source, Message: fmt.Sprintf("%s allows no eviction of %s.", source.Object(), PodNames(covered)),
+	return Reason{Cause: PodDisruptionBudget, Source: source, Message: fmt.Sprintf("%s allows no eviction of %s.", source.Object, PodNames(covered)),
 		Fix: "Have the budget allow one: add a replica, mend one that is not Ready, or relax minAvailable or maxUnavailable.", Cost: "The workload runs one pod short while that pod moves."}
 }
 
-func (s Subject) annotated(source Source) Reason {
-	reason := Reason{Cause: DoNotDisrupt, Source: source, Message: source.Object() + " has " + karpv1.DoNotDisruptAnnotationKey + ".",
+func (s Subject) annotated(source diagnose.Source) Reason {
+	reason := Reason{Cause: DoNotDisrupt, Source: source, Message: source.Object.String() + " has " + karpv1.DoNotDisruptAnnotationKey + ".",
 		Fix: "Remove the annotation from the node.", Cost: "Its pods are evicted."}
 	pod, isPod := lo.Find(s.Pods, func(pod *corev1.Pod) bool { return OfPod(pod, doNotDisruptField) == source })
 	if !isPod {
@@ -136,7 +138,7 @@ func (s Subject) budget(why karpv1.DisruptionReason, usage Usage) []Reason {
 	if allowance.Budget < 0 || allowance.Nodes > usage.Disrupting {
 		return nil
 	}
-	source := func(i int) Source { return OfPool(s.Pool, fmt.Sprintf("spec.disruption.budgets[%d]", i)) }
+	source := func(i int) diagnose.Source { return OfPool(s.Pool, fmt.Sprintf("spec.disruption.budgets[%d]", i)) }
 	if !allowance.Closed() {
 		return []Reason{{Cause: BudgetInUse, Source: source(allowance.Budget), Fix: "Wait, see to those nodes, or raise the budget.", Cost: cost,
 			Message: fmt.Sprintf("%s of NodePool %s allows %s at a time, and is used up by %s being deleted or not Ready.",

@@ -3,7 +3,6 @@ package node
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
@@ -119,14 +118,10 @@ func addedField(class *awsv1.EC2NodeClass, hash string) (string, bool) {
 func writtenSince(class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) []string {
 	names := sets.New[string]()
 	for _, entry := range class.ManagedFields {
-		var owned struct {
-			Spec map[string]json.RawMessage `json:"f:spec"`
-		}
-		if entry.FieldsV1 == nil || entry.Time.Before(&claim.CreationTimestamp) || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) != nil {
-			continue
-		}
-		for key := range owned.Spec {
-			names.Insert(strings.TrimPrefix(key, "f:"))
+		for field := range reflect.TypeFor[awsv1.EC2NodeClassSpec]().Fields() {
+			if !entry.Time.Before(&claim.CreationTimestamp) && apis.Owns(entry, "spec", jsonName(field)) {
+				names.Insert(jsonName(field))
+			}
 		}
 	}
 	return sets.List(names)

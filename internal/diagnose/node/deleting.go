@@ -15,6 +15,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 )
 
@@ -60,7 +62,7 @@ func Drain(s Subject, pdbs pdb.Limits, attachments []*storagev1.VolumeAttachment
 			reasons = append(reasons, s.leaving(pod, slow && !lo.SomeBy(s.Pods, podutils.IsTerminating)))
 		}
 	}
-	if !s.is(karpv1.ConditionTypeVolumesDetached) && (deadline.IsZero() || deadline.After(s.Now)) {
+	if !apis.Holds(s.Claim, karpv1.ConditionTypeVolumesDetached) && (deadline.IsZero() || deadline.After(s.Now)) {
 		for _, attachment := range attachments {
 			if attachment.Spec.Source.PersistentVolumeName != nil {
 				reasons = append(reasons, attached(attachment, deadline, slow && len(s.Pods) == 0))
@@ -76,19 +78,19 @@ func Drain(s Subject, pdbs pdb.Limits, attachments []*storagev1.VolumeAttachment
 func (s Subject) leaving(pod *corev1.Pod, overdue bool) Reason {
 	reason := Reason{Cause: PodLeaving, Source: OfPod(pod, "")}
 	if !podutils.IsTerminating(pod) {
-		reason.Message = reason.Object() + " has yet to be evicted. Critical pods and those of DaemonSets go last."
+		reason.Message = reason.Object.String() + " has yet to be evicted. Critical pods and those of DaemonSets go last."
 		if reason.Fault = overdue; overdue {
 			reason.Fix = "If no other pod is ahead of it, look in the controller's log for an eviction that a webhook refuses."
 		}
 		return reason
 	}
 	reason.Field, reason.Until = "spec.terminationGracePeriodSeconds", pod.DeletionTimestamp.Time
-	reason.Message = fmt.Sprintf("%s is shutting down, and is killed in %s.", reason.Object(), s.until(reason.Until))
+	reason.Message = fmt.Sprintf("%s is shutting down, and is killed in %s.", reason.Object, s.until(reason.Until))
 	return reason
 }
 
 func attached(attachment *storagev1.VolumeAttachment, deadline time.Time, overdue bool) Reason {
-	reason := Reason{Cause: VolumeAttached, Source: Source{Kind: "VolumeAttachment", Name: attachment.Name}, Until: deadline, Fault: overdue,
+	reason := Reason{Cause: VolumeAttached, Source: diagnose.Source{Kind: "VolumeAttachment", Name: attachment.Name}, Until: deadline, Fault: overdue,
 		Message: fmt.Sprintf("PersistentVolume %s is still attached.", *attachment.Spec.Source.PersistentVolumeName),
 		Fix:     fmt.Sprintf("If it stays once its pod has gone, check the controller of the driver %s.", attachment.Spec.Attacher)}
 	if failure := attachment.Status.DetachError; failure != nil {
@@ -106,12 +108,12 @@ func (s Subject) lastStep(slow bool) Reason {
 		holder, kind = &s.Node.ObjectMeta, "Node"
 	}
 	if foreign := othersFinalizers(holder); len(foreign) > 0 {
-		source := Source{Kind: kind, Name: holder.Name, Field: "metadata.finalizers"}
-		return Reason{Cause: Finalizer, Source: source, Fault: slow, Message: fmt.Sprintf("%s has the finalizer %s.", source.Object(), strings.Join(foreign, ", ")),
+		source := diagnose.Source{Kind: kind, Name: holder.Name, Field: "metadata.finalizers"}
+		return Reason{Cause: Finalizer, Source: source, Fault: slow, Message: fmt.Sprintf("%s has the finalizer %s.", source.Object, strings.Join(foreign, ", ")),
 			Fix: "Check the controller that owns it, or remove it.", Cost: "What that controller would have cleaned up stays behind."}
 	}
 	reason := Reason{Cause: Instance, Source: OfClaim(s.Claim, "status.conditions[InstanceTerminating]"), Fault: slow, Message: "The node is drained, and EC2 is terminating the instance."}
-	if !s.is(karpv1.ConditionTypeInstanceTerminating) {
+	if !apis.Holds(s.Claim, karpv1.ConditionTypeInstanceTerminating) {
 		reason.Message = "No pod or volume is in the way, and Karpenter has yet to terminate the instance."
 		reason.Fix = "If this lasts, look in the controller's log for a TerminateInstances call that EC2 refuses."
 	}

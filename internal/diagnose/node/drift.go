@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 )
@@ -82,13 +83,13 @@ func describeDrift(f drift.Finding, pool *karpv1.NodePool, class *awsv1.EC2NodeC
 	return Reason{Source: OfClaim(claim, ""), Message: fmt.Sprintf("Karpenter finds %s.", f.Cause)}
 }
 
-func ofClass(class *awsv1.EC2NodeClass, field string) Source {
-	return Source{Kind: "EC2NodeClass", Name: class.Name, Field: field}
+func ofClass(class *awsv1.EC2NodeClass, field string) diagnose.Source {
+	return diagnose.Source{Kind: "EC2NodeClass", Name: class.Name, Field: field}
 }
 
-func changedIn(source Source, fields []string) Reason {
+func changedIn(source diagnose.Source, fields []string) Reason {
 	source.Field = fields[0]
-	return Reason{Source: source, Fix: takeBack, Cost: newNodes, Message: fmt.Sprintf("%s changed in %s.", source.Object(), strings.Join(fields, ", "))}
+	return Reason{Source: source, Fix: takeBack, Cost: newNodes, Message: fmt.Sprintf("%s changed in %s.", source.Object, strings.Join(fields, ", "))}
 }
 
 func templateDrift(pool *karpv1.NodePool, claim *karpv1.NodeClaim) Reason {

@@ -3,7 +3,6 @@
 package node
 
 import (
-	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -12,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
@@ -70,7 +71,7 @@ const (
 type Reason struct {
 	// Cause is one of the constants above or, for drift, Karpenter's own reason.
 	Cause Cause `json:"cause"`
-	Source
+	diagnose.Source
 	// Message states the fact in a sentence or two.
 	Message string `json:"message"`
 	// Fix is the way out, and Cost is what taking it gives up. Both may be empty.
@@ -82,32 +83,19 @@ type Reason struct {
 	Fault bool `json:"fault,omitempty"`
 }
 
-// Source is the object, and the field in it, that a reason comes from.
-type Source struct {
-	Kind      string `json:"kind,omitempty"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name,omitempty"`
-	Field     string `json:"field,omitempty"`
-}
-
 // OfPool is a field of a pool.
-func OfPool(pool *karpv1.NodePool, field string) Source {
-	return Source{Kind: "NodePool", Name: pool.Name, Field: field}
+func OfPool(pool *karpv1.NodePool, field string) diagnose.Source {
+	return diagnose.Source{Kind: "NodePool", Name: pool.Name, Field: field}
 }
 
 // OfPod is a field of a pod.
-func OfPod(pod *corev1.Pod, field string) Source {
-	return Source{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, Field: field}
+func OfPod(pod *corev1.Pod, field string) diagnose.Source {
+	return diagnose.Source{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, Field: field}
 }
 
 // OfClaim is a field of a claim.
-func OfClaim(claim *karpv1.NodeClaim, field string) Source {
-	return Source{Kind: "NodeClaim", Name: claim.Name, Field: field}
-}
-
-// Object is the kind and the name, as in "Pod shop/web-1".
-func (s Source) Object() string {
-	return s.Kind + " " + strings.TrimPrefix(s.Namespace+"/"+s.Name, "/")
+func OfClaim(claim *karpv1.NodeClaim, field string) diagnose.Source {
+	return diagnose.Source{Kind: "NodeClaim", Name: claim.Name, Field: field}
 }
 
 // Subject is a NodeClaim and its surroundings, at one time.
@@ -139,9 +127,9 @@ func (s Subject) State() State {
 		return Unmanaged
 	case !s.Claim.DeletionTimestamp.IsZero():
 		return Deleting
-	case !s.is(upstream.ConditionRebooting) && (s.Node == nil || !s.is(karpv1.ConditionTypeInitialized)):
+	case !apis.Holds(s.Claim, upstream.ConditionRebooting) && (s.Node == nil || !apis.Holds(s.Claim, karpv1.ConditionTypeInitialized)):
 		return Starting
-	case s.is(karpv1.ConditionTypeDrifted):
+	case apis.Holds(s.Claim, karpv1.ConditionTypeDrifted):
 		return Drifted
 	}
 	return Running
@@ -150,10 +138,6 @@ func (s Subject) State() State {
 // Condition returns a copy of a claim's condition, or the zero value.
 func Condition(claim *karpv1.NodeClaim, conditionType string) status.Condition {
 	return lo.FromPtr(claim.StatusConditions(status.WithObservedOnly()).Get(conditionType))
-}
-
-func (s Subject) is(conditionType string) bool {
-	return s.Claim.StatusConditions(status.WithObservedOnly()).IsTrue(conditionType)
 }
 
 // since words the time from t until now, and until the time from now until t.

@@ -12,6 +12,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
 // stageTimeout is how long a node may take over a stage of starting or leaving before that is a fault.
@@ -24,9 +27,9 @@ const awaiting = "AwaitingReconciliation"
 func Startup(s Subject) []Reason {
 	var reasons []Reason
 	switch {
-	case !s.is(karpv1.ConditionTypeLaunched):
+	case !apis.Holds(s.Claim, karpv1.ConditionTypeLaunched):
 		reasons = []Reason{s.launch()}
-	case !s.is(karpv1.ConditionTypeRegistered) || s.Node == nil:
+	case !apis.Holds(s.Claim, karpv1.ConditionTypeRegistered) || s.Node == nil:
 		reasons = []Reason{s.registration()}
 	default:
 		reasons = s.initialization()
@@ -70,7 +73,7 @@ func (s Subject) registration() Reason {
 func (s Subject) initialization() []Reason {
 	var reasons []Reason
 	if ready := nodeutils.GetCondition(s.Node, corev1.NodeReady); ready.Status != corev1.ConditionTrue {
-		reasons = append(reasons, Reason{Cause: NotReady, Source: Source{Kind: "Node", Name: s.Node.Name, Field: "status.conditions[Ready]"},
+		reasons = append(reasons, Reason{Cause: NotReady, Source: diagnose.Source{Kind: "Node", Name: s.Node.Name, Field: "status.conditions[Ready]"},
 			Message: "The Node is not Ready: " + cmp.Or(ready.Message, "its kubelet gives no reason."), Fix: "Check that the network plugin's pod runs there, and read the kubelet's log."})
 	}
 	for _, taint := range s.Node.Spec.Taints {
@@ -79,7 +82,7 @@ func (s Subject) initialization() []Reason {
 				Message: fmt.Sprintf("The Node still has the startup taint %s.", taint.ToString()),
 				Fix:     "Check that the agent which removes it tolerates it, and runs there. Or remove it from the Node.", Cost: "Removed by hand, it lets pods start before that agent is ready."})
 		} else if scheduling.IsKnownEphemeralTaint(&taint) {
-			reasons = append(reasons, Reason{Cause: StartupTaint, Source: Source{Kind: "Node", Name: s.Node.Name, Field: "spec.taints"},
+			reasons = append(reasons, Reason{Cause: StartupTaint, Source: diagnose.Source{Kind: "Node", Name: s.Node.Name, Field: "spec.taints"},
 				Message: fmt.Sprintf("The Node still has the taint %s, which Kubernetes or one of its add-ons removes.", taint.ToString())})
 		}
 	}

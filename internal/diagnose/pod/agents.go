@@ -13,7 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // An agent is the DaemonSet that should give a node a label, a resource or a driver.
@@ -87,12 +88,12 @@ func (q *inquiry) findAgent(ctx context.Context, node *state.StateNode, role str
 		if !matches(set) {
 			continue
 		}
-		a, template := &agent{role: role, set: set, state: agentNotReady}, &corev1.Pod{Spec: set.Spec.Template.Spec}
+		a, template := &agent{role: role, set: set, state: agentNotReady}, podspec.NextDaemonPod(set)
 		pod, runs := lo.Find(q.podsOn(ctx, node), func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) })
 		rule, unselected := unmetByPod(template, node.Node)
-		taint, untolerated := lo.Find(hardTaints(node.Taints()), func(t corev1.Taint) bool {
-			// The DaemonSet controller adds tolerations for Kubernetes' own taints.
-			return karpv1.GetLabelDomain(t.Key) != "node.kubernetes.io" && scheduling.Taints{t}.ToleratesPod(template) != nil
+		taint, untolerated := lo.Find(podspec.Untolerated(template, node.Taints()), func(t corev1.Taint) bool {
+			// Kubernetes' own taints pass by themselves.
+			return karpv1.GetLabelDomain(t.Key) != "node.kubernetes.io"
 		})
 		switch {
 		case runs && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }):

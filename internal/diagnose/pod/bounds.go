@@ -7,13 +7,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // A run of Karpenter's scheduler cannot be interrupted. So the size of its input is limited, which keeps each run
@@ -45,7 +47,7 @@ func (q *inquiry) stopped(ctx context.Context) bool {
 
 func (q *inquiry) timeLeft() time.Duration { return longestAnalysis - q.cluster.Clock.Since(q.began) }
 
-func checkCount(object Object, count int, what string, limit int) error {
+func checkCount(object diagnose.Object, count int, what string, limit int) error {
 	if count <= limit {
 		return nil
 	}
@@ -53,7 +55,7 @@ func checkCount(object Object, count int, what string, limit int) error {
 }
 
 // checkSize limits every list and map in a part of an object. Lists with the same field name count together.
-func checkSize(object Object, part any) error {
+func checkSize(object diagnose.Object, part any) error {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(part)
 	if err != nil {
 		return err
@@ -86,9 +88,9 @@ func measure(field string, value any, sizes map[string]int) {
 }
 
 // checkPodSize passes over what scheduling does not read, such as a long environment.
-func checkPodSize(object Object, pod *corev1.Pod) error {
+func checkPodSize(object diagnose.Object, pod *corev1.Pod) error {
 	spec := corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
-		TopologySpreadConstraints: pod.Spec.TopologySpreadConstraints, Volumes: claimVolumes(pod),
+		TopologySpreadConstraints: pod.Spec.TopologySpreadConstraints, Volumes: podspec.ClaimVolumes(pod),
 		Resources: &corev1.ResourceRequirements{Requests: resources.Ceiling(pod).Requests}}
 	for _, container := range containersOf(pod) {
 		spec.Containers = append(spec.Containers, corev1.Container{Ports: container.Ports})
@@ -96,13 +98,9 @@ func checkPodSize(object Object, pod *corev1.Pod) error {
 	return checkSize(object, &spec)
 }
 
-func claimVolumes(pod *corev1.Pod) []corev1.Volume {
-	return lo.Filter(pod.Spec.Volumes, func(v corev1.Volume, _ int) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
-}
-
 // withinLimits fails the inquiry if the pod or one of its volumes is too large.
 func (q *inquiry) withinLimits(ctx context.Context) bool {
-	if q.fail(checkPodSize(objectOf(q.pod), q.pod)); q.stopped(ctx) {
+	if q.fail(checkPodSize(diagnose.Pod(q.pod), q.pod)); q.stopped(ctx) {
 		return false
 	}
 	for _, v := range q.volumes(ctx) {
@@ -117,20 +115,20 @@ func (q *inquiry) withinLimits(ctx context.Context) bool {
 // grow exponentially, so the volumes are added one at a time.
 func (q *inquiry) volumeAlternatives(ctx context.Context, kube client.Client, pod *corev1.Pod) (needs []scheduling.Requirements) {
 	partial := &corev1.Pod{ObjectMeta: pod.ObjectMeta}
-	for _, volume := range claimVolumes(pod) {
+	for _, volume := range podspec.ClaimVolumes(pod) {
 		if q.stopped(ctx) {
 			return nil
 		}
 		partial.Spec.Volumes = append(partial.Spec.Volumes, volume)
 		var err error
 		needs, err = scheduler.NewVolumeTopology(kube).GetRequirements(ctx, partial)
-		q.fail(cmp.Or(err, checkCount(objectOf(pod), len(needs), "combinations of its volumes' terms", mostEntries)))
+		q.fail(cmp.Or(err, checkCount(diagnose.Pod(pod), len(needs), "combinations of its volumes' terms", mostEntries)))
 	}
 	return needs
 }
 
 // checkZones limits the zones that a trial imagines, since a name that no subnet has may belong to any such ID.
-func checkZones(object Object, mentions []*scheduling.Requirement) error {
+func checkZones(object diagnose.Object, mentions []*scheduling.Requirement) error {
 	values := map[string][]string{}
 	for _, r := range mentions {
 		if isZoneKey(r.Key) {
@@ -144,4 +142,6 @@ func checkZones(object Object, mentions []*scheduling.Requirement) error {
 	return checkCount(object, pairs, "pairs of a zone name and a zone ID to try", mostZonePairs)
 }
 
-func objectOf(pod *corev1.Pod) Object { return Object{"Pod", pod.Namespace, pod.Name} }
+func (q *inquiry) tooLarge(ctx context.Context) (Explanation, bool) {
+	return Unknown(q.observed), !q.withinLimits(ctx)
+}

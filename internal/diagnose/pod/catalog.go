@@ -137,7 +137,7 @@ func (e *Explainer) obstacle(ctx context.Context, p *pool, it *cloudprovider.Ins
 	return e.cluster.Obstacle(ctx, p.class, it, o)
 }
 
-// allocatable is computed on a stand-in, because the type itself would keep a copy for each pool.
+// allocatable is computed on a copy, because the type itself would keep a copy for each pool.
 func (e *Explainer) allocatable(it *cloudprovider.InstanceType) corev1.ResourceList {
 	key := sizeKey{reflect.ValueOf(it.Capacity).UnsafePointer(), it.Overhead}
 	if _, ok := e.allocatables[key]; !ok {
@@ -164,4 +164,14 @@ func (n numbering[T]) id(value T) int {
 		n[value] = id
 	}
 	return id
+}
+
+// price is the highest that is known, which is the on-demand price if there is one.
+func (m *machine) price() float64 {
+	const unpriced = 1e9
+	price := 0.0
+	for _, o := range m.Offerings {
+		price = max(price, o.Price)
+	}
+	return lo.Ternary(price > 0, price, unpriced)
 }

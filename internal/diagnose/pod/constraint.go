@@ -1,56 +1,31 @@
 package pod
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
-)
 
-// kind orders constraints from those that are taken as given to those that are blamed first.
-type kind int
-
-const (
-	kindVolume kind = iota
-	kindPoolLabel
-	kindPoolRequirement
-	kindSelector
-	kindRequest
-	kindHostPort
-	kindMinValues
-	kindTaint
-	kindAvoider
-	kindPodAffinity
-	kindSpread
-	kindDomain
-	kindSubnets
-	kindAMI
-	kindLimit
-	kindObstacle
-)
-
-// The costs rank pools by how far they are from taking the pod. A taint says "not for you", so a tainted pool is
-// further than one that is full or too small. But it is nearer than one with the wrong kind of machine.
-const (
-	costOfWaiting   = 2
-	costOfReadiness = 3
-	costOfChange    = 6
-	costOfTaint     = 7
-	costOfWrongKind = 8
+	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
 // A constraint can be switched on and off between trials.
 type constraint struct {
 	// object and field are where it is written, and fact what it says.
-	object Object
+	object diagnose.Object
 	field  string
 	fact   fact
 	// origins are other places that bear on the fact, such as the LimitRange that set a request.
 	origins []origin
-	kind    kind
+	rule    *rule
+	// ownCost, if set, takes the place of the rule's.
+	ownCost int
 	// impose adds the constraint to a trial.
 	impose func(*trial)
+	// lift, if set, takes it out of a trial that would otherwise have it.
+	lift func(*trial)
 	// admits, if set, rules out instance types that cannot pass while the constraint is on. It only saves time.
 	admits func(*machine) bool
 	// remedies, if set, proposes changes that lift the constraint, given what the scheduler finds without it.
@@ -66,34 +41,15 @@ type constraint struct {
 }
 
 type origin struct {
-	object Object
+	object diagnose.Object
 	field  string
 	fact   fact
 }
 
 // sameAs recognises a constraint after an edit, which may have moved its field.
 func (c *constraint) sameAs(other *constraint) bool {
-	return c.kind == other.kind && c.resource == other.resource && c.obstacle == other.obstacle &&
+	return c.rule == other.rule && c.resource == other.resource && c.obstacle == other.obstacle &&
 		lo.FromPtr(c.requirement).Key == lo.FromPtr(other.requirement).Key
-}
-
-// permanent reports whether the constraint is an obstacle that will not pass.
-func (c *constraint) permanent() bool {
-	return c.kind == kindObstacle && c.obstacle.meaning().waiting == WaitingWillNotHelp
-}
-
-func (c *constraint) cost() int {
-	switch {
-	case c.kind == kindTaint:
-		return costOfTaint
-	case c.kind == kindSelector, c.kind == kindRequest && isExtended(c.resource):
-		return costOfWrongKind
-	case c.permanent():
-		return costOfChange - 1
-	case c.kind >= kindAvoider:
-		return costOfWaiting
-	}
-	return costOfChange
 }
 
 // onLabel completes a constraint that narrows a label. Zones get no admits, since a trial may add zones to a type.
@@ -106,12 +62,24 @@ func (c *constraint) onLabel(r *scheduling.Requirement) *constraint {
 	return c
 }
 
+func (c *constraint) cost() int { return cmp.Or(c.ownCost, c.rule.cost) }
+
 type constraints []*constraint
+
+func (cs constraints) where(test func(*rule) bool) constraints {
+	return lo.Filter(cs, func(c *constraint, _ int) bool { return test(c.rule) })
+}
+
+func (cs constraints) choices() constraints { return cs.where(func(r *rule) bool { return r.choice }) }
+
+func (cs constraints) on(s side) constraints {
+	return cs.where(func(r *rule) bool { return r.side == s })
+}
 
 func (cs constraints) without(dropped ...*constraint) constraints { return lo.Without(cs, dropped...) }
 
 func (cs constraints) only(kinds ...kind) constraints {
-	return lo.Filter(cs, func(c *constraint, _ int) bool { return slices.Contains(kinds, c.kind) })
+	return cs.where(func(r *rule) bool { return slices.Contains(kinds, r.kind) })
 }
 
 func (cs constraints) except(kinds ...kind) constraints { return cs.without(cs.only(kinds...)...) }
@@ -120,4 +88,9 @@ func (cs constraints) has(kinds ...kind) bool { return len(cs.only(kinds...)) > 
 
 func (cs constraints) requirements() []*scheduling.Requirement {
 	return lo.FilterMap(cs, func(c *constraint, _ int) (*scheduling.Requirement, bool) { return c.requirement, c.requirement != nil })
+}
+
+// A fact is what a constraint says. It holds values, which are worded only once the answer is known.
+type fact interface {
+	statement(zoneMap) string
 }

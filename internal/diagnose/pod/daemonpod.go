@@ -12,11 +12,21 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // daemonPod explains a DaemonSet's pod. It is tied to one node, so Karpenter launches nothing for it.
-func (q *inquiry) daemonPod(ctx context.Context) Explanation {
-	name := lo.FirstOrEmpty(lo.FirstOrEmpty(lo.FirstOrEmpty(requiredTerms(q.pod)).MatchFields).Values)
+func (q *inquiry) daemonPod(ctx context.Context) (Explanation, bool) {
+	if !podutils.IsOwnedByDaemonSet(q.pod) {
+		return Explanation{}, false
+	}
+	return q.tiedToItsNode(ctx), true
+}
+
+func (q *inquiry) tiedToItsNode(ctx context.Context) Explanation {
+	name := lo.FirstOrEmpty(lo.FirstOrEmpty(lo.FirstOrEmpty(podspec.RequiredTerms(q.pod)).MatchFields).Values)
 	node, exists := lo.Find(q.nodes, func(n *state.StateNode) bool { return n.Node != nil && n.Node.Name == name })
 	if !exists {
 		return Explanation{Cause: CauseNone, Summary: "The pod belongs to a DaemonSet, and its node is going away."}
@@ -35,8 +45,8 @@ func (q *inquiry) daemonPod(ctx context.Context) Explanation {
 	}
 	statement := fmt.Sprintf("the pod is tied to node %s, which %s", name, obstacle)
 	return Explanation{Cause: CauseDaemonSet, NodePool: pool, Waiting: WaitingHelpsIfFreed, Summary: statement + ". Karpenter launches nothing for a DaemonSet's pod.",
-		Conflict: []Constraint{newConstraint(Object{Kind: "Node", Name: name}, "status.allocatable", statement)},
-		Fixes:    lo.Map(advice, func(text string, _ int) Fix { return Fix{Text: text} })}
+		Conflict: []Constraint{newConstraint(diagnose.Node(name), "status.allocatable", statement)},
+		Fixes:    lo.Map(advice, func(text string, _ int) diagnose.Fix { return diagnose.Fix{Text: text} })}
 }
 
 // onOwnNode returns what keeps a DaemonSet's pod off its node, or "".

@@ -10,9 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
-	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // daemons are the DaemonSet pods that a pool's nodes would run. They stay the same in every trial: otherwise dropping
@@ -28,7 +30,6 @@ type daemonGroup struct {
 	requests corev1.ResourceList
 }
 
-// readDaemons prefers a running pod to the template, as the provisioner does, because admission may have changed it.
 func (e *Explainer) readDaemons(ctx context.Context) error {
 	var sets appsv1.DaemonSetList
 	if err := e.client.List(ctx, &sets); err != nil {
@@ -36,17 +37,11 @@ func (e *Explainer) readDaemons(ctx context.Context) error {
 	}
 	e.daemonSets = lo.ToSlicePtr(sets.Items)
 	for _, set := range e.daemonSets {
-		template := daemonset.PodForDaemonSet(set.DeepCopy())
-		pod := e.cluster.State.GetDaemonSetPod(set)
-		if pod == nil {
-			pod = template
+		pod, running := podspec.ExpectedDaemonPod(set, e.cluster.State)
+		if !running {
 			e.applyDefaults(ctx, pod)
 		}
-		pod.Name = set.Name
-		if len(requiredTerms(template)) > 0 {
-			pod.Spec.Affinity = template.Spec.Affinity
-		}
-		if err := checkPodSize(Object{"DaemonSet", set.Namespace, set.Name}, pod); err != nil {
+		if err := checkPodSize(diagnose.Object{Kind: "DaemonSet", Namespace: set.Namespace, Name: set.Name}, pod); err != nil {
 			e.oversizedDaemons[pod] = err
 		} else if !podutils.HasDRARequirements(pod) || !options.FromContext(ctx).IgnoreDRARequests {
 			e.daemons = append(e.daemons, pod)
@@ -84,27 +79,10 @@ func (e *Explainer) daemonsOf(p *pool, c *catalog) *daemons {
 
 // termsMet returns the pod's affinity terms that the pool can meet, or none if the pod does not tolerate the pool.
 func (p *pool) termsMet(pod *corev1.Pod) []scheduling.Requirements {
-	if hardTaints(p.Spec.Template.Spec.Taints).ToleratesPod(pod) != nil {
+	if !podspec.Tolerates(pod, p.Spec.Template.Spec.Taints) {
 		return nil
 	}
-	return lo.Filter(alternatives(pod), func(term scheduling.Requirements, _ int) bool {
+	return lo.Filter(podspec.Alternatives(pod), func(term scheduling.Requirements, _ int) bool {
 		return p.offers.IsCompatible(term, scheduling.AllowUndefinedWellKnownLabels)
-	})
-}
-
-func requiredTerms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
-	return lo.FromPtr(lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms
-}
-
-// alternatives returns what a pod asks of a node's labels, once for each of its ORed affinity terms.
-func alternatives(pod *corev1.Pod) []scheduling.Requirements {
-	terms := requiredTerms(pod)
-	if len(terms) == 0 {
-		terms = []corev1.NodeSelectorTerm{{}}
-	}
-	return lo.Map(terms, func(term corev1.NodeSelectorTerm, _ int) scheduling.Requirements {
-		wants := scheduling.NewLabelRequirements(pod.Spec.NodeSelector)
-		wants.Add(scheduling.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
-		return wants
 	})
 }

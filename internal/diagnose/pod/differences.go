@@ -10,16 +10,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // Karpenter decides from what it expects a node to be, and kube-scheduler from what the node is. This file compares
-// the two. statements_nodes.go words what it finds.
+// the two. differences_words.go words what it finds.
 
 // A difference keeps the pod off a node that Karpenter expected to suit it.
 type difference interface {
@@ -99,7 +101,7 @@ func (q *inquiry) strayTaint(node *state.StateNode) (strayTaint, bool) {
 	if p == nil || node.NodeClaim == nil {
 		return strayTaint{}, false
 	}
-	for _, taint := range hardTaints(node.Taints()) {
+	for _, taint := range podspec.Untolerated(q.pod, node.Taints()) {
 		declares := func(taints []corev1.Taint) bool {
 			return slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
 		}
@@ -107,7 +109,7 @@ func (q *inquiry) strayTaint(node *state.StateNode) (strayTaint, bool) {
 		mended := declares(slices.Concat(p.Spec.Template.Spec.Taints, p.Spec.Template.Spec.StartupTaints)) &&
 			!declares(slices.Concat(node.NodeClaim.Spec.Taints, node.NodeClaim.Spec.StartupTaints))
 		ours := slices.Contains(passingTaints, taint.Key) || karpv1.GetLabelDomain(taint.Key) == "karpenter.sh"
-		if !mended && !ours && (scheduling.Taints{taint}).ToleratesPod(q.pod) != nil {
+		if !mended && !ours {
 			return strayTaint{taint, p.userDataMentions(taint.Key), declares(node.NodeClaim.Spec.StartupTaints)}, true
 		}
 	}
@@ -144,13 +146,13 @@ func (q *inquiry) lostRoom(ctx context.Context, node *state.StateNode, name core
 // selects is Karpenter's reading of whether a pod can run on a node with these labels.
 func selects(pod *corev1.Pod, nodeLabels map[string]string) bool {
 	offered := scheduling.NewLabelRequirements(nodeLabels)
-	return slices.ContainsFunc(alternatives(pod), func(wants scheduling.Requirements) bool { return offered.IsCompatible(wants) })
+	return slices.ContainsFunc(podspec.Alternatives(pod), func(wants scheduling.Requirements) bool { return offered.IsCompatible(wants) })
 }
 
 // A labelRule is something that kube-scheduler demands of a node's labels, and where it is written.
 type labelRule struct {
 	corev1.NodeSelectorRequirement
-	object Object
+	object diagnose.Object
 	field  string
 	// volume is the claim's name, for a rule of a volume.
 	volume string
@@ -174,14 +176,14 @@ func (q *inquiry) unmetRule(ctx context.Context, node *state.StateNode) (labelRu
 }
 
 func unmetByPod(pod *corev1.Pod, node *corev1.Node) (labelRule, bool) {
-	object := Object{"Pod", pod.Namespace, pod.Name}
+	object := diagnose.Pod(pod)
 	for _, key := range sortedKeys(pod.Spec.NodeSelector) {
 		if value, ok := node.Labels[key]; !ok || value != pod.Spec.NodeSelector[key] {
 			r := corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{pod.Spec.NodeSelector[key]}}
 			return labelRule{NodeSelectorRequirement: r, object: object, field: "spec.nodeSelector[" + key + "]"}, true
 		}
 	}
-	if unmet := unmetTerm(requiredTerms(pod), node); unmet != nil {
+	if unmet := unmetTerm(podspec.RequiredTerms(pod), node); unmet != nil {
 		return labelRule{NodeSelectorRequirement: *unmet, object: object, field: termsField}, true
 	}
 	return labelRule{}, false
@@ -190,11 +192,7 @@ func unmetByPod(pod *corev1.Pod, node *corev1.Node) (labelRule, bool) {
 // unmetTerm returns nil if a node meets any of the ORed terms. Otherwise it returns what the nearest one fails on.
 func unmetTerm(terms []corev1.NodeSelectorTerm, node *corev1.Node) *corev1.NodeSelectorRequirement {
 	failures := lo.Map(terms, func(term corev1.NodeSelectorTerm, _ int) []corev1.NodeSelectorRequirement {
-		return lo.Reject(term.MatchExpressions, func(r corev1.NodeSelectorRequirement, _ int) bool {
-			alone := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{r}}}}
-			met, _ := nodeaffinity.NewLazyErrorNodeSelector(alone).Match(node) // an invalid rule is not met
-			return met
-		})
+		return lo.Reject(term.MatchExpressions, func(r corev1.NodeSelectorRequirement, _ int) bool { return podspec.Meets(node, r) })
 	})
 	if fewest := lo.MinBy(failures, func(a, b []corev1.NodeSelectorRequirement) bool { return len(a) < len(b) }); len(fewest) > 0 {
 		return &fewest[0]

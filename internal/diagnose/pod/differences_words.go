@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -27,7 +28,7 @@ type diagnosis struct {
 	// source is a sentence on where the difference comes from, and origins are the objects in it.
 	source  string
 	origins []Constraint
-	fixes   []Fix
+	fixes   []diagnose.Fix
 	waiting Waiting
 }
 
@@ -37,30 +38,30 @@ var startupLike = regexp.MustCompile(`(?i)ready|startup|initiali|bootstrap`)
 func (d strayTaint) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 	p, taint := q.poolOf(node), d.taint
 	out := diagnosis{predicate: fmt.Sprintf("has the taint %s, which the pool does not declare", taint.ToString()), field: "spec.taints", waiting: WaitingUnlikely}
-	remove := Fix{Text: "Stop whatever adds that taint, such as the AMI or an agent."}
+	remove := diagnose.Fix{Text: "Stop whatever adds that taint, such as the AMI or an agent."}
 	if d.fromUserData {
 		out.source = fmt.Sprintf("It comes from the userData of EC2NodeClass %s.", p.class.Name)
 		out.origins = []Constraint{newConstraint(p.classObject(), "spec.userData", "its userData sets the taint "+taint.Key)}
-		remove = Fix{Text: "Remove the taint from that userData.", Replaces: new(p.classObject())}
+		remove = diagnose.Fix{Text: "Remove the taint from that userData.", Rehashes: new(p.classObject())}
 	}
 	taint.TimeAdded = nil
-	declare := Fix{Text: fmt.Sprintf("Add the taint to NodePool %s's startupTaints, and see that something removes it.", p.Name), Patches: []Patch{
+	declare := diagnose.Fix{Text: fmt.Sprintf("Add the taint to NodePool %s's startupTaints, and see that something removes it.", p.Name), Patches: []diagnose.Patch{
 		q.patch(p.object(), p.NodePool, edited(p.NodePool, func(np *karpv1.NodePool) {
 			np.Spec.Template.Spec.StartupTaints = append(np.Spec.Template.Spec.StartupTaints, taint)
 		}))}}
 	switch {
 	case karpv1.GetLabelDomain(taint.Key) == "node.kubernetes.io":
 		out.predicate = fmt.Sprintf("has the taint %s, which Kubernetes sets for a condition of the node", taint.ToString())
-		out.fixes = []Fix{{Text: fmt.Sprintf("Check the node's conditions, and the disk size and kubelet thresholds in EC2NodeClass %s.", p.classObject().Name)}}
+		out.fixes = []diagnose.Fix{{Text: fmt.Sprintf("Check the node's conditions, and the disk size and kubelet thresholds in EC2NodeClass %s.", p.classObject().Name)}}
 	case d.returned:
 		out.predicate = fmt.Sprintf("got the startup taint %s back after Karpenter saw it removed", taint.ToString())
-		out.fixes = []Fix{{Text: "Check the agent that sets and removes that taint: its pod on the node may be failing."}}
+		out.fixes = []diagnose.Fix{{Text: "Check the agent that sets and removes that taint: its pod on the node may be failing."}}
 	case startupLike.MatchString(taint.Key):
-		out.fixes = []Fix{declare, remove}
+		out.fixes = []diagnose.Fix{declare, remove}
 	default:
 		// Declaring a taint that stays would only stop the launches, and get the pod no node.
 		_, written := tolerationFor(taint)
-		out.fixes = []Fix{remove, {Text: fmt.Sprintf("If it is meant, put it in the pool's taints and give the pod the toleration %s.", written)}}
+		out.fixes = []diagnose.Fix{remove, {Text: fmt.Sprintf("If it is meant, put it in the pool's taints and give the pod the toleration %s.", written)}}
 	}
 	return out
 }
@@ -76,17 +77,17 @@ func (d unmetLabel) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 	switch p, standard := q.poolOf(node), karpv1.NormalizedLabels[r.Key]; {
 	case r.volume != "" && r.Key == corev1.LabelHostname:
 		out.predicate = fmt.Sprintf("cannot have volume %s, which is local to %s", r.volume, text.Series(r.Values, 2, "or"))
-		out.fixes = []Fix{{Text: fmt.Sprintf("Make room for the pod on that node. If the node is gone, so is the data: delete claim %s and the pod.", r.volume)}}
+		out.fixes = []diagnose.Fix{{Text: fmt.Sprintf("Make room for the pod on that node. If the node is gone, so is the data: delete claim %s and the pod.", r.volume)}}
 	case d.agent != nil:
 		d.agent.complete(q, &out)
 	case standard != "":
 		out.source = "Karpenter takes that key to mean " + standard + ", but kube-scheduler does not."
-		out.fixes = []Fix{{Text: lo.Ternary(r.volume == "", q.inWorkload("Write "+standard+" for it."), "Recreate the "+r.object.Kind+" with "+standard+" for that key.")}}
+		out.fixes = []diagnose.Fix{{Text: lo.Ternary(r.volume == "", q.inWorkload("Write "+standard+" for it."), "Recreate the "+r.object.Kind+" with "+standard+" for that key.")}}
 	case p != nil && p.userDataMentions(r.Key):
 		out.source = fmt.Sprintf("The userData of EC2NodeClass %s mentions that label.", p.class.Name)
-		out.fixes = []Fix{{Text: "Remove the label from that userData, and leave it to the pool.", Replaces: new(p.classObject())}}
+		out.fixes = []diagnose.Fix{{Text: "Remove the label from that userData, and leave it to the pool.", Rehashes: new(p.classObject())}}
 	default:
-		out.fixes, out.waiting = []Fix{{Text: "Find what sets or removes that label on new nodes: their managedFields name each writer."}}, WaitingUnlikely
+		out.fixes, out.waiting = []diagnose.Fix{{Text: "Find what sets or removes that label on new nodes: their managedFields name each writer."}}, WaitingUnlikely
 	}
 	return out
 }
@@ -98,14 +99,14 @@ func (d absentResource) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 		d.agent.complete(q, &out)
 	case d.name == awsv1.ResourceAWSPodENI && slices.ContainsFunc(q.daemonSets, enablesPodENI):
 		out.source = "The VPC CNI has ENABLE_POD_ENI, so EKS has not given the node a trunk interface."
-		out.fixes = []Fix{{Text: fmt.Sprintf("If the node's events say that EKS does not support %s, exclude its family from the pool.", node.Labels()[corev1.LabelInstanceTypeStable])},
+		out.fixes = []diagnose.Fix{{Text: fmt.Sprintf("If the node's events say that EKS does not support %s, exclude its family from the pool.", node.Labels()[corev1.LabelInstanceTypeStable])},
 			{Text: "Check that the cluster's role has the policy AmazonEKSVPCResourceController."}}
 	case d.name == awsv1.ResourceAWSPodENI:
-		out.fixes = []Fix{{Text: "Set ENABLE_POD_ENI=true in the VPC CNI, and give the cluster's role the policy AmazonEKSVPCResourceController."}}
+		out.fixes = []diagnose.Fix{{Text: "Set ENABLE_POD_ENI=true in the VPC CNI, and give the cluster's role the policy AmazonEKSVPCResourceController."}}
 	case d.name == awsv1.ResourcePrivateIPv4Address:
-		out.fixes = []Fix{{Text: "Set enable-windows-ipam in ConfigMap amazon-vpc-cni, and give the cluster's role the policy AmazonEKSVPCResourceController."}}
+		out.fixes = []diagnose.Fix{{Text: "Set enable-windows-ipam in ConfigMap amazon-vpc-cni, and give the cluster's role the policy AmazonEKSVPCResourceController."}}
 	default:
-		out.fixes = []Fix{{Text: "Set that resource up at boot, in the class's userData, or correct the NodeOverlay that promises it."}}
+		out.fixes = []diagnose.Fix{{Text: "Set that resource up at boot, in the class's userData, or correct the NodeOverlay that promises it."}}
 	}
 	return out
 }
@@ -114,18 +115,18 @@ func (d absentResource) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 func (a *agent) complete(q *inquiry, out *diagnosis) {
 	if a.state == agentNotInstalled {
 		out.source, out.waiting = fmt.Sprintf("No DaemonSet seems to run %s.", a.role), WaitingUnlikely
-		out.fixes = []Fix{{Text: "Install it, with tolerations for the pool's taints."}}
+		out.fixes = []diagnose.Fix{{Text: "Install it, with tolerations for the pool's taints."}}
 		return
 	}
-	object := Object{"DaemonSet", a.set.Namespace, a.set.Name}
+	object := diagnose.Object{Kind: "DaemonSet", Namespace: a.set.Namespace, Name: a.set.Name}
 	name, field := "DaemonSet "+a.set.Namespace+"/"+a.set.Name, "status"
-	predicate, fix := "runs there, to no effect", Fix{Text: "Read the log of its pod on that node."}
+	predicate, fix := "runs there, to no effect", diagnose.Fix{Text: "Read the log of its pod on that node."}
 	out.waiting = WaitingUnlikely
 	switch a.state {
 	case agentIntolerant:
 		toleration, written := tolerationFor(a.taint)
 		predicate, field, out.waiting = "does not tolerate the taint "+a.taint.ToString(), "spec.template.spec.tolerations", WaitingWillNotHelp
-		fix = Fix{Text: fmt.Sprintf("Add the toleration %s to that DaemonSet.", written), Patches: []Patch{q.patch(object, a.set, edited(a.set, func(set *appsv1.DaemonSet) {
+		fix = diagnose.Fix{Text: fmt.Sprintf("Add the toleration %s to that DaemonSet.", written), Patches: []diagnose.Patch{q.patch(object, a.set, edited(a.set, func(set *appsv1.DaemonSet) {
 			set.Spec.Template.Spec.Tolerations = append(set.Spec.Template.Spec.Tolerations, toleration)
 		}))}}
 	case agentSelectsOthers:
@@ -133,7 +134,7 @@ func (a *agent) complete(q *inquiry, out *diagnosis) {
 	case agentNotReady:
 		predicate, fix.Text = "has no Ready pod there", "Describe its pod for that node, to see why."
 	}
-	out.source, out.fixes = name+" "+predicate+".", []Fix{fix}
+	out.source, out.fixes = name+" "+predicate+".", []diagnose.Fix{fix}
 	out.origins = append(out.origins, newConstraint(object, field, name+" "+predicate))
 }
 
@@ -148,14 +149,14 @@ func (d smallNode) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 	case mentioned:
 		out.source = fmt.Sprintf("The userData of EC2NodeClass %s sets %s, and Karpenter does not read it.", p.class.Name, setting)
 		out.origins = []Constraint{newConstraint(p.classObject(), "spec.userData", "its userData sets "+setting)}
-		out.fixes = []Fix{{Text: "Remove that setting from the userData. If it is needed, put it in the class's spec.kubelet, where Karpenter reads it.", Replaces: new(p.classObject())}}
+		out.fixes = []diagnose.Fix{{Text: "Remove that setting from the userData. If it is needed, put it in the class's spec.kubelet, where Karpenter reads it.", Rehashes: new(p.classObject())}}
 	case d.name == corev1.ResourceMemory:
 		out.source, out.waiting = "Karpenter learns a type's real memory from its first node, but not the AMI's reservations.", WaitingMayHelp
-		out.fixes = []Fix{{Text: "If launches go on, declare the AMI's reservations in the class's spec.kubelet, or raise VM_MEMORY_OVERHEAD_PERCENT."}}
+		out.fixes = []diagnose.Fix{{Text: "If launches go on, declare the AMI's reservations in the class's spec.kubelet, or raise VM_MEMORY_OVERHEAD_PERCENT."}}
 	case d.name == corev1.ResourceEphemeralStorage:
-		out.fixes = []Fix{{Text: "Check that the disk which the class's blockDeviceMappings or instanceStorePolicy describe is the one that the kubelet uses."}}
+		out.fixes = []diagnose.Fix{{Text: "Check that the disk which the class's blockDeviceMappings or instanceStorePolicy describe is the one that the kubelet uses."}}
 	default:
-		out.fixes = []Fix{{Text: "Declare the AMI's own kubelet settings in the class's spec.kubelet.", Replaces: new(p.classObject())}}
+		out.fixes = []diagnose.Fix{{Text: "Declare the AMI's own kubelet settings in the class's spec.kubelet.", Rehashes: new(p.classObject())}}
 	}
 	return out
 }
@@ -166,5 +167,5 @@ func (d largeDaemons) diagnosis(q *inquiry, _ *state.StateNode) diagnosis {
 		predicate: fmt.Sprintf("has only %s %s left for the pod's %s", amount(d.name, d.free), d.name, amount(d.name, need)),
 		source:    fmt.Sprintf("DaemonSets take more than Karpenter read in their templates (%s).", listDaemons(d.daemons, d.name)),
 		origins:   q.zones.citeOrigins(append([]origin{{first.set, "spec.template.spec.containers[*].resources", daemonFact{first, d.name}}}, first.defaulted.origins()...)),
-		fixes:     []Fix{{Text: first.advice(d.name, minus(first.amount, minus(need, d.free)))}, {Text: "Allow a larger instance type in the pool."}}}
+		fixes:     []diagnose.Fix{{Text: first.advice(d.name, minus(first.amount, minus(need, d.free)))}, {Text: "Allow a larger instance type in the pool."}}}
 }

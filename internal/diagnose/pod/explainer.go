@@ -9,8 +9,7 @@ import (
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
-	// Its init function makes the EBS driver's zone label an alias of the standard one.
-	_ "github.com/aws/karpenter-provider-aws/pkg/operator"
+	_ "github.com/aws/karpenter-provider-aws/pkg/operator" // Its init function makes the EBS driver's zone label an alias of the standard one.
 	"github.com/go-logr/logr"
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
@@ -22,9 +21,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"
@@ -51,8 +50,8 @@ type Cluster struct {
 	Clock clock.Clock
 }
 
-// Verdict is what the running controller last made of a pod. The zero value means that nothing is known.
-type Verdict struct {
+// Observed is what the running controller last made of a pod. The zero value means that nothing is known.
+type Observed struct {
 	// Failure is its scheduler's message, if that found no node. It is passed on when no cause can be found.
 	Failure string
 	// NodeClaim is the claim that it expects the pod to run on.
@@ -123,17 +122,18 @@ func quiet(ctx context.Context) context.Context {
 
 // Explain says why a pending pod gets no node, or that it can get one. With an error, such as the end of ctx, it still
 // returns an explanation: that it cannot tell.
-func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, verdict Verdict) (Explanation, error) {
+func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, observed Observed) (Explanation, error) {
 	ctx = quiet(ctx)
 	q := e.newInquiry(ctx, pod)
-	explanation := repeated(q.explain(ctx, verdict), verdict)
+	q.observed = observed
+	explanation := repeated(q.explain(ctx), observed)
 	explanation.Workload = workloadOf(pod)
 	if limit, reached := errors.AsType[limitError](q.err); reached {
 		return Explanation{Cause: CauseUnknown, Unexamined: true, Workload: explanation.Workload,
-			Summary: sentences("Plumbline cannot tell why: "+limit.Error()+".", verdict.quote())}, nil
+			Summary: sentences("Plumbline cannot tell why: "+limit.Error()+".", observed.quote())}, nil
 	}
 	if err := cmp.Or(q.err, ctx.Err()); err != nil {
-		return Unknown(verdict), fmt.Errorf("explaining pod %s: %w", client.ObjectKeyFromObject(pod), err)
+		return Unknown(observed), fmt.Errorf("explaining pod %s: %w", client.ObjectKeyFromObject(pod), err)
 	}
 	return explanation, nil
 }
@@ -141,8 +141,9 @@ func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, verdict Verdic
 // An inquiry is the work on one pod.
 type inquiry struct {
 	*Explainer
-	pod   *corev1.Pod
-	began time.Time
+	pod      *corev1.Pod
+	began    time.Time
+	observed Observed
 	// avoiders are the running pods whose anti-affinity selects this one.
 	avoiders []avoider
 	// err is the first failure to read or to ask. After it, no answer counts.
@@ -158,27 +159,13 @@ func (e *Explainer) newInquiry(ctx context.Context, pod *corev1.Pod) *inquiry {
 
 func (q *inquiry) fail(err error) { q.err = cmp.Or(q.err, err) }
 
-// explain looks at what has happened before it asks what would: a real node outranks a simulated one.
-func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
-	if explanation, blocked := q.blockedVolume(ctx); blocked {
-		return explanation
+func (q *inquiry) explain(ctx context.Context) Explanation {
+	for _, observe := range observations {
+		if explanation, found := observe(q, ctx); found {
+			return explanation
+		}
 	}
-	if verdict.Unmarked {
-		return Explanation{Cause: CauseNone, Summary: "The pod is not marked Unschedulable, and Karpenter waits for that."}
-	}
-	if podutils.IsOwnedByDaemonSet(q.pod) {
-		return q.daemonPod(ctx)
-	}
-	if explanation, ignored := q.ignored(ctx, verdict); ignored {
-		return explanation
-	}
-	if !q.withinLimits(ctx) {
-		return Unknown(verdict)
-	}
-	if explanation, found := q.givenUp(ctx); found {
-		return explanation
-	}
-	explanation := q.simulate(ctx, verdict)
+	explanation := q.simulate(ctx)
 	// A limit that is reached may be all that holds a loop back.
 	if explanation.Cause == CauseNone || explanation.Cause == CauseLimit {
 		if loop, found := q.unexplainedLoop(ctx); found {
@@ -188,15 +175,15 @@ func (q *inquiry) explain(ctx context.Context, verdict Verdict) Explanation {
 	return explanation
 }
 
-func (q *inquiry) simulate(ctx context.Context, verdict Verdict) Explanation {
-	node := q.existingNode(ctx, q.pod, verdict.NodeClaim)
-	if node != nil && (verdict.Failure == "" || len(q.competitors(ctx)) == 0) {
+func (q *inquiry) simulate(ctx context.Context) Explanation {
+	node := q.existingNode(ctx, q.pod, q.observed.NodeClaim)
+	if node != nil && (q.observed.Failure == "" || len(q.competitors(ctx)) == 0) {
 		return q.onNode(ctx, node)
 	}
 	problems := q.problems(q.pod, q.pools)
 	taker, fits := q.firstTaker(ctx, problems)
 	if fits {
-		return q.onNewNode(ctx, taker.pool, verdict)
+		return q.onNewNode(ctx, taker.pool)
 	}
 	nearest := taker
 	if nearest == nil {
@@ -208,7 +195,7 @@ func (q *inquiry) simulate(ctx context.Context, verdict Verdict) Explanation {
 	if young, found := lo.Find(problems, func(p *problem) bool { return (p == nearest || p.mismatch() == 0) && q.isSettling(p.pool) }); found {
 		return tooEarly(young.pool.Name, "NodePool %s or its class has only just been made, and is not Ready yet", young.pool.Name)
 	}
-	explanation := nearest.explain(ctx, verdict)
+	explanation := nearest.explain(ctx)
 	if taker == nil && explanation.Stuck() && explanation.Cause != CauseUnknown {
 		explanation.OtherNodePools = len(q.pools) - 1
 	}
@@ -232,7 +219,7 @@ func (q *inquiry) firstTaker(ctx context.Context, problems []*problem) (taker *p
 		if rest := p.constraints.except(kindAMI); taker == nil && len(rest) < len(p.constraints) && p.passes(ctx, rest) {
 			taker = p
 			// A preference may lead the scheduler past this pool.
-			if len(lo.FromPtr(lo.FromPtr(q.pod.Spec.Affinity).NodeAffinity).PreferredDuringSchedulingIgnoredDuringExecution) == 0 {
+			if len(podspec.Preferred(q.pod)) == 0 {
 				break
 			}
 		}
@@ -268,13 +255,13 @@ func (q *inquiry) nearest(ctx context.Context, problems []*problem) *problem {
 }
 
 // Unknown is the explanation that names no cause, and passes on what Karpenter said.
-func Unknown(verdict Verdict) Explanation {
-	return Explanation{Cause: CauseUnknown, Summary: sentences("Plumbline cannot tell why.", verdict.quote())}
+func Unknown(observed Observed) Explanation {
+	return Explanation{Cause: CauseUnknown, Summary: sentences("Plumbline cannot tell why.", observed.quote())}
 }
 
-func (v Verdict) quote() string {
-	if v.Failure == "" {
+func (o Observed) quote() string {
+	if o.Failure == "" {
 		return ""
 	}
-	return "Karpenter says: " + v.Failure
+	return "Karpenter says: " + o.Failure
 }

@@ -4,11 +4,10 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"slices"
 
-	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -85,16 +84,16 @@ type Explanation struct {
 	// the settings behind it, if they are written elsewhere.
 	Conflict []Constraint `json:"conflict,omitempty"`
 	// Fixes are alternatives, best first. Unless Remaining is set, each is enough.
-	Fixes []Fix `json:"fixes,omitempty"`
+	Fixes []diagnose.Fix `json:"fixes,omitempty"`
 	// Remaining is what would still keep the pod from NodePool after a fix.
 	Remaining []Constraint `json:"remaining,omitempty"`
 	Waiting   Waiting      `json:"waiting,omitempty"`
-	// FitsAlone is set if the pod is stuck only by the word of Verdict.Failure, which may be out of date.
+	// FitsAlone is set if the pod is stuck only by the word of Observed.Failure, which may be out of date.
 	FitsAlone bool `json:"fitsAlone,omitempty"`
 	// OtherNodePools counts the pools that cannot take the pod either.
 	OtherNodePools int `json:"otherNodePools,omitempty"`
 	// Workload is what a user edits to change the pod, such as its Deployment.
-	Workload *Object `json:"workload,omitempty"`
+	Workload *diagnose.Object `json:"workload,omitempty"`
 	// TooEarly is set, with CauseNone, if the answer depends on an object that is only seconds old.
 	TooEarly bool `json:"tooEarly,omitempty"`
 	// Unexamined is set, with CauseUnknown, if a limit of size or time ended the analysis. The pod may not be stuck.
@@ -105,50 +104,18 @@ type Explanation struct {
 	UnusedNodeClaims []string `json:"unusedNodeClaims,omitempty"`
 }
 
-// Object identifies a Kubernetes object.
-type Object struct {
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
-}
-
 // Constraint is one fact that limits where a pod can run, and where it comes from.
 // A fact about EC2 has the kind "EC2", and its error code or ObstacleKind as its name.
 type Constraint struct {
-	Object
-	Field     string `json:"field,omitempty"`
+	diagnose.Source
 	Statement string `json:"statement"`
 	// Gist is Statement without the figures and names that drift, such as a pool's usage. It is empty if there are none.
 	Gist string `json:"gist,omitempty"`
 }
 
-func newConstraint(object Object, field, statement string) Constraint {
+func newConstraint(object diagnose.Object, field, statement string) Constraint {
 	return Constraint{Object: object, Field: field, Statement: statement}
 }
-
-// Fix is one way out.
-type Fix struct {
-	Text string `json:"text"`
-	// Patches make the change. There are none for a change outside the cluster, or one that needs a person's choice.
-	Patches []Patch `json:"patches,omitempty"`
-	// Replaces is the EC2NodeClass that a fix with no patches changes, if such a change replaces its nodes.
-	Replaces *Object `json:"-"`
-	// Cost is a sentence on the nodes that a fix to a pool or a class would replace, and ReplacedNodes their number if
-	// it is certain. Only the plugin sets them.
-	Cost          string `json:"cost,omitempty"`
-	ReplacedNodes *int   `json:"replacedNodes,omitempty"`
-}
-
-// Patch is a JSON merge patch. One for a Pod belongs in the template of the workload that owns it.
-type Patch struct {
-	Object
-	Merge json.RawMessage `json:"merge"`
-	// Workload is the same change as a patch for that workload. Only the plugin makes one.
-	Workload *Patch `json:"workload,omitempty"`
-}
-
-// EventReason is the reason of the event in which the controller gives a pod its Message.
-const EventReason = apis.ReasonSchedulingExplained
 
 // MaxMessageLength is the most bytes that Message returns.
 const MaxMessageLength = 500
@@ -164,7 +131,7 @@ func (e Explanation) Key() string {
 	for _, c := range slices.Concat(e.Conflict, e.Remaining) {
 		switch {
 		case c.Gist != "":
-			fmt.Fprintln(&key, c.Gist+" ") // stored keys were made with this space
+			fmt.Fprintln(&key, c.Gist)
 		case c.Kind == "EC2", c.Kind == "Node":
 			fmt.Fprintln(&key, c.Name)
 		case c.Kind == "NodeClaim": // each new attempt has a new name

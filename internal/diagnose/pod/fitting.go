@@ -18,6 +18,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // This file is about pods that the scheduler has a place for, and that may be stuck all the same.
@@ -26,7 +29,7 @@ import (
 func (q *inquiry) existingNode(ctx context.Context, pod *corev1.Pod, expectedClaim string) *state.StateNode {
 	requests := resources.RequestsForPods(pod)
 	candidates := lo.Filter(q.nodes, func(n *state.StateNode, _ int) bool {
-		return hardTaints(n.Taints()).ToleratesPod(pod) == nil && resources.Fits(requests, n.Available())
+		return podspec.Tolerates(pod, n.Taints()) && resources.Fits(requests, n.Available())
 	})
 	if len(candidates) == 0 {
 		return nil
@@ -63,7 +66,7 @@ func (q *inquiry) onNode(ctx context.Context, node *state.StateNode) Explanation
 	if advice == "" {
 		return Explanation{Cause: CauseNone, NodePool: pool, Expected: ExpectedStartingNode, Summary: fmt.Sprintf("The pod fits on %s, which is starting.", node.Name())}
 	}
-	return Explanation{Cause: CauseNodeNotReady, NodePool: pool, Conflict: []Constraint{reason}, Fixes: []Fix{{Text: advice}}, Waiting: WaitingUnlikely,
+	return Explanation{Cause: CauseNodeNotReady, NodePool: pool, Conflict: []Constraint{reason}, Fixes: []diagnose.Fix{{Text: advice}}, Waiting: WaitingUnlikely,
 		Summary: reason.Statement + ". Karpenter counts on it and launches no other.", UnusedNodeClaims: []string{node.NodeClaim.Name}}
 }
 
@@ -83,7 +86,7 @@ func (q *inquiry) onUsableNode(ctx context.Context, node *state.StateNode) Expla
 	}
 	statement := fmt.Sprintf("Karpenter expects the pod to fit on node %s and launches nothing, but %s refuses it", node.Name(), cmp.Or(q.pod.Spec.SchedulerName, "its scheduler"))
 	e.Cause, e.Waiting, e.Summary = CauseNodeMismatch, WaitingUnlikely, statement+": "+message+"."
-	e.Conflict = []Constraint{newConstraint(Object{Kind: "Node", Name: node.Name()}, "", statement)}
+	e.Conflict = []Constraint{newConstraint(diagnose.Node(node.Name()), "", statement)}
 	return e
 }
 
@@ -96,7 +99,7 @@ func (q *inquiry) stalled(node *state.StateNode) (reason Constraint, advice stri
 			if p != nil && p.userDataMentions(taint.Key) {
 				advice += " and the class's userData"
 			}
-			return newConstraint(Object{Kind: "Node", Name: node.Node.Name}, "spec.taints", fmt.Sprintf("node %s is up, but has had the startup taint %s for %s",
+			return newConstraint(diagnose.Node(node.Node.Name), "spec.taints", fmt.Sprintf("node %s is up, but has had the startup taint %s for %s",
 				node.Node.Name, taint.ToString(), duration.HumanDuration(q.since(node.Node.CreationTimestamp)))), advice + "."
 		}
 	}
@@ -116,35 +119,30 @@ func (q *inquiry) stalled(node *state.StateNode) (reason Constraint, advice stri
 	if neverJoin {
 		statement += ", and the pool's earlier nodes failed to join"
 	}
-	return newConstraint(Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions["+step+"]", statement), advice
-}
-
-func condition(claim *karpv1.NodeClaim, conditionType string) status.Condition {
-	return lo.FindOrElse(claim.Status.Conditions, status.Condition{Type: conditionType, Status: "Unknown", Reason: awaiting},
-		func(c status.Condition) bool { return c.Type == conditionType })
+	return newConstraint(diagnose.Claim(claim.Name), "status.conditions["+step+"]", statement), advice
 }
 
 // awaiting is the reason of a condition that no controller has set yet.
 const awaiting = "AwaitingReconciliation"
 
 // onNewNode is for a pod that, taken alone, would get a node from target.
-func (q *inquiry) onNewNode(ctx context.Context, target *pool, verdict Verdict) Explanation {
-	if explanation, failing := q.failingLaunch(ctx, verdict); failing {
+func (q *inquiry) onNewNode(ctx context.Context, target *pool) Explanation {
+	if explanation, failing := q.failingLaunch(ctx); failing {
 		return explanation
 	}
-	if verdict.LaunchError != "" {
-		obstacle := Obstacle{ObstacleRefused, verdict.LaunchError}
+	if q.observed.LaunchError != "" {
+		obstacle := Obstacle{ObstacleRefused, q.observed.LaunchError}
 		r, statement := obstacle.meaning(), obstacle.statement("the nodes that Karpenter has tried so far")
 		return Explanation{Cause: r.cause, NodePool: target.Name, Summary: statement + ". Other types or zones are still to be tried.", Waiting: WaitingMayHelp,
-			Conflict: []Constraint{{Object: Object{Kind: "EC2", Name: verdict.LaunchError}, Statement: statement}},
-			Fixes:    []Fix{{Text: r.advice()}}}
+			Conflict: []Constraint{{Object: diagnose.Object{Kind: "EC2", Name: q.observed.LaunchError}, Statement: statement}},
+			Fixes:    []diagnose.Fix{{Text: r.advice()}}}
 	}
 	// A failure may be from before a new pool became Ready.
-	if young := q.since(target.CreationTimestamp) < settling; verdict.Failure == "" || young {
+	if young := q.since(target.CreationTimestamp) < settling; q.observed.Failure == "" || young {
 		return Explanation{Cause: CauseNone, NodePool: target.Name, Expected: ExpectedNewNode, TooEarly: young,
 			Summary: fmt.Sprintf("NodePool %s can launch a node for this pod.", target.Name)}
 	}
-	e := Unknown(verdict)
+	e := Unknown(q.observed)
 	if q.crowdedOut(ctx, target) {
 		e = Explanation{Cause: CauseContention, NodePool: target.Name, Waiting: WaitingMayHelp, Summary: fmt.Sprintf(
 			"alone it would fit NodePool %s, but not together with the other pending pods, with which it shares %s.",
@@ -166,7 +164,7 @@ func (q *inquiry) competitors(ctx context.Context) []*corev1.Pod {
 // crowdedOut reports whether a pod of this shape goes without when it is scheduled in a batch with its competitors.
 func (q *inquiry) crowdedOut(ctx context.Context, target *pool) bool {
 	const mostCompetitors = 50
-	if len(target.Spec.Limits)+len(q.attractingKeys(q.pod))+len(antiAffinityTerms(q.pod)) == 0 {
+	if len(target.Spec.Limits)+len(q.attractingKeys(q.pod))+len(podspec.AntiAffinityTerms(q.pod)) == 0 {
 		return false // there is nothing to compete for
 	}
 	asked := q.whole(ctx, target)
@@ -186,7 +184,7 @@ func (q *inquiry) crowdedOut(ctx context.Context, target *pool) bool {
 
 // failingLaunch finds a claim whose launch keeps failing. Until it launches or times out, the provisioner waits for
 // it and schedules nothing, so it holds up pods that it was not made for as well.
-func (q *inquiry) failingLaunch(ctx context.Context, verdict Verdict) (Explanation, bool) {
+func (q *inquiry) failingLaunch(ctx context.Context) (Explanation, bool) {
 	var claims karpv1.NodeClaimList
 	q.fail(q.client.List(ctx, &claims))
 	failing := lo.Filter(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim, _ int) bool {
@@ -197,13 +195,18 @@ func (q *inquiry) failingLaunch(ctx context.Context, verdict Verdict) (Explanati
 		return Explanation{}, false
 	}
 	claim := lo.MinBy(failing, func(a, b *karpv1.NodeClaim) bool {
-		return a.Name == verdict.NodeClaim || (b.Name != verdict.NodeClaim && a.Name < b.Name)
+		return a.Name == q.observed.NodeClaim || (b.Name != q.observed.NodeClaim && a.Name < b.Name)
 	})
 	launched := condition(claim, karpv1.ConditionTypeLaunched)
 	statement := fmt.Sprintf("NodeClaim %s fails to launch (%s): %s", claim.Name, launched.Reason, strings.TrimSuffix(launched.Message, "."))
 	return Explanation{Cause: CauseLaunchFailed, NodePool: claim.Labels[karpv1.NodePoolLabelKey],
 		Summary:  statement + ". Karpenter schedules no pod while a claim is unlaunched.",
-		Conflict: []Constraint{newConstraint(Object{Kind: "NodeClaim", Name: claim.Name}, "status.conditions[Launched]", statement)},
-		Fixes:    []Fix{{Text: "Correct that error; the controller's log has it in full."}},
+		Conflict: []Constraint{newConstraint(diagnose.Claim(claim.Name), "status.conditions[Launched]", statement)},
+		Fixes:    []diagnose.Fix{{Text: "Correct that error; the controller's log has it in full."}},
 		Waiting:  lo.Ternary(launched.Reason == "RequestLimitExceeded" || launched.Reason == "InternalError", WaitingMayHelp, WaitingUnlikely)}, true
+}
+
+// condition reads one that is missing as Karpenter would write it.
+func condition(claim *karpv1.NodeClaim, conditionType string) status.Condition {
+	return lo.FromPtrOr(claim.StatusConditions(status.WithObservedOnly()).Get(conditionType), status.Condition{Type: conditionType, Status: "Unknown", Reason: awaiting})
 }

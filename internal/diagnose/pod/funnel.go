@@ -24,26 +24,22 @@ type Step struct {
 	Left int    `json:"left"`
 }
 
+// The steps of a funnel. Taints are looked at before any instance type is.
 const (
 	stepTaints    = "taints"
+	stepPool      = "pool requirements"
 	stepSelectors = "pod selectors"
+	stepVolumes   = "volumes"
+	stepResources = "resources"
+	stepSubnets   = "subnets"
+	stepOfferings = "offerings"
+	stepAMIs      = "AMIs"
+	stepTopology  = "topology"
+	stepLimits    = "limits"
+	stepMinValues = "minValues"
 )
 
-var steps = []struct {
-	name  string
-	kinds []kind
-}{
-	{"pool requirements", []kind{kindPoolLabel, kindPoolRequirement}},
-	{stepSelectors, []kind{kindSelector}},
-	{"volumes", []kind{kindVolume}},
-	{"resources", []kind{kindRequest, kindHostPort}},
-	{"subnets", []kind{kindSubnets}},
-	{"offerings", []kind{kindObstacle}},
-	{"AMIs", []kind{kindAMI}},
-	{"topology", []kind{kindAvoider, kindPodAffinity, kindSpread, kindDomain}},
-	{"limits", []kind{kindLimit}},
-	{"minValues", []kind{kindMinValues}},
-}
+var steps = []string{stepPool, stepSelectors, stepVolumes, stepResources, stepSubnets, stepOfferings, stepAMIs, stepTopology, stepLimits, stepMinValues}
 
 // Funnels returns one funnel for each pool, in the order in which the scheduler tries them. Of a pod's ORed affinity
 // terms it shows the one that gets furthest. It returns none for a pod that Karpenter ignores, or
@@ -51,7 +47,7 @@ var steps = []struct {
 func (e *Explainer) Funnels(ctx context.Context, pod *corev1.Pod) ([]Funnel, error) {
 	ctx = quiet(ctx)
 	q := e.newInquiry(ctx, pod)
-	if _, ignored := q.ignored(ctx, Verdict{}); ignored || podutils.IsOwnedByDaemonSet(pod) {
+	if _, ignored := q.ignored(ctx); ignored || podutils.IsOwnedByDaemonSet(pod) {
 		return nil, q.err
 	}
 	q.withinLimits(ctx)
@@ -94,16 +90,17 @@ func (p *problem) funnel(ctx context.Context) (Funnel, int) {
 	}
 	var active constraints
 	for i, step := range steps {
-		if !p.constraints.has(step.kinds...) {
+		applied := p.constraints.where(func(r *rule) bool { return r.step == step })
+		if len(applied) == 0 {
 			continue
 		}
-		active = append(active, p.constraints.only(step.kinds...)...)
+		active = append(active, applied...)
 		s := p.solve(ctx, active)
 		if s == nil {
-			return end(step.name, i+1)
+			return end(step, i+1)
 		}
 		if len(s.machines) < f.Steps[len(f.Steps)-1].Left {
-			f.Steps = append(f.Steps, Step{step.name, len(s.machines)})
+			f.Steps = append(f.Steps, Step{step, len(s.machines)})
 		}
 	}
 	return f, len(steps) + 1

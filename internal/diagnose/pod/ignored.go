@@ -16,12 +16,17 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
+func (q *inquiry) unmarked(context.Context) (Explanation, bool) {
+	return Explanation{Cause: CauseNone, Summary: "The pod is not marked Unschedulable, and Karpenter waits for that."}, q.observed.Unmarked
+}
+
 // ignored explains a pod that the provisioner never gives to its scheduler. To find the field, it shows the
 // provisioner's validation one field at a time.
-func (q *inquiry) ignored(ctx context.Context, verdict Verdict) (Explanation, bool) {
+func (q *inquiry) ignored(ctx context.Context) (Explanation, bool) {
 	provisioner := provisioning.NewProvisioner(q.client, snapshot.NoEvents{}, nil, q.emptyCluster, q.cluster.Clock, nil, nil)
 	validate := func(spec corev1.PodSpec) error {
 		return provisioner.Validate(ctx, &corev1.Pod{ObjectMeta: q.pod.ObjectMeta, Spec: *spec.DeepCopy()})
@@ -47,10 +52,10 @@ func (q *inquiry) ignored(ctx context.Context, verdict Verdict) (Explanation, bo
 		return q.refused(CauseUnsupported, "spec.resourceClaims", "its resourceClaims", errors.New("IGNORE_DRA_REQUESTS is true"),
 			"Request an extended resource instead, or switch that setting off."), true
 	}
-	if verdict.Failure == "" {
+	if q.observed.Failure == "" {
 		return Explanation{Cause: CauseNone, Summary: "Plumbline does not simulate resourceClaims, and Karpenter reports no failure."}, true
 	}
-	return Unknown(verdict), true
+	return Unknown(q.observed), true
 }
 
 func (q *inquiry) changeSelector(key string) string {
@@ -89,6 +94,6 @@ func (q *inquiry) refused(cause Cause, field, part string, err error, advice str
 	// Upstream follows some errors with a list of every well-known label.
 	reason, _, _ := strings.Cut(err.Error(), "; specify a well known label")
 	statement := fmt.Sprintf("Karpenter ignores it because of %s: %s", part, text.Truncate(reason, 300))
-	return Explanation{Cause: cause, Summary: statement + ".", Fixes: []Fix{{Text: advice}}, Waiting: WaitingWillNotHelp,
-		Conflict: []Constraint{newConstraint(Object{"Pod", q.pod.Namespace, q.pod.Name}, field, statement)}}
+	return Explanation{Cause: cause, Summary: statement + ".", Fixes: []diagnose.Fix{{Text: advice}}, Waiting: WaitingWillNotHelp,
+		Conflict: []Constraint{newConstraint(diagnose.Pod(q.pod), field, statement)}}
 }

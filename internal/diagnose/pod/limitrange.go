@@ -10,6 +10,8 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
 // limitRangerAnnotation is where the API server notes the defaults that it gave a pod, as in
@@ -56,7 +58,7 @@ func (e *Explainer) defaultOf(ctx context.Context, pod *corev1.Pod, name corev1.
 	item, _ := lo.Find(e.containerLimits(ctx, pod.Namespace), func(item lo.Entry[string, corev1.LimitRangeItem]) bool {
 		return lo.HasKey(item.Value.DefaultRequest, name)
 	})
-	return &defaultFact{Object{"LimitRange", pod.Namespace, item.Key}, name}
+	return &defaultFact{diagnose.Object{Kind: "LimitRange", Namespace: pod.Namespace, Name: item.Key}, name}
 }
 
 // origins is empty if the LimitRange is not known by name.
@@ -81,4 +83,21 @@ func (e *Explainer) withinLimitRanges(ctx context.Context, pod *corev1.Pod) bool
 		}
 	}
 	return true
+}
+
+// A defaultFact is a request that a LimitRange set. Only the plugin can know its name.
+type defaultFact struct {
+	limitRange diagnose.Object
+	resource   corev1.ResourceName
+}
+
+func (f *defaultFact) phrase() string {
+	if f.limitRange.Name == "" {
+		return "the default of a LimitRange in " + f.limitRange.Namespace
+	}
+	return fmt.Sprintf("the default of LimitRange %s/%s", f.limitRange.Namespace, f.limitRange.Name)
+}
+
+func (f *defaultFact) statement(zoneMap) string {
+	return fmt.Sprintf("the %s request is %s", f.resource, f.phrase())
 }

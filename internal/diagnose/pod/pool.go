@@ -20,6 +20,7 @@ import (
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 )
 
@@ -89,10 +90,10 @@ func isEC2(ref *karpv1.NodeClassReference) bool {
 	return ref.GroupKind() == object.GVK(&awsv1.EC2NodeClass{}).GroupKind()
 }
 
-func (p *pool) object() Object { return Object{Kind: "NodePool", Name: p.Name} }
+func (p *pool) object() diagnose.Object { return diagnose.Pool(p.Name) }
 
-func (p *pool) classObject() Object {
-	return Object{Kind: "EC2NodeClass", Name: p.Spec.Template.Spec.NodeClassRef.Name}
+func (p *pool) classObject() diagnose.Object {
+	return diagnose.Class(p.Spec.Template.Spec.NodeClassRef.Name)
 }
 
 // ready reports whether the scheduler considers the pool at all.
@@ -112,11 +113,6 @@ func (p *pool) userDataMentions(word string) bool {
 // remaining is what the limits leave.
 func (p *pool) remaining() karpv1.Limits {
 	return karpv1.Limits(resources.Subtract(corev1.ResourceList(p.Spec.Limits), p.used))
-}
-
-// hardTaints leaves out PreferNoSchedule, which the scheduler gives up on before it gives up on a pod.
-func hardTaints(taints []corev1.Taint) scheduling.Taints {
-	return lo.Reject(taints, func(t corev1.Taint, _ int) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
 }
 
 func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

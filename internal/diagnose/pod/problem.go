@@ -2,7 +2,6 @@ package pod
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/samber/lo"
@@ -10,6 +9,9 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 )
 
 // A problem asks whether one pool can launch a node for a pod, under one of the pod's ORed affinity terms.
@@ -43,7 +45,7 @@ type problem struct {
 // problems are in the order in which the scheduler tries them.
 func (q *inquiry) problems(pod *corev1.Pod, pools []*pool) []*problem {
 	var problems []*problem
-	for term, wants := range alternatives(pod) {
+	for term, wants := range podspec.Alternatives(pod) {
 		for _, target := range pools {
 			problems = append(problems, &problem{inquiry: q, pod: pod, pools: pools, pool: target, term: term, wants: wants})
 		}
@@ -52,9 +54,7 @@ func (q *inquiry) problems(pod *corev1.Pod, pools []*pool) []*problem {
 }
 
 func (p *problem) untolerated() []corev1.Taint {
-	return lo.Filter(hardTaints(p.pool.Spec.Template.Spec.Taints), func(t corev1.Taint, _ int) bool {
-		return scheduling.Taints{t}.ToleratesPod(p.pod) != nil
-	})
+	return podspec.Untolerated(p.pod, p.pool.Spec.Template.Spec.Taints)
 }
 
 // mismatch is the cost of what the scheduler refuses before it looks at instance types, which are slow to fetch.
@@ -113,12 +113,12 @@ func (p *problem) load(ctx context.Context) bool {
 		return false
 	}
 	p.daemonsOf(p.pool, p.catalog)
-	// The order matters: each group reads what those before it have found.
-	p.constraints = slices.Concat(p.volumeConstraints(ctx), p.selectorConstraints(), p.requestConstraints(ctx), p.hostPortConstraints())
-	p.constraints = append(p.constraints, p.topologyConstraints(ctx)...)
-	p.constraints = slices.Concat(p.constraints, p.poolConstraints(), p.obstacleConstraints())
-	p.constraints = append(p.constraints, p.classConstraints()...)
-	slices.SortStableFunc(p.constraints, func(a, b *constraint) int { return int(a.kind - b.kind) })
+	p.domains = p.allDomains(ctx, p.pod, p.pools)
+	for _, r := range rules {
+		for _, c := range r.constraints(p, ctx) {
+			c.rule, p.constraints = r, append(p.constraints, c)
+		}
+	}
 	for _, c := range p.constraints {
 		if c.admits != nil && !p.stopped(ctx) {
 			c.admitted = lo.Map(p.catalog.machines, func(m *machine, _ int) bool { return c.admits(m) })
@@ -139,14 +139,6 @@ func (p *problem) groupAlike() []int {
 	}
 	groups := numbering[typeGroup]{}
 	return lo.Map(p.catalog.machines, func(m *machine, i int) int {
-		l := typeGroup{pattern: m.pattern, daemons: p.pool.daemons.byMachine[i]}
-		for _, key := range keys {
-			l.labels += fmt.Sprint(sorted(m.Requirements.Get(key).Values()))
-		}
-		return groups.id(l)
+		return groups.id(typeGroup{m.pattern, p.pool.daemons.byMachine[i], prune.LabelValues(m.InstanceType, keys...)})
 	})
-}
-
-func (p *problem) podObject() Object {
-	return objectOf(p.pod)
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
@@ -208,7 +209,7 @@ var faults = map[string]func(*scene) (kind, field string){
 }
 
 // follow does what a fix says, as its reader would. It returns each world that could come of that.
-func (s *scene) follow(fix podcause.Fix) []*world {
+func (s *scene) follow(fix diagnose.Fix) []*world {
 	after := s.patched(fix)
 	starts := func(prefixes ...string) bool {
 		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(fix.Text, prefix) })

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -27,7 +28,7 @@ var fieldByCondition = map[string]string{
 
 func noPools() Explanation {
 	return Explanation{Cause: CauseNodePoolNotReady, Summary: "the cluster has no NodePool.",
-		Fixes: []Fix{{Text: "Create a NodePool and an EC2NodeClass."}}, Waiting: WaitingWillNotHelp}
+		Fixes: []diagnose.Fix{{Text: "Create a NodePool and an EC2NodeClass."}}, Waiting: WaitingWillNotHelp}
 }
 
 // notReady says why the scheduler skips the pool, and what else stands between it and the pod.
@@ -39,7 +40,7 @@ func (p *problem) notReady(ctx context.Context) Explanation {
 	e := Explanation{Cause: CauseNodePoolNotReady, NodePool: p.pool.Name, Summary: reason.Statement + ".",
 		Conflict: []Constraint{reason}, Waiting: waiting}
 	if advice != "" {
-		e.Fixes = []Fix{{Text: advice}}
+		e.Fixes = []diagnose.Fix{{Text: advice}}
 	}
 	if p.load(ctx) {
 		e.Remaining = append(e.Remaining, p.zones.cite(p.correction(ctx).except(kindObstacle, kindSpread, kindPodAffinity, kindAvoider))...)
@@ -106,11 +107,11 @@ func (p *problem) withoutImage(ctx context.Context) (Explanation, bool) {
 	statement := fmt.Sprintf("EC2NodeClass %s has no image for any type that NodePool %s allows", class.Name, p.pool.Name)
 	e := Explanation{Cause: CauseAMI, NodePool: p.pool.Name, Waiting: WaitingWillNotHelp, Summary: statement + ", so it never becomes Ready.",
 		Conflict: []Constraint{newConstraint(p.pool.classObject(), "spec.amiSelectorTerms", statement)},
-		Fixes:    []Fix{{Text: "Select an image for those types, of their architecture and with their GPU drivers, in the class's amiSelectorTerms."}}}
+		Fixes:    []diagnose.Fix{{Text: "Select an image for those types, of their architecture and with their GPU drivers, in the class's amiSelectorTerms."}}}
 	if len(class.Status.AMIs)+len(class.Status.Subnets) == 0 {
 		e.Waiting = WaitingUnlikely
 		e.Summary = fmt.Sprintf("most likely %s. The class has never had a status, and Karpenter's validation panics on that before it writes one.", statement)
-		e.Fixes = append(e.Fixes, Fix{Text: "If its log shows no panic, check that Karpenter can reach EC2, SSM and IAM."})
+		e.Fixes = append(e.Fixes, diagnose.Fix{Text: "If its log shows no panic, check that Karpenter can reach EC2, SSM and IAM."})
 		return e, true
 	}
 	allowed := p.load(ctx) && p.passes(ctx, p.constraints.only(kindPoolLabel, kindPoolRequirement))

@@ -12,6 +12,9 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 const mostFixes = 3
@@ -23,7 +26,7 @@ type remedy struct {
 	pools map[*pool]func(*karpv1.NodePool)
 	class func(*awsv1.EC2NodeClass)
 	// replaces is the class that a remedy with no edits asks to have changed, if that replaces its nodes.
-	replaces *Object
+	replaces *diagnose.Object
 	// likely marks the repair of an evident mistake, and lastResort a change that defeats the pod's purpose.
 	likely, lastResort bool
 	// alongside keeps the constraint's next remedy on offer too. Otherwise that is only a fallback.
@@ -33,7 +36,7 @@ type remedy struct {
 func (r remedy) rank() int { return lo.Ternary(r.likely, -1, 0) + lo.Ternary(r.lastResort, 1, 0) }
 
 // fixes returns remedies that hold up, starting with the constraints that are easiest to change.
-func (p *problem) fixes(ctx context.Context, f *finding) []Fix {
+func (p *problem) fixes(ctx context.Context, f *finding) []diagnose.Fix {
 	var remedies []remedy
 	for _, c := range slices.Backward(p.constraints) {
 		if f.ways[c] == nil || c.remedies == nil || p.stopped(ctx) {
@@ -48,8 +51,8 @@ func (p *problem) fixes(ctx context.Context, f *finding) []Fix {
 		}
 	}
 	slices.SortStableFunc(remedies, func(a, b remedy) int { return a.rank() - b.rank() })
-	return lo.Map(lo.Slice(remedies, 0, mostFixes), func(r remedy, _ int) Fix {
-		return Fix{Text: lo.Ternary(r.pod != nil, p.inWorkload(r.text), r.text), Patches: p.patches(r), Replaces: r.replaces}
+	return lo.Map(lo.Slice(remedies, 0, mostFixes), func(r remedy, _ int) diagnose.Fix {
+		return diagnose.Fix{Text: lo.Ternary(r.pod != nil, p.inWorkload(r.text), r.text), Patches: p.patches(r), Rehashes: r.replaces}
 	})
 }
 
@@ -87,7 +90,7 @@ func (p *problem) works(ctx context.Context, r remedy, remaining constraints) bo
 		return true
 	}
 	// A pod that must be beside another can only go to a node that exists.
-	return len(affinityTerms(pod)) > 0 && p.existingNode(ctx, pod, "") != nil
+	return len(podspec.AffinityTerms(pod)) > 0 && p.existingNode(ctx, pod, "") != nil
 }
 
 // validPool adds, to Karpenter's own validation, the rules of its CRD that an edit of ours could break.
@@ -103,7 +106,7 @@ func (q *inquiry) displaces(ctx context.Context, before, after *pool) bool {
 		return false
 	}
 	suits := func(p *pool, pod *corev1.Pod) bool {
-		return slices.ContainsFunc(alternatives(pod), func(wants scheduling.Requirements) bool {
+		return slices.ContainsFunc(podspec.Alternatives(pod), func(wants scheduling.Requirements) bool {
 			return p.offers.IsCompatible(wants, scheduling.AllowUndefinedWellKnownLabels)
 		})
 	}
@@ -113,13 +116,13 @@ func (q *inquiry) displaces(ctx context.Context, before, after *pool) bool {
 	})
 }
 
-func (p *problem) patches(r remedy) []Patch {
-	var patches []Patch
-	add := func(object Object, before, after client.Object) {
+func (p *problem) patches(r remedy) []diagnose.Patch {
+	var patches []diagnose.Patch
+	add := func(object diagnose.Object, before, after client.Object) {
 		patches = append(patches, p.patch(object, before, after))
 	}
 	if r.pod != nil {
-		add(p.podObject(), p.pod, edited(p.pod, r.pod))
+		add(diagnose.Pod(p.pod), p.pod, edited(p.pod, r.pod))
 	}
 	for _, target := range p.pools {
 		if edit := r.pools[target]; edit != nil {
@@ -132,10 +135,10 @@ func (p *problem) patches(r remedy) []Patch {
 	return patches
 }
 
-func (q *inquiry) patch(object Object, before, after client.Object) Patch {
+func (q *inquiry) patch(object diagnose.Object, before, after client.Object) diagnose.Patch {
 	merge, err := client.MergeFrom(before).Data(after)
 	q.fail(err)
-	return Patch{Object: object, Merge: merge}
+	return diagnose.Patch{Object: object, Merge: merge}
 }
 
 func edited[T interface{ DeepCopy() T }](original T, edit func(T)) T {
@@ -144,4 +147,8 @@ func edited[T interface{ DeepCopy() T }](original T, edit func(T)) T {
 		edit(changed)
 	}
 	return changed
+}
+
+func (p *problem) editPool(edit func(*karpv1.NodePool)) map[*pool]func(*karpv1.NodePool) {
+	return map[*pool]func(*karpv1.NodePool){p.pool: edit}
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -51,7 +52,7 @@ func label(m *machine, key string) float64 {
 
 // A daemonShare is what one DaemonSet takes of a resource.
 type daemonShare struct {
-	set       Object
+	set       diagnose.Object
 	amount    resource.Quantity
 	defaulted *defaultFact
 }
@@ -60,7 +61,7 @@ type daemonShare struct {
 func (e *Explainer) daemonShares(ctx context.Context, pods []*corev1.Pod, name corev1.ResourceName) []daemonShare {
 	shares := lo.FilterMap(pods, func(pod *corev1.Pod, _ int) (daemonShare, bool) {
 		request := resources.RequestsForPods(pod)[name]
-		return daemonShare{Object{"DaemonSet", pod.Namespace, pod.Name}, request, e.defaultOf(ctx, pod, name)}, !request.IsZero()
+		return daemonShare{diagnose.Object{Kind: "DaemonSet", Namespace: pod.Namespace, Name: pod.Name}, request, e.defaultOf(ctx, pod, name)}, !request.IsZero()
 	})
 	slices.SortStableFunc(shares, func(a, b daemonShare) int { return b.amount.Cmp(a.amount) })
 	return shares

@@ -2,12 +2,32 @@ package pod
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/text"
 )
+
+const kindObstacle kind = "obstacle"
+
+var obstacleRule = rule{
+	kind: kindObstacle, side: sideRefused, step: stepOfferings, cost: costOfWaiting, constraints: (*problem).obstacleConstraints,
+	external: true, specify: (*problem).specifyObstacles, prevails: true,
+	cause: func(_ *problem, f *finding, blamed bool) (Cause, Waiting) {
+		if !blamed {
+			return "", ""
+		}
+		m := f.culprit.obstacle.meaning()
+		return m.cause, m.waiting
+	},
+}
 
 // Obstacle is why one instance type cannot be launched in one zone with one capacity type.
 type Obstacle struct {
@@ -79,16 +99,35 @@ func (o Obstacle) meaning() meaning {
 	return lo.ValueOr(byCode, o.Code, lo.ValueOr(byKind, o.Kind, byKind[ObstacleRefused]))
 }
 
-func (p *problem) obstacleConstraints() constraints {
+func (p *problem) obstacleConstraints(context.Context) constraints {
 	return lo.Map(slices.SortedFunc(slices.Values(p.catalog.obstacles.UnsortedList()), byPermanence), func(o Obstacle, _ int) *constraint {
-		return &constraint{
-			object:   Object{Kind: "EC2", Name: cmp.Or(o.Code, string(o.Kind))},
+		c := &constraint{
+			object:   diagnose.Object{Kind: "EC2", Name: cmp.Or(o.Code, string(o.Kind))},
 			fact:     obstacleFact{obstacle: o},
-			kind:     kindObstacle,
 			obstacle: o,
 			impose:   func(t *trial) { t.obstacles = append(t.obstacles, o) },
 		}
+		if c.permanent() {
+			c.ownCost = costOfChange - 1
+		}
+		return c
 	})
+}
+
+func (p *problem) specifyObstacles(ctx context.Context, f *finding) {
+	for _, c := range f.remaining.only(kindObstacle) {
+		c.fact = p.blockedOfferings(c.obstacle, f.unblocked)
+	}
+	for _, c := range f.conflict.only(kindObstacle) {
+		if s := p.without(ctx, f, c); s != nil {
+			c.fact = p.blockedOfferings(c.obstacle, s)
+			// Where nothing can be done to the obstacle itself, a way round it is the better advice.
+			m := c.obstacle.meaning()
+			c.remedies = func(*solution) []remedy {
+				return []remedy{{text: m.advice(), lastResort: m.fix == "" || m.cause == CauseNoOffering}}
+			}
+		}
+	}
 }
 
 // blockedOfferings finds those offerings of a solution that an obstacle stands in the way of.
@@ -103,4 +142,43 @@ func (p *problem) blockedOfferings(obstacle Obstacle, s *solution) obstacleFact 
 	}
 	subnets := lo.FilterMap(p.pool.class.Status.Subnets, func(s awsv1.Subnet, _ int) (string, bool) { return s.ID, slices.Contains(zones, s.Zone) })
 	return obstacleFact{obstacle, sorted(names), sorted(zones), sorted(capacityTypes), sorted(subnets)}
+}
+
+type obstacleFact struct {
+	obstacle Obstacle
+	// These describe the offerings that it blocks, once the suitable ones are known.
+	types, zones, capacityTypes, subnets []string
+}
+
+func (f obstacleFact) statement(z zoneMap) string { return f.obstacle.statement(f.offerings(z)) }
+
+func (f obstacleFact) offerings(z zoneMap) string {
+	if len(f.types) == 0 {
+		return suitableTypes
+	}
+	where := text.Series(f.zones, 3, "or")
+	if len(f.zones) == 1 {
+		where = z.values(corev1.LabelTopologyZone, f.zones, "or")
+	}
+	if f.obstacle.meaning().cause == CauseSubnetFull {
+		return fmt.Sprintf("a node in %s, in %s", text.Series(f.subnets, 3, "or"), where)
+	}
+	types := text.Series(f.types, 3, "or")
+	if len(f.types) > 3 {
+		types = fmt.Sprintf("nodes of %d suitable types", len(f.types))
+	}
+	return fmt.Sprintf("%s %s in %s", text.Series(f.capacityTypes, 3, "or"), types, where)
+}
+
+func (o Obstacle) statement(offerings string) string {
+	statement := fmt.Sprintf(o.meaning().statement, offerings)
+	if o.Code != "" {
+		statement += " (" + o.Code + ")"
+	}
+	return statement
+}
+
+// permanent reports whether the constraint is an obstacle that will not pass.
+func (c *constraint) permanent() bool {
+	return c.obstacle != Obstacle{} && c.obstacle.meaning().waiting == WaitingWillNotHelp
 }

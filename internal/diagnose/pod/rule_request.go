@@ -4,14 +4,33 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
+
+const kindRequest kind = "request"
+
+var requestRule = rule{
+	kind: kindRequest, side: sideAsked, step: stepResources, cost: costOfChange, constraints: (*problem).requestConstraints,
+	findFirst: (*problem).findForgottenUnit, reblame: (*finding).blameSize, cause: always(CauseResources),
+	specify: func(p *problem, ctx context.Context, f *finding) {
+		if c := f.culprit; c.rule.kind == kindRequest {
+			c.origins = append(c.origins, p.origins(p.shortfall(ctx, c.resource, f.unblocked))...)
+		}
+	},
+	detail: func(p *problem, ctx context.Context, _ Cause, f *finding) string {
+		return p.shortfall(ctx, f.culprit.resource, f.unblocked).sentences(p.zones)
+	},
+}
 
 // requestConstraints has one constraint for each resource that the pod requests. Before them come those for resources
 // that it does not request, but which some type runs out of before the pod is added, such as slots for pods.
@@ -29,7 +48,7 @@ func (p *problem) requestConstraints(ctx context.Context) constraints {
 			sole: len(containersOf(p.pod)) == 1}
 		c := p.roomConstraint(ctx, name)
 		fields := lo.Uniq(lo.Map(f.shares, func(s share, _ int) string { return s.field(name) }))
-		c.object, c.field, c.fact, c.origins = p.podObject(), lo.FirstOrEmpty(fields), f, f.defaulted.origins()
+		c.object, c.field, c.fact, c.origins = diagnose.Pod(p.pod), lo.FirstOrEmpty(fields), f, f.defaulted.origins()
 		for _, field := range lo.Drop(fields, 1) {
 			c.origins = append(c.origins, origin{c.object, field, f})
 		}
@@ -44,9 +63,13 @@ func (p *problem) requestConstraints(ctx context.Context) constraints {
 
 func (p *problem) roomConstraint(ctx context.Context, name corev1.ResourceName) *constraint {
 	need := p.need(name)
-	return &constraint{kind: kindRequest, resource: name,
+	c := &constraint{resource: name,
 		remedies: func(s *solution) []remedy { return p.roomRemedies(ctx, name, s) },
 		admits:   func(m *machine) bool { return m.resized || resources.Cmp(p.room(m, name), need) >= 0 }}
+	if isExtended(name) {
+		c.ownCost = costOfWrongKind
+	}
+	return c
 }
 
 // need is what the pod takes of a resource. It takes one of the node's pods.
@@ -147,49 +170,76 @@ func (p *problem) lowering(f requestFact, s *solution) []remedy {
 	return []remedy{lower}
 }
 
-// lowerRequest brings the pod's total down to most. Each container that counts gives up the same part of its request.
-func lowerRequest(pod *corev1.Pod, name corev1.ResourceName, most resource.Quantity) {
-	most = minus(most, pod.Spec.Overhead[name])
-	all := resourcesOf(pod)
-	// Once the largest init container is lowered, the next may be too large.
-	for range all {
-		shares := lo.Reject(sharesOf(pod, name), func(s share, _ int) bool { return s.role == roleOverhead })
-		total := sum(shares)
-		if total.Cmp(most) <= 0 {
-			return
-		}
-		for _, s := range shares {
-			at := map[role]int{roleContainer: len(pod.Spec.InitContainers) + s.index, rolePod: len(all) - 1}
-			lowered := most
-			if len(shares) > 1 {
-				lowered = scaled(name, s.amount, most.AsApproximateFloat64()/total.AsApproximateFloat64())
-			}
-			setRequest(all[lo.ValueOr(at, s.role, s.index)], name, lowered)
-		}
-	}
+type requestFact struct {
+	resource corev1.ResourceName
+	total    resource.Quantity
+	shares   []share
+	// sole is set if the pod has one container.
+	sole      bool
+	defaulted *defaultFact
 }
 
-// scaled rounds down to a unit that people write.
-func scaled(name corev1.ResourceName, q resource.Quantity, factor float64) resource.Quantity {
-	switch value := q.AsApproximateFloat64() * factor; {
-	case name == corev1.ResourceCPU:
-		return *resource.NewMilliQuantity(int64(value*1000), resource.DecimalSI)
-	case inBytes(name):
-		return *resource.NewQuantity(int64(value/mebibyte)*mebibyte, resource.BinarySI)
-	default:
-		return *resource.NewQuantity(int64(value), resource.DecimalSI)
+func (f requestFact) statement(zoneMap) string {
+	subject, notes := "the pod", []string{}
+	if len(f.shares) == 1 && !f.sole {
+		subject = f.shares[0].subject()
 	}
+	if len(f.shares) > 1 {
+		notes = append(notes, text.Series(lo.Map(f.shares, func(s share, _ int) string { return amount(f.resource, s.amount) + " for " + s.subject() }), 3, "and"))
+	}
+	if f.defaulted != nil {
+		notes = append(notes, lo.Ternary(len(f.shares) > 1, "with ", "")+f.defaulted.phrase())
+	}
+	statement := fmt.Sprintf("%s requests %s %s", subject, amount(f.resource, f.total), f.resource)
+	if len(notes) > 0 {
+		statement += " (" + strings.Join(notes, ", ") + ")"
+	}
+	return statement
 }
 
-func setRequest(r *corev1.ResourceRequirements, name corev1.ResourceName, request resource.Quantity) {
-	if request.Sign() <= 0 {
-		delete(r.Requests, name)
-		delete(r.Limits, name)
-		return
+// A roomFact is that a node must not run out of a resource which the pod does not request.
+type roomFact struct{ resource corev1.ResourceName }
+
+func (f roomFact) statement(zoneMap) string {
+	if f.resource == corev1.ResourcePods {
+		return "a node must have a pod slot left after its DaemonSets"
 	}
-	// An extended resource's limit must equal its request.
-	if resources.Cmp(r.Limits[name], r.Requests[name]) == 0 {
-		r.Limits[name] = request
+	return fmt.Sprintf("a node must have enough %s for its reservations and DaemonSets", f.resource)
+}
+
+// findForgottenUnit blames a request such as "cpu: 500" alone. A few giant types have that many CPUs, and the search
+// would otherwise blame whatever rules those out.
+func (p *problem) findForgottenUnit(ctx context.Context) *finding {
+	request, found := lo.Find(p.constraints, func(c *constraint) bool {
+		f, _ := c.fact.(requestFact)
+		_, forgotten := f.forgottenUnit()
+		return forgotten
+	})
+	if !found {
+		return nil
 	}
-	r.Requests[name] = request
+	lasting := lo.Filter(p.constraints, func(c *constraint, _ int) bool {
+		neverEnough := c.rule.kind == kindLimit && c.resource == request.resource && resources.Cmp(p.pool.Spec.Limits[c.resource], p.need(c.resource)) < 0
+		return slices.Contains([]kind{kindVolume, kindPoolLabel, kindPoolRequirement, kindSelector, kindRequest}, c.rule.kind) || c.permanent() || neverEnough
+	})
+	if p.passes(ctx, lasting) || !p.passes(ctx, lasting.without(request)) {
+		return nil
+	}
+	f := &finding{conflict: constraints{request}, culprit: request, remaining: p.correctionOf(ctx, p.constraints.without(request))}
+	if f.unblocked = p.solve(ctx, p.constraints.without(f.remaining...).without(request)); f.unblocked == nil {
+		return nil
+	}
+	f.ways = map[*constraint]*solution{request: f.unblocked}
+	return f
+}
+
+// blameSize moves the blame to a request that only types which are never sold could meet, unless someone named those.
+func (f *finding) blameSize() {
+	request, large := lo.Find(f.conflict.only(kindRequest), func(c *constraint) bool { return f.ways[c] != nil && !isExtended(c.resource) })
+	named := slices.ContainsFunc(f.conflict.requirements(), func(r *scheduling.Requirement) bool {
+		return r.Key == corev1.LabelInstanceTypeStable || r.Key == awsv1.LabelInstanceFamily
+	})
+	if f.culprit.permanent() && large && !named {
+		f.culprit, f.unblocked = request, f.ways[request]
+	}
 }

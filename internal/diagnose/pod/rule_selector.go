@@ -2,6 +2,7 @@ package pod
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
@@ -9,8 +10,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
+
+const kindSelector kind = "selector"
+
+var selectorRule = rule{
+	kind: kindSelector, side: sideAsked, step: stepSelectors, cost: costOfWrongKind, constraints: (*problem).selectorConstraints,
+	choice: true, detail: (*problem).noSuchNode,
+	cause: func(_ *problem, f *finding, _ bool) (Cause, Waiting) {
+		if f.onlyZones() {
+			return CauseZone, WaitingWillNotHelp
+		}
+		return CauseSelector, WaitingWillNotHelp
+	},
+}
 
 const (
 	required   = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -26,7 +42,7 @@ type selectorEdits struct {
 	key string
 }
 
-func (p *problem) selectorConstraints() constraints {
+func (p *problem) selectorConstraints(context.Context) constraints {
 	var cs constraints
 	for _, key := range sortedKeys(p.pod.Spec.NodeSelector) {
 		value := p.pod.Spec.NodeSelector[key]
@@ -41,7 +57,7 @@ func (p *problem) selectorConstraints() constraints {
 		c.impose = func(t *trial) { t.pod.Spec.NodeSelector[key] = value }
 		cs = append(cs, c)
 	}
-	terms := requiredTerms(p.pod)
+	terms := podspec.RequiredTerms(p.pod)
 	if len(terms) == 0 {
 		return cs
 	}
@@ -50,14 +66,14 @@ func (p *problem) selectorConstraints() constraints {
 		c := p.selector("node affinity", fmt.Sprintf("%s[%d].matchExpressions[%d]", termsField, p.term, i), r, selectorEdits{
 			key: expression.Key,
 			remove: func(pod *corev1.Pod) {
-				term := &requiredTerms(pod)[p.term]
+				term := &podspec.RequiredTerms(pod)[p.term]
 				if term.MatchExpressions = slices.Delete(term.MatchExpressions, i, i+1); len(term.MatchExpressions) == 0 {
 					// An empty term would match no node.
 					pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
 				}
 			},
 			set: func(pod *corev1.Pod, key string, values []string) {
-				written := &requiredTerms(pod)[p.term].MatchExpressions[i]
+				written := &podspec.RequiredTerms(pod)[p.term].MatchExpressions[i]
 				if written.Key = key; len(values) > 0 {
 					written.Values = values
 				}
@@ -70,7 +86,7 @@ func (p *problem) selectorConstraints() constraints {
 }
 
 func (p *problem) selector(part, field string, r *scheduling.Requirement, edits selectorEdits) *constraint {
-	c := &constraint{kind: kindSelector, object: p.podObject(), field: field, fact: selectorFact{part, r}}
+	c := &constraint{object: diagnose.Pod(p.pod), field: field, fact: selectorFact{part, r}}
 	c.remedies = func(s *solution) []remedy {
 		return append(p.selectorCorrections(part, r, edits), p.removal(part, r, s, edits))
 	}
@@ -139,4 +155,39 @@ func (s *solution) values(key string) []string {
 		values = allowed.Values()
 	}
 	return lo.Filter(sorted(values), func(value string, _ int) bool { return allowed.Has(value) })
+}
+
+type selectorFact struct {
+	// part is "nodeSelector" or "node affinity".
+	part        string
+	requirement *scheduling.Requirement
+}
+
+func (f selectorFact) statement(z zoneMap) string {
+	return fmt.Sprintf("the pod's %s asks for %s", f.part, z.describe(f.requirement))
+}
+
+// noSuchNode is for a conflict between labels that does not speak for itself, as two on one key do.
+func (p *problem) noSuchNode(_ context.Context, cause Cause, f *finding) string {
+	if cause != CauseSelector && cause != CauseNodePoolRequirements || f.culprit.requirement == nil {
+		return ""
+	}
+	key := f.culprit.requirement.Key
+	keys := scheduling.NewRequirements(f.conflict.requirements()...)
+	switch {
+	case len(keys) > 1 && len(f.conflict.except(kindSelector)) > 0:
+		return "No instance type has all of that."
+	case len(f.conflict) > 1:
+		return ""
+	case f.culprit.rule.kind == kindSelector && !p.catalog.machines[0].Requirements.Has(key) && p.pool.offers.Has(key):
+		return fmt.Sprintf("The nearest NodePool gives %s.", p.zones.describe(p.pool.offers.Get(key)))
+	}
+	return fmt.Sprintf("No instance type of EC2NodeClass %s has that.", p.pool.class.Name)
+}
+
+func (f selectorFact) after(before fact, z zoneMap) string {
+	if other, ok := before.(selectorFact); ok && other.part == f.part {
+		return "for " + z.describe(f.requirement)
+	}
+	return ""
 }

@@ -5,11 +5,7 @@ import (
 	"math"
 	"slices"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
-	"sigs.k8s.io/karpenter/pkg/utils/resources"
 )
 
 // correction returns constraints that must be lifted for the rest to pass, none of them needlessly. Constraints are
@@ -72,7 +68,7 @@ func (p *problem) distance(ctx context.Context) int {
 	lifted := p.correction(ctx)
 	if len(lifted) > 1 {
 		// One mistake in the pool can be at odds with several things that the pod asks for.
-		mistakes := p.constraints.only(kindPoolRequirement, kindSelector)
+		mistakes := p.constraints.choices()
 		if mistake, ok := lo.Find(mistakes, func(c *constraint) bool { return p.passes(ctx, p.constraints.without(c)) }); ok {
 			lifted = constraints{mistake}
 		}
@@ -94,9 +90,24 @@ type finding struct {
 
 // find returns nil if the search comes to nothing that holds up.
 func (p *problem) find(ctx context.Context) *finding {
-	if f := p.findForgottenUnit(ctx); f != nil {
-		return f
+	for _, r := range rules {
+		if r.findFirst == nil {
+			continue
+		}
+		if f := r.findFirst(p, ctx); f != nil {
+			return f
+		}
 	}
+	f := p.search(ctx)
+	for _, r := range rules {
+		if f != nil && r.reblame != nil {
+			r.reblame(f)
+		}
+	}
+	return f
+}
+
+func (p *problem) search(ctx context.Context) *finding {
 	lifted := p.correction(ctx)
 	kept := p.constraints.without(lifted...)
 	f := &finding{unblocked: p.solve(ctx, kept), ways: map[*constraint]*solution{}}
@@ -106,9 +117,9 @@ func (p *problem) find(ctx context.Context) *finding {
 	f.culprit = lifted[0]
 	f.conflict = p.conflict(ctx, kept, f.culprit)
 	candidates := f.conflict
-	if f.culprit.kind == kindObstacle {
+	if f.culprit.rule.external {
 		// Any wider choice may get round what EC2 withholds, not only the one that the conflict happens to name.
-		candidates = lo.Union(candidates, kept.only(kindSelector, kindPoolRequirement))
+		candidates = lo.Union(candidates, kept.choices())
 	}
 	// One change may settle several conflicts, so that is tried first.
 	for _, f.remaining = range []constraints{nil, lifted[1:]} {
@@ -118,46 +129,16 @@ func (p *problem) find(ctx context.Context) *finding {
 			}
 		}
 		if len(f.ways) > 0 {
-			return f.blameSize()
+			return f
 		}
 	}
 	return nil
 }
 
-// findForgottenUnit blames a request such as "cpu: 500" alone. A few giant types have that many CPUs, and the search
-// would otherwise blame whatever rules those out.
-func (p *problem) findForgottenUnit(ctx context.Context) *finding {
-	request, found := lo.Find(p.constraints, func(c *constraint) bool {
-		f, _ := c.fact.(requestFact)
-		_, forgotten := f.forgottenUnit()
-		return forgotten
-	})
-	if !found {
-		return nil
+// without returns what the scheduler finds once one constraint of a conflict is lifted, or nil.
+func (p *problem) without(ctx context.Context, f *finding, c *constraint) *solution {
+	if s := f.ways[c]; s != nil {
+		return s
 	}
-	lasting := lo.Filter(p.constraints, func(c *constraint, _ int) bool {
-		neverEnough := c.kind == kindLimit && c.resource == request.resource && resources.Cmp(p.pool.Spec.Limits[c.resource], p.need(c.resource)) < 0
-		return c.kind <= kindRequest || c.permanent() || neverEnough
-	})
-	if p.passes(ctx, lasting) || !p.passes(ctx, lasting.without(request)) {
-		return nil
-	}
-	f := &finding{conflict: constraints{request}, culprit: request, remaining: p.correctionOf(ctx, p.constraints.without(request))}
-	if f.unblocked = p.solve(ctx, p.constraints.without(f.remaining...).without(request)); f.unblocked == nil {
-		return nil
-	}
-	f.ways = map[*constraint]*solution{request: f.unblocked}
-	return f
-}
-
-// blameSize moves the blame to a request that only types which are never sold could meet, unless someone named those.
-func (f *finding) blameSize() *finding {
-	request, large := lo.Find(f.conflict.only(kindRequest), func(c *constraint) bool { return f.ways[c] != nil && !isExtended(c.resource) })
-	named := slices.ContainsFunc(f.conflict.requirements(), func(r *scheduling.Requirement) bool {
-		return r.Key == corev1.LabelInstanceTypeStable || r.Key == awsv1.LabelInstanceFamily
-	})
-	if f.culprit.permanent() && large && !named {
-		f.culprit, f.unblocked = request, f.ways[request]
-	}
-	return f
+	return p.solve(ctx, f.conflict.without(c))
 }

@@ -12,45 +12,7 @@ import (
 	"github.com/plumbline/plumbline/internal/text"
 )
 
-// The statements about resources.
-
-func (s share) subject() string { return strings.TrimSpace(string(s.role) + " " + s.name) }
-
-func (f requestFact) statement(zoneMap) string {
-	subject, notes := "the pod", []string{}
-	if len(f.shares) == 1 && !f.sole {
-		subject = f.shares[0].subject()
-	}
-	if len(f.shares) > 1 {
-		notes = append(notes, text.Series(lo.Map(f.shares, func(s share, _ int) string { return amount(f.resource, s.amount) + " for " + s.subject() }), 3, "and"))
-	}
-	if f.defaulted != nil {
-		notes = append(notes, lo.Ternary(len(f.shares) > 1, "with ", "")+f.defaulted.phrase())
-	}
-	statement := fmt.Sprintf("%s requests %s %s", subject, amount(f.resource, f.total), f.resource)
-	if len(notes) > 0 {
-		statement += " (" + strings.Join(notes, ", ") + ")"
-	}
-	return statement
-}
-
-func (f *defaultFact) phrase() string {
-	if f.limitRange.Name == "" {
-		return "the default of a LimitRange in " + f.limitRange.Namespace
-	}
-	return fmt.Sprintf("the default of LimitRange %s/%s", f.limitRange.Namespace, f.limitRange.Name)
-}
-
-func (f *defaultFact) statement(zoneMap) string {
-	return fmt.Sprintf("the %s request is %s", f.resource, f.phrase())
-}
-
-func (f roomFact) statement(zoneMap) string {
-	if f.resource == corev1.ResourcePods {
-		return "a node must have a pod slot left after its DaemonSets"
-	}
-	return fmt.Sprintf("a node must have enough %s for its reservations and DaemonSets", f.resource)
-}
+// This file says how far the largest type falls short of a request, and where its room goes.
 
 func (s settingFact) name() string { return "kubelet." + strings.Join(s.path, ".") }
 
@@ -120,4 +82,38 @@ func (f shortfallFact) breakdown() string {
 	subtract(minus(f.allocatable, f.room), "for DaemonSets ("+listDaemons(f.daemons, f.resource)+")")
 	return fmt.Sprintf("The largest type in NodePool %s, %s, has %s, less %s: %s short.",
 		f.pool, f.instanceType, amount(f.resource, f.nominal), text.Series(costs, 3, "and"), amount(f.resource, minus(f.need, f.room)))
+}
+
+// A shortfallFact compares the pod with the roomiest type that is otherwise suitable.
+type shortfallFact struct {
+	pool, instanceType string
+	resource           corev1.ResourceName
+	// known is unset for a resource that Karpenter expects on no type.
+	known bool
+	// From nominal to room, each is what is left after the VM, the kubelet and DaemonSets have had their part.
+	need, nominal, capacity, allocatable, room resource.Quantity
+	daemons                                    []daemonShare
+	// settings are those that take enough to matter.
+	settings []settingFact
+	// otherType has otherAccelerator, and not the one that the pod requests.
+	otherType        string
+	otherAccelerator corev1.ResourceName
+}
+
+// A settingFact is one of the class's kubelet settings.
+type settingFact struct {
+	class string
+	path  []string
+	value string
+	takes resource.Quantity
+}
+
+type diskFact struct {
+	class string
+	size  resource.Quantity
+}
+
+type daemonFact struct {
+	daemonShare
+	resource corev1.ResourceName
 }

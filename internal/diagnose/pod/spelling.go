@@ -7,7 +7,6 @@ import (
 	"strings"
 	"unicode"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/hbollon/go-edlib"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -121,26 +120,4 @@ func (p *problem) correctValues(r *scheduling.Requirement) (c corrected, found b
 		c.values = append(c.values, cmp.Or(meant, value))
 	}
 	return c, c.meant != ""
-}
-
-// A labelOwner is whoever sets a label that is not a pool's to set. A pool that faked it would promise hardware, a
-// driver or a node group that is not there.
-type labelOwner struct {
-	keys *regexp.Regexp
-	name string
-	// instead is Karpenter's label for the same purpose.
-	instead string
-}
-
-var labelOwners = []labelOwner{
-	{regexp.MustCompile(`(^|\.)csi\.[^/]*/`), "a CSI driver", corev1.LabelTopologyZone},
-	{regexp.MustCompile(`^(nvidia\.com|(beta\.)?amd\.com)/`), "a GPU plugin", awsv1.LabelInstanceGPUName},
-	{regexp.MustCompile(`(^|\.)feature\.node\.kubernetes\.io/`), "Node Feature Discovery", ""},
-	{regexp.MustCompile(`^vpc\.amazonaws\.com/`), "the VPC CNI", ""},
-	{regexp.MustCompile(`^eks\.amazonaws\.com/capacityType$`), "EKS, on its own nodes,", karpv1.CapacityTypeLabelKey},
-	{regexp.MustCompile(`^(eks\.amazonaws\.com|alpha\.eksctl\.io)/`), "EKS, on its own nodes,", karpv1.NodePoolLabelKey},
-}
-
-func ownerOfLabel(key string) labelOwner {
-	return lo.FindOrElse(labelOwners, labelOwner{}, func(o labelOwner) bool { return o.keys.MatchString(key) })
 }

@@ -1,89 +1,63 @@
 package pod
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/samber/lo"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
-	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // explain words why this problem's pool cannot take the pod.
-func (p *problem) explain(ctx context.Context, verdict Verdict) Explanation {
+func (p *problem) explain(ctx context.Context) Explanation {
 	if fault := p.pool.userDataFault(); fault != nil {
 		return fault.explanation(p.pool)
 	}
 	if !p.pool.ready() || !p.load(ctx) {
 		return p.notReady(ctx)
 	}
-	// The search works on stand-ins, so the real thing has the last word.
+	// The search works on simplified copies, so the real thing has the last word.
 	if p.newNode(ctx, p.whole(ctx, p.pool)) != nil {
-		return p.onNewNode(ctx, p.pool, verdict)
+		return p.onNewNode(ctx, p.pool)
 	}
 	f := p.find(ctx)
 	if f == nil {
-		return Unknown(verdict)
+		return Unknown(p.observed)
 	}
-	p.specify(ctx, f)
+	for _, r := range rules {
+		if r.specify != nil {
+			r.specify(p, ctx, f)
+		}
+	}
 	e := Explanation{NodePool: p.pool.Name, Conflict: p.zones.cite(f.conflict), Fixes: p.fixes(ctx, f)}
 	e.Cause, e.Waiting = p.classify(f)
-	e.Summary = sentences(p.statement(f), p.detail(ctx, e.Cause, f))
+	if e.Summary = p.statement(f); f.culprit.rule.detail != nil {
+		e.Summary = sentences(e.Summary, f.culprit.rule.detail(p, ctx, e.Cause, f))
+	}
 	if len(f.remaining) > 0 {
 		e.Remaining = p.zones.cite(f.remaining)
 	}
 	return e
 }
 
-// specify narrows the constraints that cover many instance types to those that matter here.
-func (p *problem) specify(ctx context.Context, f *finding) {
-	if c := f.culprit; c.kind == kindRequest {
-		c.origins = append(c.origins, p.origins(p.shortfall(ctx, c.resource, f.unblocked))...)
-	}
-	for _, c := range f.remaining.only(kindObstacle) {
-		c.fact = p.blockedOfferings(c.obstacle, f.unblocked)
-	}
-	for _, c := range f.conflict.only(kindObstacle, kindAMI) {
-		s := f.ways[c]
-		if s == nil {
-			s = p.solve(ctx, f.conflict.without(c))
-		}
-		switch {
-		case s == nil:
-		case c.kind == kindAMI:
-			c.fact = p.withoutAMI(s)
-		default:
-			c.fact = p.blockedOfferings(c.obstacle, s)
-			// Where nothing can be done to the obstacle itself, a way round it is the better advice.
-			m := c.obstacle.meaning()
-			c.remedies = func(*solution) []remedy {
-				return []remedy{{text: m.advice(), lastResort: m.fix == "" || m.cause == CauseNoOffering}}
-			}
-		}
-	}
-}
-
-func (p *problem) classify(f *finding) (Cause, Waiting) {
-	onlyZones := lo.EveryBy(f.conflict.except(kindVolume, kindSubnets), func(c *constraint) bool { return c.requirement != nil && isZoneKey(c.requirement.Key) })
-	var cause Cause
-	waiting := WaitingWillNotHelp
-	switch culprit := f.culprit; {
-	case culprit.kind == kindObstacle:
-		r := culprit.obstacle.meaning()
-		cause, waiting = r.cause, r.waiting
-	case culprit.kind == kindLimit:
-		_, size := f.unblocked.smallest(culprit.resource)
-		cause, waiting = CauseLimit, lo.Ternary(size.Cmp(p.pool.Spec.Limits[culprit.resource]) > 0, WaitingWillNotHelp, WaitingHelpsIfFreed)
-	case f.conflict.has(kindAvoider, kindPodAffinity, kindSpread):
-		cause, waiting = CauseTopology, waitingOnPods(f)
-	case f.conflict.has(kindVolume) && !f.conflict.has(kindSubnets):
-		cause = CauseVolume
-	case onlyZones:
+// classify asks the rules that have a part in the conflict for its cause.
+func (p *problem) classify(f *finding) (cause Cause, waiting Waiting) {
+	cause, waiting = CauseNodePoolRequirements, WaitingWillNotHelp
+	if f.onlyZones() {
 		cause = CauseZone
-	default:
-		cause = causeByKind(f)
+	}
+	involved := lo.Uniq(lo.Map(f.conflict, func(c *constraint, _ int) *rule { return c.rule }))
+	prevailing, others := lo.FilterReject(involved, func(r *rule, _ int) bool { return r.prevails })
+	for _, r := range append(others, prevailing...) {
+		if r.cause == nil {
+			continue
+		}
+		if named, outlook := r.cause(p, f, r == f.culprit.rule); named != "" {
+			cause, waiting = named, outlook
+		}
 	}
 	if len(f.remaining) > 0 && waiting != WaitingWillNotHelp {
 		waiting = WaitingUnlikely
@@ -91,56 +65,22 @@ func (p *problem) classify(f *finding) (Cause, Waiting) {
 	return cause, waiting
 }
 
-func waitingOnPods(f *finding) Waiting {
-	waiting := WaitingHelpsIfFreed
-	for _, c := range f.conflict {
-		switch fact := c.fact.(type) {
-		case spreadFact:
-			if fact.key.unusable() || fact.tooFewDomains() {
-				return WaitingWillNotHelp
-			}
-			waiting = lo.Ternary(waiting == WaitingMayHelp, waiting, WaitingUnlikely)
-		case podAffinityFact:
-			if fact.key.unusable() || len(fact.elsewhere) > 0 {
-				return WaitingWillNotHelp
-			}
-			if !fact.anti && len(fact.nodes) == 0 {
-				waiting = WaitingMayHelp // the pod that it wants to be near may yet start
-			}
-		}
-	}
-	return waiting
-}
-
-func causeByKind(f *finding) Cause {
-	if cause, ok := map[kind]Cause{kindTaint: CauseTaint, kindAMI: CauseAMI, kindSubnets: CauseZone, kindMinValues: CauseNodePoolRequirements}[f.culprit.kind]; ok {
-		return cause
-	}
-	switch {
-	case f.conflict.has(kindRequest, kindHostPort):
-		return CauseResources
-	case f.conflict.has(kindSelector):
-		return CauseSelector
-	}
-	return CauseNodePoolRequirements
-}
-
 // statement sets what is asked for against what stands in its way. What EC2 or a limit refuses comes first, because
 // the rest only says why nothing else will do.
 func (p *problem) statement(f *finding) string {
-	asked := f.conflict.only(kindVolume, kindSelector, kindRequest, kindHostPort, kindPodAffinity, kindSpread)
+	asked := f.conflict.on(sideAsked)
 	against, join := f.conflict.without(asked...), p.zones.join
 	switch {
 	case len(f.conflict) == 1:
 		return f.culprit.fact.statement(p.zones) + "."
-	case f.culprit.kind >= kindLimit:
+	case f.culprit.rule.side == sideRefused:
 		// That a few odd types could never have launched is true, and beside the point.
-		refusals := lo.Filter(f.conflict.only(kindLimit, kindObstacle), func(c *constraint, _ int) bool {
+		refusals := lo.Filter(f.conflict.on(sideRefused), func(c *constraint, _ int) bool {
 			return c == f.culprit || c.cost() == costOfWaiting
 		})
 		slices.Reverse(refusals)
-		return strings.Join(lo.Compact([]string{join(refusals), join(f.conflict.except(kindLimit, kindObstacle))}), "; ") + "."
-	case len(against) == 0 && len(asked.except(kindSelector)) == 0:
+		return strings.Join(lo.Compact([]string{join(refusals), join(f.conflict.without(f.conflict.on(sideRefused)...))}), "; ") + "."
+	case len(against) == 0 && len(asked.choices()) == len(asked):
 		return join(asked) + ", which no node can have together."
 	case len(asked) == 0 || len(against) == 0:
 		asked, against = f.conflict[:len(f.conflict)-1], f.conflict[len(f.conflict)-1:]
@@ -148,32 +88,33 @@ func (p *problem) statement(f *finding) string {
 	return join(asked) + ", but " + join(against) + "."
 }
 
-// detail adds the figure that makes the conflict plain.
-func (p *problem) detail(ctx context.Context, cause Cause, f *finding) string {
-	culprit := f.culprit
-	switch {
-	case culprit.kind == kindLimit && culprit.resource != resources.Node:
-		m, size := f.unblocked.smallest(culprit.resource)
-		return fmt.Sprintf("The smallest type that fits, %s, has %s.", m.Name, amount(culprit.resource, size))
-	case culprit.kind == kindRequest:
-		return p.shortfall(ctx, culprit.resource, f.unblocked).sentences(p.zones)
-	case cause != CauseSelector && cause != CauseNodePoolRequirements, culprit.requirement == nil:
-		return ""
-	}
-	return p.noSuchNode(f)
+// cite words constraints for an Explanation.
+func (z zoneMap) cite(cs constraints) []Constraint {
+	return lo.FlatMap(cs, func(c *constraint, _ int) []Constraint {
+		cited := Constraint{Object: c.object, Field: c.field, Statement: c.fact.statement(z)}
+		if f, drifts := c.fact.(interface{ gist() string }); drifts {
+			cited.Gist = f.gist()
+		}
+		return append([]Constraint{cited}, z.citeOrigins(c.origins)...)
+	})
 }
 
-// noSuchNode is for a conflict between labels that does not speak for itself, as two on one key do.
-func (p *problem) noSuchNode(f *finding) string {
-	key := f.culprit.requirement.Key
-	keys := scheduling.NewRequirements(f.conflict.requirements()...)
-	switch {
-	case len(keys) > 1 && len(f.conflict.except(kindSelector)) > 0:
-		return "No instance type has all of that."
-	case len(f.conflict) > 1:
-		return ""
-	case f.culprit.kind == kindSelector && !p.catalog.machines[0].Requirements.Has(key) && p.pool.offers.Has(key):
-		return fmt.Sprintf("The nearest NodePool gives %s.", p.zones.describe(p.pool.offers.Get(key)))
-	}
-	return fmt.Sprintf("No instance type of EC2NodeClass %s has that.", p.pool.class.Name)
+func (z zoneMap) citeOrigins(origins []origin) []Constraint {
+	return lo.Map(origins, func(o origin, _ int) Constraint { return newConstraint(o.object, o.field, o.fact.statement(z)) })
+}
+
+// A continuer is a fact with a shorter statement for when it follows another about the same object. That may be "".
+type continuer interface {
+	after(before fact, z zoneMap) string
+}
+
+// join lists statements without repeating their subjects.
+func (z zoneMap) join(cs constraints) string {
+	statements := lo.Map(cs, func(c *constraint, i int) string {
+		if f, ok := c.fact.(continuer); ok && i > 0 && c.object == cs[i-1].object {
+			return cmp.Or(f.after(cs[i-1].fact, z), c.fact.statement(z))
+		}
+		return c.fact.statement(z)
+	})
+	return text.Series(statements, len(statements), "and")
 }

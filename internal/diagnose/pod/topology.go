@@ -9,59 +9,11 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/plumbline/plumbline/internal/text"
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
-
-// An avoider is a running pod whose required anti-affinity may select the pending one.
-type avoider struct {
-	Object
-	key, domain string
-}
-
-func (q *inquiry) findAvoiders() []avoider {
-	var found []avoider
-	q.cluster.State.ForPodsWithAntiAffinity(func(other *corev1.Pod, node *corev1.Node) bool {
-		for _, term := range antiAffinityTerms(other) {
-			selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
-			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, q.pod.Namespace) ||
-				(len(term.Namespaces) == 0 && other.Namespace == q.pod.Namespace)
-			if err == nil && inScope && selector.Matches(labels.Set(q.pod.Labels)) {
-				found = append(found, avoider{Object{"Pod", other.Namespace, other.Name}, term.TopologyKey, node.Labels[term.TopologyKey]})
-			}
-		}
-		return true
-	})
-	return found
-}
-
-func affinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
-	return lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution
-}
-
-func antiAffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
-	return lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution
-}
-
-// termKey, like the other keys here, is the one that the scheduler goes by.
-func (e *Explainer) termKey(term corev1.PodAffinityTerm, _ int) string {
-	return e.respelling.TopologyKey(term.TopologyKey)
-}
-
-func (e *Explainer) spreadKeys(pod *corev1.Pod) []string {
-	return lo.FilterMap(pod.Spec.TopologySpreadConstraints, func(s corev1.TopologySpreadConstraint, _ int) (string, bool) {
-		return e.respelling.TopologyKey(s.TopologyKey), s.WhenUnsatisfiable == corev1.DoNotSchedule
-	})
-}
-
-// attractingKeys are the topology keys on which the scheduler picks one domain for the pod.
-func (e *Explainer) attractingKeys(pod *corev1.Pod) []string {
-	return sorted(append(e.spreadKeys(pod), lo.Map(affinityTerms(pod), e.termKey)...))
-}
 
 // mostDomains bounds the work on a topology key with very many values, such as the instance type.
 const mostDomains = 8
@@ -74,7 +26,7 @@ type domains struct {
 }
 
 func (q *inquiry) allDomains(ctx context.Context, pod *corev1.Pod, pools []*pool) map[string]map[*pool][]string {
-	keys := slices.Concat(q.attractingKeys(pod), lo.Map(antiAffinityTerms(pod), q.termKey), lo.Map(q.avoiders, func(r avoider, _ int) string { return r.key }))
+	keys := slices.Concat(q.attractingKeys(pod), q.scheduledBy(podspec.KeysOf(podspec.AntiAffinityTerms(pod))), lo.Map(q.avoiders, func(r avoider, _ int) string { return r.key }))
 	all := map[string]map[*pool][]string{}
 	for _, key := range lo.Without(sorted(keys), corev1.LabelHostname) {
 		all[key] = map[*pool][]string{}
@@ -96,9 +48,7 @@ func (e *Explainer) domainsOf(ctx context.Context, p *pool, key string) domains 
 	if err != nil || len(types) == 0 {
 		return domains{}
 	}
-	written := scheduling.NewNodeSelectorRequirementsWithMinValues(e.respelling.Actual(p.NodePool).Spec.Template.Spec.Requirements...)
-	written.Add(scheduling.NewLabelRequirements(p.Spec.Template.Labels).Values()...)
-	allowed := written.Get(key)
+	allowed := apis.Requirements(e.respelling.Actual(p.NodePool)).Get(key)
 	var had, named []string
 	for _, it := range types {
 		if it.Requirements.Has(key) {
@@ -114,42 +64,6 @@ func (e *Explainer) domainsOf(ctx context.Context, p *pool, key string) domains 
 	launchable := lo.Filter(lo.Uniq(lo.Ternary(len(had) > 0, had, named)), func(value string, _ int) bool { return allowed.Has(value) })
 	p.domains[key] = domains{sorted(slices.Concat(launchable, named)), launchable}
 	return p.domains[key]
-}
-
-// domainConstraints are the domains that the pod's spread counts though this pool cannot launch there.
-func (p *problem) domainConstraints(ctx context.Context) constraints {
-	var cs constraints
-	for _, key := range lo.Without(sorted(p.spreadKeys(p.pod)), corev1.LabelHostname) {
-		foreign := lo.Without(sorted(lo.Flatten(lo.Values(p.domains[key]))), p.domainsOf(ctx, p.pool, key).launchable...)
-		for _, domain := range lo.Slice(foreign, 0, mostDomains) {
-			cs = append(cs, p.domainConstraint(ctx, key, domain))
-		}
-	}
-	return cs
-}
-
-func (p *problem) domainConstraint(ctx context.Context, key, domain string) *constraint {
-	sources := lo.Filter(p.pools, func(other *pool, _ int) bool { return slices.Contains(p.domains[key][other], domain) })
-	names := sorted(lo.Map(sources, func(other *pool, _ int) string { return other.Name }))
-	r := in(key, domain)
-	c := &constraint{kind: kindDomain, requirement: r, impose: func(*trial) {}}
-	c.object, c.field, c.fact = sources[0].object(), "spec.template.spec.requirements", domainFact{r, names}
-	if slices.ContainsFunc(sources, func(other *pool) bool { return slices.Contains(p.domainsOf(ctx, other, key).launchable, domain) }) {
-		return c
-	}
-	// No pool can launch there, so none loses by dropping it.
-	drop := func(np *karpv1.NodePool) {
-		for i, written := range np.Spec.Template.Spec.Requirements {
-			if written.Key == key && written.Operator == corev1.NodeSelectorOpIn && len(written.Values) > 1 {
-				np.Spec.Template.Spec.Requirements[i].Values = lo.Without(written.Values, domain)
-			}
-		}
-	}
-	c.remedies = func(*solution) []remedy {
-		return []remedy{{text: fmt.Sprintf("Remove %s from the requirements of %s, which cannot launch there.", domain, text.Series(names, 2, "and")), likely: true,
-			pools: lo.SliceToMap(sources, func(other *pool) (*pool, func(*karpv1.NodePool)) { return other, drop })}}
-	}
-	return c
 }
 
 // trialDomains are the real domains less those that are lifted. They do not grow when the pool is relaxed, or that
@@ -173,4 +87,74 @@ func (p *problem) trialDomains(t *trial, active constraints) map[string]map[*poo
 		}
 	}
 	return all
+}
+
+type topologyKeyFact struct {
+	// meant is empty unless key is an alias or a misspelling.
+	key, meant string
+	alias      bool
+	// unsetBy is the pool, if its nodes lack the key.
+	unsetBy string
+}
+
+// topologyKey finds what is wrong with a key. Karpenter translates old keys in selectors, but not in topologies.
+func (p *problem) topologyKey(key string) topologyKeyFact {
+	f := topologyKeyFact{key: key, meant: karpv1.NormalizedLabels[key]}
+	if f.alias = f.meant != ""; !f.alias && key != corev1.LabelHostname && !karpv1.WellKnownLabels.Has(key) && !p.pool.offers.Has(key) {
+		f.meant, f.unsetBy = p.meantKey(key), p.pool.Name
+	}
+	return f
+}
+
+func (f topologyKeyFact) unusable() bool { return f.alias || f.unsetBy != "" }
+
+// corrections rewrite the key in all of the pod's terms, since each would fail for the same reason.
+func (f topologyKeyFact) corrections() []remedy {
+	if f.meant == "" {
+		return nil
+	}
+	return []remedy{{text: fmt.Sprintf("Write %s as the topologyKey.", f.meant), likely: true, pod: func(pod *corev1.Pod) {
+		keys := lo.Map(lo.ToSlicePtr(pod.Spec.TopologySpreadConstraints), func(s *corev1.TopologySpreadConstraint, _ int) *string { return &s.TopologyKey })
+		for _, term := range slices.Concat(lo.ToSlicePtr(podspec.AffinityTerms(pod)), lo.ToSlicePtr(podspec.AntiAffinityTerms(pod))) {
+			keys = append(keys, &term.TopologyKey)
+		}
+		for _, key := range keys {
+			*key = lo.Ternary(*key == f.key, f.meant, *key)
+		}
+	}}}
+}
+
+func (f topologyKeyFact) note() string {
+	switch {
+	case f.alias:
+		return ", and Karpenter does not translate that old key when it is a topologyKey"
+	case f.unsetBy != "":
+		return fmt.Sprintf(", and NodePool %s does not set the label %s", f.unsetBy, f.key)
+	}
+	return ""
+}
+
+// scheduledBy returns the topology keys as the scheduler is given them, in sorted order.
+func (e *Explainer) scheduledBy(keys []string) []string {
+	return sorted(lo.Map(keys, func(key string, _ int) string { return e.respelling.TopologyKey(key) }))
+}
+
+// attractingKeys are the topology keys on which the scheduler picks one domain for the pod.
+func (e *Explainer) attractingKeys(pod *corev1.Pod) []string {
+	return e.scheduledBy(podspec.NeededKeys(pod))
+}
+
+// A topologyFact knows whether the pods that it turns on may yet come or go.
+type topologyFact interface{ waiting() Waiting }
+
+// topologyCause is the cause of any conflict that turns on other pods.
+func topologyCause(_ *problem, f *finding, _ bool) (Cause, Waiting) {
+	var outlooks []Waiting
+	for _, c := range f.conflict {
+		if fact, ok := c.fact.(topologyFact); ok {
+			outlooks = append(outlooks, fact.waiting())
+		}
+	}
+	decisive := []Waiting{WaitingWillNotHelp, WaitingMayHelp, WaitingUnlikely}
+	return CauseTopology, lo.FindOrElse(decisive, WaitingHelpsIfFreed, func(w Waiting) bool { return slices.Contains(outlooks, w) })
 }

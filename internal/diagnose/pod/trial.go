@@ -43,7 +43,7 @@ func (p *problem) passes(ctx context.Context, active constraints) bool {
 }
 
 // solve asks the scheduler for a node under the active constraints alone. It returns nil if there is none.
-// One instance type stands in for all that are like it, so a trial costs about as much as with a few dozen types.
+// One instance type is tried for all that are like it, so a trial costs about as much as with a few dozen types.
 func (p *problem) solve(ctx context.Context, active constraints) *solution {
 	if p.stopped(ctx) {
 		return nil
@@ -81,8 +81,10 @@ func (p *problem) newTrial(active constraints) *trial {
 	}}
 	t.pool = &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: p.pool.Name}, Spec: karpv1.NodePoolSpec{Limits: karpv1.Limits{}}}
 	t.pool.Spec.Template.Spec.NodeClassRef = p.pool.Spec.Template.Spec.NodeClassRef
-	for _, c := range p.constraints.only(kindDomain).without(active...) {
-		t.ignoredDomains[c.requirement.Key] = append(t.ignoredDomains[c.requirement.Key], c.requirement.Any())
+	for _, c := range p.constraints {
+		if c.lift != nil && !slices.Contains(active, c) {
+			c.lift(t)
+		}
 	}
 	for _, c := range active {
 		c.impose(t)
@@ -115,8 +117,8 @@ func (p *problem) neededCustomLabels() []string {
 
 // instanceType returns a machine as it would be without the obstacles and the subnet limits that the trial lacks.
 func (p *problem) instanceType(m *machine, t *trial) *cloudprovider.InstanceType {
-	it := upstream.WithVolumeLimitsOf(&cloudprovider.InstanceType{Name: m.Name, Requirements: m.Requirements, Capacity: m.Capacity,
-		Overhead: m.Overhead}, m.InstanceType)
+	it := upstream.CopyInstanceType(m.InstanceType)
+	it.Offerings = nil
 	if exhausted := p.exhausted[m.index]; len(exhausted) > 0 {
 		// The type gets this far only if the constraints on those resources are lifted, so it is given plenty.
 		it.Capacity, it.Overhead = maps.Clone(m.Capacity), &cloudprovider.InstanceTypeOverhead{KubeReserved: m.Overhead.Total()}

@@ -16,6 +16,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // This file is about nodes that were launched as Karpenter wanted, and that the pod cannot use.
@@ -69,7 +72,7 @@ func (q *inquiry) expectedToSuit(ctx context.Context) []*state.StateNode {
 	needs := q.volumeAlternatives(ctx, q.client, q.pod)
 	nodes := lo.Filter(q.nodes, func(n *state.StateNode, _ int) bool {
 		claim := n.NodeClaim
-		return claim != nil && !q.stopped(ctx) && hardTaints(claim.Spec.Taints).ToleratesPod(q.pod) == nil && resources.Fits(requests, claim.Status.Allocatable) &&
+		return claim != nil && !q.stopped(ctx) && podspec.Tolerates(q.pod, claim.Spec.Taints) && resources.Fits(requests, claim.Status.Allocatable) &&
 			selects(q.pod, claim.Labels) && !q.isOutdated(n) &&
 			(len(needs) == 0 || slices.ContainsFunc(needs, func(need scheduling.Requirements) bool {
 				return scheduling.NewLabelRequirements(claim.Labels).IsCompatible(need)
@@ -151,7 +154,7 @@ func (q *inquiry) differs(d difference, nodes []*state.StateNode, countedOn, ear
 		return tooEarly(pool, "the new %s", statement)
 	}
 	e := Explanation{Cause: CauseNodeMismatch, NodePool: pool, Fixes: found.fixes, Waiting: found.waiting, UnusedNodeClaims: claimNames(nodes),
-		Conflict: append([]Constraint{{Object: Object{Kind: "Node", Name: node.Name()}, Field: found.field, Statement: statement, Gist: cmp.Or(found.gist, found.predicate)}}, found.origins...)}
+		Conflict: append([]Constraint{{Object: diagnose.Node(node.Name()), Field: found.field, Statement: statement, Gist: cmp.Or(found.gist, found.predicate)}}, found.origins...)}
 	switch {
 	case countedOn:
 		e.Summary = sentences(statement+".", found.source, "Karpenter counts on it and launches no other.")
@@ -185,9 +188,9 @@ func (q *inquiry) unexplainedLoop(ctx context.Context) (Explanation, bool) {
 }
 
 // repeated makes a loop of a fault that has outlived earlier nodes.
-func repeated(e Explanation, verdict Verdict) Explanation {
-	if len(e.UnusedNodeClaims) > 0 && e.Cause != CauseLaunchLoop && verdict.EarlierLaunches+1 >= loopLength {
-		e.Cause, e.Summary = CauseLaunchLoop, fmt.Sprintf("%d nodes have come and gone unused, and now %s", verdict.EarlierLaunches, e.Summary)
+func repeated(e Explanation, observed Observed) Explanation {
+	if len(e.UnusedNodeClaims) > 0 && e.Cause != CauseLaunchLoop && observed.EarlierLaunches+1 >= loopLength {
+		e.Cause, e.Summary = CauseLaunchLoop, fmt.Sprintf("%d nodes have come and gone unused, and now %s", observed.EarlierLaunches, e.Summary)
 	}
 	return e
 }

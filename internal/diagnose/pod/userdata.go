@@ -11,6 +11,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -55,5 +56,5 @@ func (f *userDataFact) explanation(p *pool) Explanation {
 	return Explanation{Cause: CauseUserData, NodePool: p.Name, Waiting: WaitingWillNotHelp,
 		Summary:  fmt.Sprintf("%s, so NodePool %s can launch nothing.", statement, p.Name),
 		Conflict: []Constraint{newConstraint(p.classObject(), "spec.userData", statement)},
-		Fixes:    []Fix{{Text: advice, Replaces: new(p.classObject())}}}
+		Fixes:    []diagnose.Fix{{Text: advice, Rehashes: new(p.classObject())}}}
 }

@@ -19,6 +19,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	volumeutils "sigs.k8s.io/karpenter/pkg/utils/volume"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -67,14 +68,14 @@ func get[T any, P interface {
 }
 
 // topology returns the terms that say where the volume can be, and where they are written.
-func (v podVolume) topology() (object Object, field string, terms []corev1.NodeSelectorTerm) {
+func (v podVolume) topology() (object diagnose.Object, field string, terms []corev1.NodeSelectorTerm) {
 	switch {
 	case v.volume != nil && v.volume.Spec.NodeAffinity != nil && v.volume.Spec.NodeAffinity.Required != nil:
-		return Object{Kind: "PersistentVolume", Name: v.volume.Name}, "spec.nodeAffinity", v.volume.Spec.NodeAffinity.Required.NodeSelectorTerms
+		return diagnose.Object{Kind: "PersistentVolume", Name: v.volume.Name}, "spec.nodeAffinity", v.volume.Spec.NodeAffinity.Required.NodeSelectorTerms
 	case v.class != nil:
-		return Object{Kind: "StorageClass", Name: v.class.Name}, "allowedTopologies", allowedTerms(v.class)
+		return diagnose.Object{Kind: "StorageClass", Name: v.class.Name}, "allowedTopologies", allowedTerms(v.class)
 	}
-	return Object{}, "", nil
+	return diagnose.Object{}, "", nil
 }
 
 func allowedTerms(class *storagev1.StorageClass) []corev1.NodeSelectorTerm {
@@ -90,13 +91,13 @@ func driver(class *storagev1.StorageClass) string {
 	return lo.Ternary(class.Provisioner == "kubernetes.io/aws-ebs", ebsDriver, class.Provisioner)
 }
 
-func (v podVolume) object() Object {
-	return Object{"PersistentVolumeClaim", v.claim.Namespace, v.claim.Name}
+func (v podVolume) object() diagnose.Object {
+	return diagnose.Object{Kind: "PersistentVolumeClaim", Namespace: v.claim.Namespace, Name: v.claim.Name}
 }
 
-func volumeExplanation(object Object, field, statement, advice string, waiting Waiting) Explanation {
+func volumeExplanation(object diagnose.Object, field, statement, advice string, waiting Waiting) Explanation {
 	return Explanation{Cause: CauseVolume, Summary: statement + ".", Conflict: []Constraint{newConstraint(object, field, statement)},
-		Fixes: []Fix{{Text: advice}}, Waiting: waiting}
+		Fixes: []diagnose.Fix{{Text: advice}}, Waiting: waiting}
 }
 
 func (q *inquiry) blockedVolume(ctx context.Context) (Explanation, bool) {
@@ -157,7 +158,7 @@ func (q *inquiry) unusableZoneIDs(ctx context.Context, class *storagev1.StorageC
 
 func (q *inquiry) byZoneID(v podVolume, ids []string) Explanation {
 	names := lo.Map(ids, func(id string, _ int) string { return cmp.Or(q.zones.Name(id), "the name of "+id) })
-	return volumeExplanation(Object{Kind: "StorageClass", Name: v.class.Name}, "allowedTopologies",
+	return volumeExplanation(diagnose.Object{Kind: "StorageClass", Name: v.class.Name}, "allowedTopologies",
 		fmt.Sprintf("the EBS driver cannot provision volume %s: StorageClass %s selects by AZ ID with WaitForFirstConsumer, and the driver does not report a node's AZ ID", v.claim.Name, v.class.Name),
 		fmt.Sprintf("In its allowedTopologies, write the key %s with %s.", corev1.LabelTopologyZone, text.Series(names, 6, "and")), WaitingWillNotHelp)
 }
@@ -166,7 +167,7 @@ func (q *inquiry) byZoneID(v podVolume, ids []string) Explanation {
 func (q *inquiry) unprovisioned(ctx context.Context, v podVolume) Explanation {
 	name, provisioner := v.claim.Annotations[volumehelpers.AnnSelectedNode], driver(v.class)
 	statement := fmt.Sprintf("claim %s waits for %s to create its volume", v.claim.Name, provisioner)
-	out := diagnosis{waiting: WaitingUnlikely, fixes: []Fix{{Text: "Check that its controller runs and is allowed to create volumes. The claim's events have its errors."}}}
+	out := diagnosis{waiting: WaitingUnlikely, fixes: []diagnose.Fix{{Text: "Check that its controller runs and is allowed to create volumes. The claim's events have its errors."}}}
 	patience, waited := time.Minute, q.since(q.pod.CreationTimestamp, v.claim.CreationTimestamp)
 	node, exists := lo.Find(q.nodes, func(n *state.StateNode) bool { return n.Node != nil && n.Node.Name == name })
 	pool := ""

@@ -98,3 +98,5 @@ func minus(a, b resource.Quantity) resource.Quantity {
 	a.Sub(b)
 	return a
 }
+
+const suitableTypes = "the suitable types"

@@ -11,20 +11,22 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
 // workloadOf returns what a user edits to change a pod, or nil for a pod with no owner. A Deployment is told from its
 // ReplicaSet's name, so that the controller need not keep every ReplicaSet in memory.
-func workloadOf(pod *corev1.Pod) *Object {
+func workloadOf(pod *corev1.Pod) *diagnose.Object {
 	owner := metav1.GetControllerOf(pod)
 	if owner == nil {
 		return nil
 	}
 	name, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
 	if owner.Kind == "ReplicaSet" && hashed {
-		return &Object{"Deployment", pod.Namespace, name}
+		return &diagnose.Object{Kind: "Deployment", Namespace: pod.Namespace, Name: name}
 	}
-	return &Object{owner.Kind, pod.Namespace, owner.Name}
+	return &diagnose.Object{Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name}
 }
 
 // inWorkload says where advice about the pod is to be followed.
@@ -106,4 +108,53 @@ func resourcesOf(pod *corev1.Pod) []*corev1.ResourceRequirements {
 
 func containersOf(pod *corev1.Pod) []*corev1.Container {
 	return slices.Concat(lo.ToSlicePtr(pod.Spec.InitContainers), lo.ToSlicePtr(pod.Spec.Containers))
+}
+
+func (s share) subject() string { return strings.TrimSpace(string(s.role) + " " + s.name) }
+
+// lowerRequest brings the pod's total down to most. Each container that counts gives up the same part of its request.
+func lowerRequest(pod *corev1.Pod, name corev1.ResourceName, most resource.Quantity) {
+	most = minus(most, pod.Spec.Overhead[name])
+	all := resourcesOf(pod)
+	// Once the largest init container is lowered, the next may be too large.
+	for range all {
+		shares := lo.Reject(sharesOf(pod, name), func(s share, _ int) bool { return s.role == roleOverhead })
+		total := sum(shares)
+		if total.Cmp(most) <= 0 {
+			return
+		}
+		for _, s := range shares {
+			at := map[role]int{roleContainer: len(pod.Spec.InitContainers) + s.index, rolePod: len(all) - 1}
+			lowered := most
+			if len(shares) > 1 {
+				lowered = scaled(name, s.amount, most.AsApproximateFloat64()/total.AsApproximateFloat64())
+			}
+			setRequest(all[lo.ValueOr(at, s.role, s.index)], name, lowered)
+		}
+	}
+}
+
+// scaled rounds down to a unit that people write.
+func scaled(name corev1.ResourceName, q resource.Quantity, factor float64) resource.Quantity {
+	switch value := q.AsApproximateFloat64() * factor; {
+	case name == corev1.ResourceCPU:
+		return *resource.NewMilliQuantity(int64(value*1000), resource.DecimalSI)
+	case inBytes(name):
+		return *resource.NewQuantity(int64(value/mebibyte)*mebibyte, resource.BinarySI)
+	default:
+		return *resource.NewQuantity(int64(value), resource.DecimalSI)
+	}
+}
+
+func setRequest(r *corev1.ResourceRequirements, name corev1.ResourceName, request resource.Quantity) {
+	if request.Sign() <= 0 {
+		delete(r.Requests, name)
+		delete(r.Limits, name)
+		return
+	}
+	// An extended resource's limit must equal its request.
+	if resources.Cmp(r.Limits[name], r.Requests[name]) == 0 {
+		r.Limits[name] = request
+	}
+	r.Requests[name] = request
 }

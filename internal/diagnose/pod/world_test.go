@@ -31,6 +31,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	zonemap "github.com/plumbline/plumbline/internal/zones"
@@ -63,7 +64,7 @@ type world struct {
 	others  []client.Object
 	// obstacle makes offerings unavailable.
 	obstacle func(instanceType, zone, capacityType string) *podcause.Obstacle
-	verdict  podcause.Verdict
+	verdict  podcause.Observed
 	// overlay is the capacity that a NodeOverlay adds to every type.
 	overlay corev1.ResourceList
 	// zoneIDTopology is the controller's gate.
@@ -293,7 +294,7 @@ func (w *world) boots(claim *scheduler.NodeClaim) bool {
 }
 
 // patched returns a copy of the world with a fix's patches applied.
-func (w *world) patched(fix podcause.Fix) *world {
+func (w *world) patched(fix diagnose.Fix) *world {
 	after := *w
 	after.pod, after.class = w.pod.DeepCopy(), w.class.DeepCopy()
 	after.pools = lo.Map(w.pools, func(p *karpv1.NodePool, _ int) *karpv1.NodePool { return p.DeepCopy() })

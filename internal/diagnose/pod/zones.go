@@ -97,3 +97,8 @@ func zoneIDs(zoneList []zone) []string {
 func in(key string, values ...string) *scheduling.Requirement {
 	return scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, values...)
 }
+
+// onlyZones tells whether a conflict is about zones and nothing else.
+func (f *finding) onlyZones() bool {
+	return lo.EveryBy(f.conflict.except(kindVolume, kindSubnets), func(c *constraint) bool { return c.requirement != nil && isZoneKey(c.requirement.Key) })
+}

@@ -18,10 +18,10 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/plugin/check/swap"
-	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/version"
 )
 
@@ -84,10 +84,10 @@ func TestAFixWithNoSingleEditCostsNothingOrAtMostAllNodes(t *testing.T) {
 	for _, c := range []struct {
 		change func(soundCluster)
 		code   check.Code
-		cost   plan.Cost
+		cost   diagnose.Cost
 	}{
-		{func(c soundCluster) { c.pool.Spec.Limits = karpv1.Limits{"gpu": resource.MustParse("1")} }, check.Limit, plan.Cost{}},
-		{func(c soundCluster) { c.class.Annotations = map[string]string{apis.ZoneIDsAnnotation: "us-east-1f"} }, check.Annotation, plan.Cost{Unknown: 1}},
+		{func(c soundCluster) { c.pool.Spec.Limits = karpv1.Limits{"gpu": resource.MustParse("1")} }, check.Limit, diagnose.Cost{}},
+		{func(c soundCluster) { c.class.Annotations = map[string]string{apis.ZoneIDsAnnotation: "us-east-1f"} }, check.Annotation, diagnose.Cost{Unknown: 1}},
 	} {
 		cluster := newSoundCluster(apis.InPlace)
 		c.change(cluster)

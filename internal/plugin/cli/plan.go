@@ -18,6 +18,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/text"
@@ -155,11 +156,11 @@ func (a *app) readChange(options planOptions) (plan.Change, error) {
 	return change, nil
 }
 
-func parseDeletion(argument string) (plan.Object, error) {
+func parseDeletion(argument string) (diagnose.Object, error) {
 	written, name, _ := strings.Cut(argument, "/")
 	kind := snapshot.KindNamed(written).Kind
-	if !slices.Contains([]string{plan.KindPool, plan.KindClass, plan.KindClaim, plan.KindNode}, kind) || name == "" {
-		return plan.Object{}, fmt.Errorf("--delete is %s: write KIND/NAME, where KIND is nodepool, ec2nodeclass, nodeclaim or node", text.Quote(argument))
+	if !slices.Contains([]string{diagnose.KindPool, diagnose.KindClass, diagnose.KindClaim, diagnose.KindNode}, kind) || name == "" {
+		return diagnose.Object{}, fmt.Errorf("--delete is %s: write KIND/NAME, where KIND is nodepool, ec2nodeclass, nodeclaim or node", text.Quote(argument))
 	}
-	return plan.Object{Kind: kind, Name: name}, nil
+	return diagnose.Object{Kind: kind, Name: name}, nil
 }

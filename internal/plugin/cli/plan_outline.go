@@ -6,6 +6,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -25,10 +26,10 @@ type planRow struct{ label, text string }
 
 // outline returns a section for each object that changes or has nodes that go, and then one for the rest.
 func outline(p plan.Plan) (objects []planSection, rest planSection) {
-	effects := lo.GroupBy(plan.Effects(p.Nodes), func(e plan.Effect) plan.Object { return e.Object })
-	changes := lo.KeyBy(p.Objects, func(c plan.ObjectChange) plan.Object { return c.Object })
-	order := lo.Union(lo.Map(p.Objects, func(c plan.ObjectChange, _ int) plan.Object { return c.Object }),
-		lo.Map(plan.Effects(p.Nodes), func(e plan.Effect, _ int) plan.Object { return e.Object }))
+	effects := lo.GroupBy(plan.Effects(p.Nodes), func(e plan.Effect) diagnose.Object { return e.Object })
+	changes := lo.KeyBy(p.Objects, func(c plan.ObjectChange) diagnose.Object { return c.Object })
+	order := lo.Union(lo.Map(p.Objects, func(c plan.ObjectChange, _ int) diagnose.Object { return c.Object }),
+		lo.Map(plan.Effects(p.Nodes), func(e plan.Effect, _ int) diagnose.Object { return e.Object }))
 	for _, object := range order {
 		section := planSection{title: changeTitle(object, changes[object]), rows: bounded(lo.Map(effects[object], effectRow))}
 		for _, way := range lo.Filter(p.Cheaper, func(way plan.Cheaper, _ int) bool { return way.Object == object }) {
@@ -56,7 +57,7 @@ func bounded(rows []planRow) []planRow {
 	return append(rows[:mostRows:mostRows], planRow{rows[mostRows].label, fmt.Sprintf("... and %d more lines: see -o json.", len(rows)-mostRows)})
 }
 
-func changeTitle(object plan.Object, change plan.ObjectChange) []string {
+func changeTitle(object diagnose.Object, change plan.ObjectChange) []string {
 	switch change.Operation {
 	case plan.Created:
 		return []string{object.String() + " is created"}
@@ -71,7 +72,7 @@ func changeTitle(object plan.Object, change plan.ObjectChange) []string {
 
 func effectRow(e plan.Effect, _ int) planRow {
 	nodes := text.Count(len(e.Nodes), "node")
-	if e.Kind == plan.KindClass {
+	if e.Kind == diagnose.KindClass {
 		nodes += " in " + e.Pools()
 	}
 	// These are few enough to name.
@@ -94,12 +95,12 @@ func paceRows(paces []plan.Pace) []planRow {
 	})
 }
 
-func absentRows(objects []plan.Object) []planRow {
+func absentRows(objects []diagnose.Object) []planRow {
 	if len(objects) == 0 {
 		return nil
 	}
 	return []planRow{{"Absent", fmt.Sprintf("The input lacks %s, which a tool that prunes would delete. Preview that with --delete.",
-		text.Series(lo.Map(objects, func(o plan.Object, _ int) string { return o.String() }), mostRows, "and"))}}
+		text.Series(lo.Map(objects, func(o diagnose.Object, _ int) string { return o.String() }), mostRows, "and"))}}
 }
 
 // planTotals is the last line. It holds no user's words.
@@ -112,7 +113,7 @@ func planTotals(p plan.Plan) string {
 	if len(p.StrandedPods) > 0 {
 		sentences = append(sentences, text.Count(len(p.StrandedPods), "pod")+" stranded.")
 	}
-	if refused := lo.UniqBy(p.Refused, func(r plan.Refusal) plan.Object { return r.Object }); len(refused) > 0 {
+	if refused := lo.UniqBy(p.Refused, func(r plan.Refusal) diagnose.Object { return r.Object }); len(refused) > 0 {
 		sentences = append(sentences, text.Count(len(refused), "object")+" refused.")
 	}
 	return strings.Join(sentences, " ")

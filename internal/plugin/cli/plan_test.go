@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 )
@@ -87,7 +88,7 @@ func TestMarkdownIsBoundedAndKeepsTextAsText(t *testing.T) {
 	many := lo.Times(2000, func(i int) string { return fmt.Sprint(i, strings.Repeat(hostile, 50)) })
 	markdown := planMarkdown(plan.Plan{
 		Objects: lo.Map(many, func(s string, _ int) plan.ObjectChange {
-			return plan.ObjectChange{Object: plan.Object{Kind: plan.KindPool, Name: s}, Operation: plan.Created}
+			return plan.ObjectChange{Object: diagnose.Object{Kind: diagnose.KindPool, Name: s}, Operation: plan.Created}
 		}),
 		StrandedPods: lo.Map(many, func(s string, _ int) plan.StrandedPod { return plan.StrandedPod{Message: s} }),
 		Refused:      lo.Map(many, func(s string, _ int) plan.Refusal { return plan.Refusal{Message: s} }),

@@ -7,8 +7,10 @@ import (
 	"strconv"
 	"strings"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/cli/zonetable"
@@ -23,14 +25,17 @@ func (a *app) zonesCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var fleet snapshot.Fleet
+			var unusable []snapshot.Unusable
 			err := a.withCluster(cmd.Context(), func(ctx context.Context, reader client.Reader, _ func(string)) (err error) {
-				fleet, err = snapshot.New(reader).Fleet(ctx)
+				view := snapshot.New(reader)
+				fleet, err = view.Fleet(ctx)
+				unusable = view.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{})
 				return err
 			})
 			if err != nil {
 				return err
 			}
-			for _, bad := range fleet.Unusable {
+			for _, bad := range unusable {
 				_, _ = fmt.Fprintf(a.ErrOut, "warning: %s. It is left out.\n", text.Escape(bad.String()))
 			}
 			return a.printZones(zonetable.Rows(fleet))

@@ -10,11 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // appliedCluster lists the DaemonSets and pods that a cluster would have once the input's workloads are applied.
@@ -41,7 +40,7 @@ func (o *others) applied(f *fleet, n int) appliedCluster {
 // withNewPods also has a pod of each changed workload wherever it may land.
 func (o *others) withNewPods(f *fleet) appliedCluster {
 	c := o.applied(f, 0)
-	c.nodes = lo.KeyBy(lo.Values(f.nodes), (*corev1.Node).GetName)
+	c.nodes = lo.KeyBy(f.Nodes, (*corev1.Node).GetName)
 	for _, w := range o.workloads {
 		for _, outcome := range lo.Filter(w.outcomes, func(outcome client.Object, i int) bool { return i == 0 || !samePlacement(outcome, w.outcomes[0]) }) {
 			template := templateOf(outcome)
@@ -97,18 +96,10 @@ func (c appliedCluster) newPodsOn(node *corev1.Node) []corev1.Pod {
 		return nil
 	}
 	return lo.FilterMap(c.newPods, func(pod corev1.Pod, _ int) (corev1.Pod, bool) {
-		lands := pod.Spec.NodeName == node.Name || (pod.Spec.NodeName == "" && admits(node, &pod))
+		lands := pod.Spec.NodeName == node.Name || (pod.Spec.NodeName == "" && podspec.Selects(&pod, node) && podspec.Tolerates(&pod, node.Spec.Taints))
 		pod.Spec.NodeName = node.Name
 		return pod, lands
 	})
-}
-
-// admits tells whether the node's labels and taints let kube-scheduler put the pod there.
-func admits(node *corev1.Node, pod *corev1.Pod) bool {
-	// kube-scheduler too takes a term that does not parse as no match.
-	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
-	hard := lo.Reject(node.Spec.Taints, func(taint corev1.Taint, _ int) bool { return taint.Effect == corev1.TaintEffectPreferNoSchedule })
-	return selected && scheduling.Taints(hard).ToleratesPod(pod) == nil
 }
 
 // successorOf is the pod that would take a pod's place: the same, but aimed as its workload in the input is.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
 	"github.com/plumbline/plumbline/internal/settings"
 	"github.com/plumbline/plumbline/internal/text"
@@ -29,7 +30,7 @@ func (s *scenario) cheaperWays(ctx context.Context, cluster Cluster, edits []*ed
 			what := strings.Join(lo.Map(idle, func(c specdiff.Change, _ int) string { return c.String() }), ", and ")
 			ways = append(ways, Cheaper{Object: e.Object, Spared: spared, Message: fmt.Sprintf("%s. Left as it is in the cluster, it would spare %s.", what, text.Count(spared, "node"))})
 		}
-		if e.Kind == KindPool && len(e.hashed) > 0 && syncMode(s.after.pools[e.Name], s.to) != apis.InPlace {
+		if e.Kind == diagnose.KindPool && len(e.hashed) > 0 && syncMode(s.after.pools[e.Name], s.to) != apis.InPlace {
 			content, gates := runtime.DeepCopyJSON(e.content), s.to
 			lo.Must0(unstructured.SetNestedField(content, string(apis.InPlace), "metadata", "annotations", apis.TemplateSyncAnnotation))
 			gates.TemplateSync = true

@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
-	"github.com/plumbline/plumbline/internal/plugin/manifest/apply"
 )
 
 // An inquiry is the work on one claim in one scenario.
@@ -21,7 +21,7 @@ type inquiry struct {
 	*scenario
 	claim *karpv1.NodeClaim
 	// pool and class name the claim's own. Their edits are nil if they are not changed.
-	pool, class         Object
+	pool, class         diagnose.Object
 	poolEdit, classEdit *edit
 	// drifted has the causes of its drift before the change.
 	drifted []drift.Finding
@@ -30,12 +30,12 @@ type inquiry struct {
 }
 
 func (s *scenario) reasonsFor(ctx context.Context, claim *karpv1.NodeClaim) ([]Reason, error) {
-	q := &inquiry{scenario: s, claim: claim, pool: Object{KindPool, poolName(claim)}, class: Object{KindClass, className(claim)}}
+	q := &inquiry{scenario: s, claim: claim, pool: diagnose.Pool(apis.PoolName(claim)), class: diagnose.Class(apis.ClassNamedBy(claim.Spec.NodeClassRef))}
 	q.poolEdit, q.classEdit = s.edits[q.pool], s.edits[q.class]
 	if reasons := q.deletion(); len(reasons) > 0 {
 		return reasons, nil
 	}
-	for _, object := range []Object{q.pool, q.class} {
+	for _, object := range []diagnose.Object{q.pool, q.class} {
 		if err := s.unusable[object]; err != nil {
 			return []Reason{{Object: object, Field: "spec", Action: Unknown, Already: s.edits[object] == nil, Message: err.Error() + "."}}, nil
 		}
@@ -49,7 +49,7 @@ func (s *scenario) reasonsFor(ctx context.Context, claim *karpv1.NodeClaim) ([]R
 	case q.class.Name == "":
 		return nil, nil
 	}
-	if before := s.today.pools[q.pool.Name]; before != nil && holds(claim, karpv1.ConditionTypeLaunched) {
+	if before := s.today.pools[q.pool.Name]; before != nil && apis.Holds(claim, karpv1.ConditionTypeLaunched) {
 		var err error
 		q.drifted, err = s.oracle.Today(ctx, before, q.ownClass(s.today, before), claim)
 		q.unjudged = err != nil
@@ -70,16 +70,16 @@ func (q *inquiry) ownClass(c configuration, pool *karpv1.NodePool) *awsv1.EC2Nod
 	return lo.Ternary(apis.ClassName(pool) == q.class.Name, c.classOf(pool), nil)
 }
 
-func (q *inquiry) unknown(object Object, field, message string) Reason {
+func (q *inquiry) unknown(object diagnose.Object, field, message string) Reason {
 	return Reason{Object: object, Field: field, Action: Unknown, Message: message}
 }
 
 func (q *inquiry) deletion() []Reason {
-	claim, node := Object{KindClaim, q.claim.Name}, Object{KindNode, q.claim.Status.NodeName}
+	claim, node := diagnose.Claim(q.claim.Name), diagnose.Node(q.claim.Status.NodeName)
 	if !q.claim.DeletionTimestamp.IsZero() {
 		return []Reason{{Object: claim, Field: "metadata.deletionTimestamp", Action: Delete, Already: true, Message: "It is being deleted."}}
 	}
-	for _, object := range []Object{claim, node} {
+	for _, object := range []diagnose.Object{claim, node} {
 		if q.edits[object].deletes() {
 			return []Reason{{Object: object, Field: "metadata.name", Action: Delete, Message: "A deletion by hand waits for no disruption budget."}}
 		}
@@ -88,7 +88,9 @@ func (q *inquiry) deletion() []Reason {
 	if pool == nil || (!q.poolEdit.deletes() && pool.DeletionTimestamp.IsZero()) {
 		return nil
 	}
-	if !slices.ContainsFunc(q.claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == KindPool && owner.Name == pool.Name }) {
+	if !slices.ContainsFunc(q.claim.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		return owner.Kind == diagnose.KindPool && owner.Name == pool.Name
+	}) {
 		return []Reason{{Object: q.pool, Field: "metadata.name", Action: Keep, Message: "The pool does not own the NodeClaim, so it stays, and Karpenter never disrupts it again."}}
 	}
 	return []Reason{{Object: q.pool, Field: "metadata.name", Action: Delete, Already: !pool.DeletionTimestamp.IsZero(),
@@ -104,7 +106,7 @@ func (q *inquiry) recordedDrift() []Reason {
 	// A reservation that the class no longer selects is also an offering that it no longer has.
 	mayReturn := cause == disruption.InstanceTypeNotFound && lo.HasKey(q.claim.Labels, awsv1.LabelCapacityReservationID) && q.classEdit.touches(reservationSelector.field)
 	mayReturn = mayReturn || (q.unjudged && q.classEdit.touches("spec", zoneIDsField))
-	return []Reason{{Object: Object{KindClaim, q.claim.Name}, Field: "status.conditions", Action: lo.Ternary(mayReturn, Unknown, Replace), Cause: string(cause), Already: true,
+	return []Reason{{Object: diagnose.Claim(q.claim.Name), Field: "status.conditions", Action: lo.Ternary(mayReturn, Unknown, Replace), Cause: string(cause), Already: true,
 		Message: fmt.Sprintf("Karpenter has marked it as drifted: %s.", cause)}}
 }
 
@@ -130,7 +132,7 @@ func (q *inquiry) undoneDrift(reasons []Reason) []Reason {
 
 func networkMayHaveChanged(class *awsv1.EC2NodeClass, since metav1.Time) bool {
 	writers := lo.Filter(class.ManagedFields, func(entry metav1.ManagedFieldsEntry, _ int) bool {
-		return apply.Owns(entry, "spec", "subnetSelectorTerms") || apply.Owns(entry, "spec", "securityGroupSelectorTerms")
+		return apis.Owns(entry, "spec", "subnetSelectorTerms") || apis.Owns(entry, "spec", "securityGroupSelectorTerms")
 	})
 	return class.Generation > 1 && (len(writers) == 0 ||
 		slices.ContainsFunc(writers, func(entry metav1.ManagedFieldsEntry) bool { return entry.Time == nil || !entry.Time.Before(&since) }))
@@ -154,15 +156,15 @@ func (q *inquiry) hashDoubts(e *edit, today, after map[string]string, hashKey, v
 }
 
 // hashReasons name the fields that move an object's hash. today is set if the claim's hash is out of date anyway.
-func hashReasons(object Object, e *edit, cause drift.Finding, today bool) []Reason {
-	noun := lo.Ternary(object.Kind == KindPool, "pool", "class")
+func hashReasons(object diagnose.Object, e *edit, cause drift.Finding, today bool) []Reason {
+	noun := lo.Ternary(object.Kind == diagnose.KindPool, "pool", "class")
 	var reasons []Reason
 	for _, change := range lo.FromPtr(e).hashed {
 		reasons = append(reasons, Reason{Object: object, Field: change.Field(), Action: Replace, Cause: string(cause.Cause),
 			Message: fmt.Sprintf("%s is part of the %s's hash.", section(change.Path), noun)})
 	}
 	if today || len(reasons) == 0 {
-		reasons = append(reasons, Reason{Object: object, Field: lo.Ternary(object.Kind == KindPool, "spec.template", "spec"), Action: Replace,
+		reasons = append(reasons, Reason{Object: object, Field: lo.Ternary(object.Kind == diagnose.KindPool, "spec.template", "spec"), Action: Replace,
 			Cause: string(cause.Cause), Already: !lo.FromPtr(e).created, Message: fmt.Sprintf("It was launched from an earlier version of the %s.", noun)})
 	}
 	return reasons

@@ -26,7 +26,7 @@ const zoneIDsField = "metadata.annotations." + apis.ZoneIDsAnnotation
 // A cause in both is sure, and one in the worst case alone is Unknown.
 func (q *inquiry) classReasons(ctx context.Context, pool *karpv1.NodePool) []Reason {
 	class := q.ownClass(q.after, pool)
-	if class == nil || q.today.classes[class.Name] == nil || !holds(q.claim, karpv1.ConditionTypeLaunched) {
+	if class == nil || q.today.classes[class.Name] == nil || !apis.Holds(q.claim, karpv1.ConditionTypeLaunched) {
 		return nil
 	}
 	o := q.outlookOf(class)
@@ -210,7 +210,7 @@ func (q *inquiry) classDoubts(ctx context.Context, pool *karpv1.NodePool) []Reas
 		doubts = append(doubts, q.unknown(q.class, "status.conditions", "Karpenter has not resolved the class since its last edit. Plan again once it has."))
 	}
 	_, narrows := narrowing(after, q.to.ZoneIDTopology && !q.from.ZoneIDTopology)
-	if !holds(q.claim, karpv1.ConditionTypeLaunched) && (narrows || q.classEdit.touches("spec", zoneIDsField)) {
+	if !apis.Holds(q.claim, karpv1.ConditionTypeLaunched) && (narrows || q.classEdit.touches("spec", zoneIDsField)) {
 		doubts = append(doubts, q.unknown(q.class, "spec", "It has not been launched yet, and drifts if its launch comes before the change."))
 	}
 	return doubts

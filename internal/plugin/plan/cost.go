@@ -3,46 +3,18 @@ package plan
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/samber/lo"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/apply"
 	"github.com/plumbline/plumbline/internal/settings"
-	"github.com/plumbline/plumbline/internal/text"
 )
-
-// Cost counts the nodes that a fix would touch. Those that go anyway are left out.
-type Cost struct {
-	// Replace includes the nodes that a static pool would delete.
-	Replace int `json:"replace"`
-	Edit    int `json:"edit"`
-	Unknown int `json:"unknown"`
-}
-
-// Sentence is the cost in words, such as "This replaces 3 nodes."
-func (c Cost) Sentence() string {
-	switch {
-	case c.Replace > 0 && c.Unknown > 0:
-		return fmt.Sprintf("This replaces %s, and may replace %d more.", text.Count(c.Replace, "node"), c.Unknown)
-	case c.Replace > 0:
-		return fmt.Sprintf("This replaces %s.", text.Count(c.Replace, "node"))
-	case c.Unknown > 0:
-		return fmt.Sprintf("This may replace %s.", text.Count(c.Unknown, "node"))
-	case c.Edit > 0:
-		return fmt.Sprintf("This edits %s in place, and replaces none.", text.Count(c.Edit, "node"))
-	}
-	return "This replaces no nodes."
-}
-
-// Patch is a JSON merge patch.
-type Patch struct {
-	Kind, Name string
-	Merge      []byte
-}
 
 // Estimator says what fixes cost. It serves any number of them from one snapshot, and is not safe for concurrent use.
 type Estimator struct {
@@ -56,54 +28,42 @@ func NewEstimator(ctx context.Context, view *snapshot.Snapshot, controller runni
 	return &Estimator{fleet: f, gates: controller.PossibleGates()}, err
 }
 
-// OfPatches is the cost of making all the patches. One for another kind than NodePool or EC2NodeClass costs nothing.
-func (e *Estimator) OfPatches(ctx context.Context, patches ...Patch) (Cost, error) {
-	edits := map[Object]*edit{}
+// Of returns what a fix costs. A patch for another kind than NodePool or EC2NodeClass costs nothing.
+// It fails if the API server would refuse a patch.
+func (e *Estimator) Of(ctx context.Context, fix diagnose.Fix) (diagnose.Cost, error) {
+	patches := fix.Patches
+	if class := fix.Rehashes; class != nil {
+		// Only a person can make the edit, and one change to the hash replaces the same nodes as any other.
+		patches = append(slices.Clip(patches), diagnose.Patch{Object: *class, Merge: []byte(`{"spec":{"tags":{"plumbline/any-change":""}}}`)})
+	}
+	byObject := map[diagnose.Object]*edit{}
 	for _, patch := range patches {
-		object := Object{patch.Kind, patch.Name}
-		if patch.Kind != KindPool && patch.Kind != KindClass {
+		if patch.Kind != diagnose.KindPool && patch.Kind != diagnose.KindClass {
 			continue
 		}
-		current := lo.CoalesceMapOrEmpty(lo.FromPtr(edits[object]).content, e.fleet.stored[object])
+		current := lo.CoalesceMapOrEmpty(lo.FromPtr(byObject[patch.Object]).content, e.fleet.stored[patch.Object])
 		if len(current) == 0 {
-			return Cost{}, fmt.Errorf("the cluster has no %s", object)
+			return diagnose.Cost{}, fmt.Errorf("the cluster has no %s", patch.Object)
 		}
 		patched, err := apply.Patch(current, patch.Merge)
 		if err == nil {
-			edits[object], err = e.fleet.admittedEdit(ctx, patched)
+			byObject[patch.Object], err = e.fleet.admittedEdit(ctx, patched)
 		}
 		if err != nil {
-			return Cost{}, fmt.Errorf("patching %s: %w", object, err)
+			return diagnose.Cost{}, fmt.Errorf("patching %s: %w", patch.Object, err)
 		}
 	}
-	return e.cost(ctx, lo.Values(edits))
-}
-
-// OfObjects is the cost of storing the given *NodePools and *EC2NodeClasses, such as changed copies of the cluster's.
-// They must be valid.
-func (e *Estimator) OfObjects(ctx context.Context, edited ...client.Object) (Cost, error) {
-	return e.cost(ctx, lo.Map(edited, func(object client.Object, _ int) *edit {
-		after := snapshot.Content(object)
-		var before map[string]any
-		// Both sides are spelled as their Go types spell them.
-		if stored := e.fleet.stored[identify(after)]; stored != nil {
-			before = snapshot.Content(lo.Must(decode(stored)))
-		}
-		return newEdit(before, after, object)
-	}))
-}
-
-func (e *Estimator) cost(ctx context.Context, edits []*edit) (Cost, error) {
+	edits := lo.Values(byObject)
 	nodes, err := e.fleet.judgeUnder(ctx, e.gates, edits, e.fleet.claimsOf(edits...))
 	summary := summarize(lo.Reject(nodes, func(node Node, _ int) bool { return node.Already }))
-	return Cost{Replace: summary.Replace + summary.Delete, Edit: summary.Edit, Unknown: summary.Unknown}, err
+	return diagnose.Cost{Replace: summary.Replace + summary.Delete, Edit: summary.Edit, Unknown: summary.Unknown}, err
 }
 
 // claimsOf returns the claims that were launched from the edited pools and classes.
 func (f *fleet) claimsOf(edits ...*edit) []*karpv1.NodeClaim {
 	return lo.Filter(f.claims, func(claim *karpv1.NodeClaim, _ int) bool {
 		return lo.SomeBy(edits, func(e *edit) bool {
-			return e.Object == Object{KindPool, poolName(claim)} || e.Object == Object{KindClass, className(claim)}
+			return e.Object == diagnose.Pool(apis.PoolName(claim)) || e.Object == diagnose.Class(apis.ClassNamedBy(claim.Spec.NodeClassRef))
 		})
 	})
 }

@@ -10,12 +10,13 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
 )
 
 // An edit is what becomes of one pool or class.
 type edit struct {
-	Object
+	diagnose.Object
 	// content and typed are the object as it would be stored. They are nil for a deletion.
 	content map[string]any
 	typed   client.Object
@@ -92,7 +93,7 @@ func (e *edit) describe() (ObjectChange, bool) {
 }
 
 func blank(kind string) client.Object {
-	if kind == KindPool {
+	if kind == diagnose.KindPool {
 		return &karpv1.NodePool{}
 	}
 	return &awsv1.EC2NodeClass{}

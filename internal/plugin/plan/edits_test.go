@@ -13,7 +13,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/plugin/plan"
+	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
 // item, in a path, stands for an item of a list.
@@ -29,7 +29,7 @@ type leaf struct {
 func (l leaf) String() string { return l.kind + " " + strings.Join(l.path, ".") }
 
 // leaves are found by reflection, so a field that upstream adds is edited too.
-var leaves = slices.Concat(leavesOf(plan.KindPool, reflect.TypeFor[karpv1.NodePoolSpec](), "spec"), leavesOf(plan.KindClass, reflect.TypeFor[awsv1.EC2NodeClassSpec](), "spec"))
+var leaves = slices.Concat(leavesOf(diagnose.KindPool, reflect.TypeFor[karpv1.NodePoolSpec](), "spec"), leavesOf(diagnose.KindClass, reflect.TypeFor[awsv1.EC2NodeClassSpec](), "spec"))
 
 func leavesOf(kind string, of reflect.Type, path ...string) []leaf {
 	switch {

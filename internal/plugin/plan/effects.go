@@ -5,12 +5,13 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
 // Effect is the nodes that have one reason in common.
 type Effect struct {
-	Object
+	diagnose.Object
 	Action  Action
 	Message string
 	Already bool
@@ -22,7 +23,7 @@ type Effect struct {
 // Effects groups nodes by the reasons that decide their action, weightiest first. A node with several is in several.
 func Effects(nodes []Node) []Effect {
 	type key struct {
-		Object
+		diagnose.Object
 		action  Action
 		message string
 		already bool
@@ -32,7 +33,7 @@ func Effects(nodes []Node) []Effect {
 	for _, node := range nodes {
 		for _, r := range lo.Filter(node.Reasons, func(r Reason, _ int) bool { return r.Action == node.Action }) {
 			// A reason that is about the claim itself would give each node a line.
-			k := key{lo.Ternary(r.Kind == KindClaim && r.Already, Object{KindPool, node.NodePool}, r.Object), r.Action, r.Message, r.Already}
+			k := key{lo.Ternary(r.Kind == diagnose.KindClaim && r.Already, diagnose.Pool(node.NodePool), r.Object), r.Action, r.Message, r.Already}
 			if _, known := index[k]; !known {
 				index[k], effects = len(effects), append(effects, Effect{Object: k.Object, Action: r.Action, Message: r.Message, Already: r.Already})
 			}

@@ -1,9 +1,7 @@
 package plan
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
@@ -15,11 +13,13 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 )
 
 // fleet is the cluster as it stands. Its objects are the snapshot's own, and are never changed.
 type fleet struct {
+	snapshot.Fleet
 	snapshot *snapshot.Snapshot
 	// workloads has the DaemonSets and pods to judge by: the snapshot's, unless the input changes them.
 	workloads client.Reader
@@ -27,12 +27,11 @@ type fleet struct {
 	oracle    *drift.Oracle
 	today     configuration
 	// stored has the pools and classes as the API server holds them.
-	stored map[Object]map[string]any
+	stored map[diagnose.Object]map[string]any
 	// unusable are those of them that Karpenter cannot use, and that today lacks.
-	unusable map[Object]error
-	// claims are in order of pool and name, and nodes are by provider ID.
+	unusable map[diagnose.Object]error
+	// claims are in order of pool and name.
 	claims []*karpv1.NodeClaim
-	nodes  map[string]*corev1.Node
 
 	// podsByNode is read when first needed. Many plans need no pod.
 	podsByNode map[string][]*corev1.Pod
@@ -58,12 +57,12 @@ func (c configuration) put(object client.Object) {
 }
 
 func readFleet(ctx context.Context, view *snapshot.Snapshot) (*fleet, error) {
-	f := &fleet{snapshot: view, workloads: view, others: &others{}, oracle: drift.NewOracle(), stored: map[Object]map[string]any{}, unusable: map[Object]error{},
+	f := &fleet{snapshot: view, workloads: view, others: &others{}, oracle: drift.NewOracle(), stored: map[diagnose.Object]map[string]any{}, unusable: map[diagnose.Object]error{},
 		today: configuration{map[string]*karpv1.NodePool{}, map[string]*awsv1.EC2NodeClass{}}}
-	for _, kind := range []string{KindPool, KindClass} {
+	for _, kind := range []string{diagnose.KindPool, diagnose.KindClass} {
 		objects, err := view.Stored(ctx, blank(kind))
 		if err != nil {
-			return nil, snapshot.ListError(lo.Ternary(kind == KindPool, "NodePools", "EC2NodeClasses"), err)
+			return nil, snapshot.ListError(lo.Ternary(kind == diagnose.KindPool, "NodePools", "EC2NodeClasses"), err)
 		}
 		for _, content := range objects {
 			f.stored[identify(content)] = content
@@ -82,13 +81,11 @@ func readFleet(ctx context.Context, view *snapshot.Snapshot) (*fleet, error) {
 	if err := view.Load(ctx, &karpv1.NodeClaim{}, &corev1.Node{}); err != nil {
 		return nil, snapshot.ListError("NodeClaims and Nodes", err)
 	}
-	f.claims = lo.Must(snapshot.All[karpv1.NodeClaim](ctx, view))
-	slices.SortFunc(f.claims, func(a, b *karpv1.NodeClaim) int {
-		return cmp.Or(cmp.Compare(poolName(a), poolName(b)), cmp.Compare(a.Name, b.Name))
-	})
-	f.nodes = lo.KeyBy(lo.Must(snapshot.All[corev1.Node](ctx, view)), func(node *corev1.Node) string { return node.Spec.ProviderID })
-	delete(f.nodes, "")
-	return f, nil
+	var err error
+	if f.Fleet, err = view.Fleet(ctx); err == nil {
+		f.claims, err = view.Claims(ctx)
+	}
+	return f, err
 }
 
 // seeing returns the fleet with other DaemonSets and pods to judge by.
@@ -110,35 +107,15 @@ func (f *fleet) readWorkloads(ctx context.Context) error {
 	return nil
 }
 
-// nodeOf returns nil until the claim has registered.
-func (f *fleet) nodeOf(claim *karpv1.NodeClaim) *corev1.Node { return f.nodes[claim.Status.ProviderID] }
-
 // podsOf needs readWorkloads.
 func (f *fleet) podsOf(claim *karpv1.NodeClaim) []*corev1.Pod {
-	if node := f.nodeOf(claim); node != nil {
+	if node := f.NodeOf(claim); node != nil {
 		return f.podsByNode[node.Name]
 	}
 	return nil
 }
 
-func poolName(claim *karpv1.NodeClaim) string { return claim.Labels[karpv1.NodePoolLabelKey] }
-
-func className(claim *karpv1.NodeClaim) string {
-	return apis.ClassName(&karpv1.NodePool{Spec: karpv1.NodePoolSpec{Template: karpv1.NodeClaimTemplate{
-		Spec: karpv1.NodeClaimTemplateSpec{NodeClassRef: claim.Spec.NodeClassRef}}}})
-}
-
-// holds reads a condition directly, because StatusConditions() writes those that are missing.
-func holds(claim *karpv1.NodeClaim, conditionType string) bool {
-	for _, condition := range claim.Status.Conditions {
-		if condition.Type == conditionType {
-			return condition.IsTrue()
-		}
-	}
-	return false
-}
-
-func identify(content map[string]any) Object {
+func identify(content map[string]any) diagnose.Object {
 	object := unstructured.Unstructured{Object: content}
-	return Object{Kind: object.GetKind(), Name: object.GetName()}
+	return diagnose.Object{Kind: object.GetKind(), Name: object.GetName()}
 }

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/apply"
@@ -67,10 +69,10 @@ type input struct {
 	// outcomes has, for each object, the edits that applying it may come to, likeliest first.
 	outcomes [][]*edit
 	// doubts say, for an object with several outcomes, where they differ.
-	doubts  map[Object][]Reason
+	doubts  map[diagnose.Object][]Reason
 	refused []Refusal
 	// named are all the pools and classes of the manifests, and unplanned the objects of other kinds.
-	named, unplanned []Object
+	named, unplanned []diagnose.Object
 }
 
 // variant returns each object's nth outcome, or its last.
@@ -99,12 +101,12 @@ func doubtsAbout(m Manifest, outcomes []*edit) []Reason {
 
 // uncertainty words why a claim's fate differs between outcomes.
 func (in input) uncertainty(claim *karpv1.NodeClaim) []Reason {
-	return slices.Concat(in.doubts[Object{KindPool, poolName(claim)}], in.doubts[Object{KindClass, className(claim)}])
+	return slices.Concat(in.doubts[diagnose.Pool(apis.PoolName(claim))], in.doubts[diagnose.Class(apis.ClassNamedBy(claim.Spec.NodeClassRef))])
 }
 
 func (f *fleet) readInput(ctx context.Context, change Change) (input, error) {
-	in := input{doubts: map[Object][]Reason{}}
-	seen := map[Object]Manifest{}
+	in := input{doubts: map[diagnose.Object][]Reason{}}
+	seen := map[diagnose.Object]Manifest{}
 	for _, m := range change.Manifests {
 		object := identify(m.Content)
 		if earlier, twice := seen[object]; twice && object.Name != "" {
@@ -114,7 +116,7 @@ func (f *fleet) readInput(ctx context.Context, change Change) (input, error) {
 			return input{}, fmt.Errorf("%s is given twice, differently, at %s and at %s: pass only this cluster's files, or render them first", object, earlier.place(), m.place())
 		}
 		seen[object] = m
-		if object.Kind != KindPool && object.Kind != KindClass && admission.SchemaOf(line.From(ctx), object.Kind) != nil {
+		if object.Kind != diagnose.KindPool && object.Kind != diagnose.KindClass && admission.SchemaOf(line.From(ctx), object.Kind) != nil {
 			in.unplanned = append(in.unplanned, object)
 			continue
 		}
@@ -138,9 +140,9 @@ func (f *fleet) readInput(ctx context.Context, change Change) (input, error) {
 	return in, nil
 }
 
-func (f *fleet) has(object Object) bool {
+func (f *fleet) has(object diagnose.Object) bool {
 	return f.stored[object] != nil || slices.ContainsFunc(f.claims, func(claim *karpv1.NodeClaim) bool {
-		return object == Object{KindClaim, claim.Name} || object == Object{KindNode, claim.Status.NodeName}
+		return object == diagnose.Claim(claim.Name) || object == diagnose.Node(claim.Status.NodeName)
 	})
 }
 
@@ -237,11 +239,11 @@ func outOfDate(m Manifest, live map[string]any) []Refusal {
 }
 
 // notInInput returns the live objects that the manifests lack.
-func (f *fleet) notInInput(in input, change Change) []Object {
+func (f *fleet) notInInput(in input, change Change) []diagnose.Object {
 	if len(change.Manifests) == 0 && len(change.Deletions) > 0 {
 		return nil
 	}
-	return slices.SortedFunc(slices.Values(lo.Without(slices.Collect(maps.Keys(f.stored)), slices.Concat(in.named, change.Deletions)...)), func(a, b Object) int {
+	return slices.SortedFunc(slices.Values(lo.Without(slices.Collect(maps.Keys(f.stored)), slices.Concat(in.named, change.Deletions)...)), func(a, b diagnose.Object) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 	})
 }

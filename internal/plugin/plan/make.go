@@ -11,6 +11,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/settings"
 )
 
@@ -28,7 +29,7 @@ type Cluster struct {
 // Change is what is to be applied, and what is to be deleted.
 type Change struct {
 	Manifests []Manifest
-	Deletions []Object
+	Deletions []diagnose.Object
 	// Others are the input's objects of OtherKinds. Namespace is for those that name none.
 	Others    []Manifest
 	Namespace string

@@ -11,6 +11,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -21,10 +22,10 @@ func (s *scenario) notes(ctx context.Context, in input) []string {
 	for _, e := range in.variant(0) {
 		var own []string
 		switch {
-		case e.deletes() && e.Kind == KindClass:
+		case e.deletes() && e.Kind == diagnose.KindClass:
 			own = s.deletedClassNotes(e)
 		case e.deletes(), !e.created && len(e.changes) == 0:
-		case e.Kind == KindPool:
+		case e.Kind == diagnose.KindPool:
 			own = s.poolNotes(ctx, e, s.after.pools[e.Name])
 		default:
 			own = s.classNotes(e, s.after.classes[e.Name])

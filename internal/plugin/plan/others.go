@@ -14,7 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -37,7 +39,7 @@ var uncounted = map[string]string{
 // OtherKinds are those that bear on a plan, besides Karpenter's own.
 func OtherKinds() []string {
 	workloads := lo.MapToSlice(workloadKinds, func(kind metav1.TypeMeta, _ client.Object) string { return kind.Kind })
-	return slices.Concat(workloads, lo.Keys(uncounted), []string{KindNode})
+	return slices.Concat(workloads, lo.Keys(uncounted), []string{diagnose.KindNode})
 }
 
 // others are the objects of the input that are neither pools nor classes.
@@ -45,17 +47,17 @@ type others struct {
 	// daemonSets and workloads are those that change.
 	daemonSets, workloads []*workload
 	// controllers are Karpenter's own Deployments, if they change.
-	controllers []Object
+	controllers []diagnose.Object
 	// unapplied are all that the plan does not apply, and unread says of each document that it could not read why.
-	unapplied []Object
+	unapplied []diagnose.Object
 	unread    []string
 }
 
 // readOthers takes unplanned for the objects of Karpenter's other kinds.
-func (f *fleet) readOthers(ctx context.Context, change Change, unplanned []Object) (*others, error) {
+func (f *fleet) readOthers(ctx context.Context, change Change, unplanned []diagnose.Object) (*others, error) {
 	o := &others{unapplied: slices.Clone(unplanned), unread: slices.Clone(change.Unread)}
 	// Of two manifests for one object, kubectl leaves the later.
-	latest, unlisted := map[Object]*workload{}, map[string]bool{}
+	latest, unlisted := map[diagnose.Object]*workload{}, map[string]bool{}
 	for _, m := range change.Others {
 		written, isWorkload := blankWorkload(m.Content)
 		if !isWorkload {
@@ -65,7 +67,7 @@ func (f *fleet) readOthers(ctx context.Context, change Change, unplanned []Objec
 		content := unstructured.Unstructured{Object: runtime.DeepCopyJSON(m.Content)}
 		content.SetNamespace(cmp.Or(content.GetNamespace(), change.Namespace, metav1.NamespaceDefault))
 		key := client.ObjectKeyFromObject(&content)
-		w := &workload{Object: Object{content.GetKind(), key.String()}}
+		w := &workload{Object: diagnose.Object{Kind: content.GetKind(), Name: key.String()}}
 		if live := written.DeepCopyObject().(client.Object); !unlisted[w.Kind] {
 			switch err := f.snapshot.Get(ctx, key, live); {
 			case err == nil:
@@ -108,14 +110,14 @@ func (o *others) doubts(node Node) []Reason {
 		reasons = append(reasons, Reason{Object: controller, Field: "spec.template.spec.containers", Action: Unknown,
 			Message: "The input changes Karpenter's image or settings, and a plan holds only for the controller that is running. Apply that first, and plan the rest."})
 	}
-	for _, own := range []Object{{KindClaim, node.NodeClaim}, {KindNode, node.Name}} {
+	for _, own := range []diagnose.Object{diagnose.Claim(node.NodeClaim), diagnose.Node(node.Name)} {
 		if own.Name != "" && slices.Contains(o.unapplied, own) {
 			reasons = append(reasons, Reason{Object: own, Field: "metadata", Action: Unknown,
 				Message: "The input has this object, which a plan does not apply. Its labels, annotations and taints decide whether it drifts."})
 		}
 	}
 	if node.Action == Edit && len(o.unread) > 0 {
-		reasons = append(reasons, Reason{Object: Object{KindPool, node.NodePool}, Field: syncField, Action: Unknown,
+		reasons = append(reasons, Reason{Object: diagnose.Pool(node.NodePool), Field: syncField, Action: Unknown,
 			Message: "Whether it is edited in place turns on DaemonSets and pods, and the input has a document that could not be read: " + o.unread[0]})
 	}
 	return reasons
@@ -166,7 +168,7 @@ func (f *fleet) judgeWithOthers(judge func(*fleet, []*karpv1.NodeClaim) ([]Node,
 
 func because(message string) uncertainty {
 	return func(claim *karpv1.NodeClaim) []Reason {
-		return []Reason{{Object: Object{KindPool, poolName(claim)}, Field: syncField, Action: Unknown, Message: message}}
+		return []Reason{{Object: diagnose.Pool(apis.PoolName(claim)), Field: syncField, Action: Unknown, Message: message}}
 	}
 }
 
@@ -186,8 +188,8 @@ func (o *others) notes() []string {
 		notes = append(notes, fmt.Sprintf("Not counted: %s, which changes Karpenter itself.", controller))
 	}
 	// One note for each bearing keeps them within the lines that are shown.
-	for _, alike := range lo.PartitionBy(o.unapplied, func(object Object) string { return uncounted[object.Kind] }) {
-		kinds := lo.Uniq(lo.Map(alike, func(object Object, _ int) string { return object.Kind }))
+	for _, alike := range lo.PartitionBy(o.unapplied, func(object diagnose.Object) string { return uncounted[object.Kind] }) {
+		kinds := lo.Uniq(lo.Map(alike, func(object diagnose.Object, _ int) string { return object.Kind }))
 		note := fmt.Sprintf("Not counted: %s of kind %s", text.Count(len(alike), "object"), text.Series(kinds, len(uncounted), "and"))
 		if bearing := uncounted[alike[0].Kind]; bearing != "" {
 			note += ", which " + bearing

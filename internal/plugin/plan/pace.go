@@ -14,7 +14,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -27,7 +29,7 @@ func (s *scenario) pace(nodes []Node, now time.Time) []Pace {
 	return lo.Map(drifting, func(name string, _ int) Pace {
 		pool := s.after.pools[name]
 		initialized := lo.CountBy(s.claims, func(claim *karpv1.NodeClaim) bool {
-			return poolName(claim) == name && holds(claim, karpv1.ConditionTypeInitialized)
+			return apis.PoolName(claim) == name && apis.Holds(claim, karpv1.ConditionTypeInitialized)
 		})
 		allowance := budgets.Allowed(pool, initialized, karpv1.DisruptionReasonDrifted, now)
 		message := allowance.Describe(now)
@@ -60,7 +62,7 @@ func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]
 	}
 	held := map[key][]string{}
 	for i, claim := range s.claims {
-		node := s.nodeOf(claim)
+		node := s.NodeOf(claim)
 		if node == nil || !nodes[i].Action.Loses() {
 			continue
 		}
@@ -70,7 +72,7 @@ func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]
 				k.overriddenAfter = duration.HumanDuration(period)
 			}
 			// The annotation on a node stops only what Karpenter chooses to do.
-			if blocker.Kind != budgets.KindNode || nodes[i].Action != Delete {
+			if blocker.Kind != diagnose.KindNode || nodes[i].Action != Delete {
 				held[k] = append(held[k], node.Name)
 			}
 		}

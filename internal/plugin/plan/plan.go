@@ -9,6 +9,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 )
 
@@ -39,22 +40,6 @@ func (a Action) Outweighs(b Action) bool {
 // Loses tells whether the node goes, or may.
 func (a Action) Loses() bool { return a.Outweighs(Edit) }
 
-// The kinds that a plan is about.
-const (
-	KindPool  = "NodePool"
-	KindClass = "EC2NodeClass"
-	KindClaim = "NodeClaim"
-	KindNode  = "Node"
-)
-
-// Object names one of them, or a workload as NAMESPACE/NAME.
-type Object struct {
-	Kind string `json:"kind"`
-	Name string `json:"name"`
-}
-
-func (o Object) String() string { return o.Kind + " " + o.Name }
-
 // Plan is the whole answer. Its strings hold users' text unescaped, and never user data.
 type Plan struct {
 	Summary Summary `json:"summary"`
@@ -67,8 +52,8 @@ type Plan struct {
 	Blocked      []Blocked      `json:"blocked"`
 	Cheaper      []Cheaper      `json:"cheaper"`
 	// NotInInput are live objects that a tool which prunes would delete. The plan takes them to stay.
-	NotInInput []Object `json:"notInInput"`
-	Notes      []string `json:"notes"`
+	NotInInput []diagnose.Object `json:"notInInput"`
+	Notes      []string          `json:"notes"`
 
 	// unjudged counts the workloads that may be stranded. Each has a note.
 	unjudged int
@@ -97,7 +82,7 @@ const (
 
 // ObjectChange is an object that is created, updated or deleted.
 type ObjectChange struct {
-	Object
+	diagnose.Object
 	Operation Operation     `json:"operation"`
 	Fields    []FieldChange `json:"fields,omitempty"`
 }
@@ -110,7 +95,7 @@ type FieldChange struct {
 
 // Refusal is why the API server would not take an object of the input.
 type Refusal struct {
-	Object
+	diagnose.Object
 	File    string `json:"file,omitempty"`
 	Line    int    `json:"line,omitempty"`
 	Field   string `json:"field,omitempty"`
@@ -131,7 +116,7 @@ type Node struct {
 
 // Reason is one thing that bears on a node, and the field that it comes from.
 type Reason struct {
-	Object
+	diagnose.Object
 	Field   string `json:"field"`
 	Message string `json:"message"`
 	// Action is what this reason alone calls for.
@@ -168,7 +153,7 @@ type Blocked struct {
 
 // Cheaper is a way to the same end that replaces fewer nodes.
 type Cheaper struct {
-	Object
+	diagnose.Object
 	// Spared counts the nodes that it would not replace.
 	Spared  int    `json:"spared"`
 	Message string `json:"message"`

@@ -15,6 +15,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/apply"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 )
@@ -75,7 +76,7 @@ func TestWhatTheClusterShowsIsExactAndTheRestUnknown(t *testing.T) {
 		{merged(idClass, `{spec: {amiSelectorTerms: [{alias: al2023@v20250101}]}}`), `{spec: {amiSelectorTerms: [{alias: al2023@latest}]}}`, "Unknown Unknown Unknown", "Only AWS knows"},
 		{fullClass, `{spec: {amiSelectorTerms: [{id: ami-arm}]}}`, "Replace Replace Keep", "no longer lists the node's image, ami-old"},
 		{teamPool, `{spec: {template: {spec: {requirements: [{key: kubernetes.io/os, operator: Exists}, {key: kubernetes.io/arch, operator: In, values: [amd64]}]}}}}`,
-			"Keep Keep Replace", `"field":"spec.template.spec.requirements[1]","message":"spec.template.spec.requirements[1] of NodePool team is kubernetes.io/arch In [amd64], and the node has arm64."`},
+			"Keep Keep Replace", `"field":"spec.template.spec.requirements[1]","message":"spec.template.spec.requirements[1] of NodePool main is kubernetes.io/arch In [amd64], and the node has arm64."`},
 		{teamPool, `{spec: {template: {spec: {taints: []}}}}`, "Replace Replace Replace", "is written out empty. Left as it is in the cluster, it would spare 3 nodes."},
 		{idClass, `{spec: {userData: "echo secret"}}`, "Replace Replace Replace", "spec.userData differs only in whitespace. Left as it is in the cluster, it would spare 3 nodes."},
 		{teamPool, toResearch, "Replace Replace Replace", "With plumbline/template-sync: InPlace, 3 would be edited instead."},
@@ -83,7 +84,7 @@ func TestWhatTheClusterShowsIsExactAndTheRestUnknown(t *testing.T) {
 		{merged(teamPool, optIn), `{spec: {template: {spec: {expireAfter: 1h}}}}`, "Replace Replace Replace", "only a new node can take"},
 		{teamPool, `{spec: {disruption: {consolidateAfter: 1m}}}`, "Keep Keep Keep", "Consolidation may"},
 	} {
-		ofPool := c.from["kind"] == plan.KindPool
+		ofPool := c.from["kind"] == diagnose.KindPool
 		p := threeNodes(true, lo.Ternary(ofPool, c.from, teamPool), lo.Ternary(ofPool, idClass, c.from)).plan(merged(c.from, c.patch))
 		g := NewWithT(t)
 		g.Expect(actions(p)).To(Equal(c.want), c.patch)
@@ -190,13 +191,13 @@ func TestRefusedObjectsChangeNothing(t *testing.T) {
 func TestDeletions(t *testing.T) {
 	g, w := NewWithT(t), threeNodes(false, teamPool, idClass)
 	deleting := func(kind, name string) (plan.Plan, error) {
-		return plan.Make(ctx, w.cluster(), plan.Change{Deletions: []plan.Object{{Kind: kind, Name: name}}})
+		return plan.Make(ctx, w.cluster(), plan.Change{Deletions: []diagnose.Object{{Kind: kind, Name: name}}})
 	}
-	g.Expect(deleting(plan.KindPool, "main")).To(And(WithTransform(actions, Equal("Delete Delete Delete")), HaveField("Pace", BeEmpty())))
-	g.Expect(deleting(plan.KindNode, "main-1")).To(WithTransform(actions, Equal("Keep Delete Keep")))
-	g.Expect(deleting(plan.KindClass, "main")).To(And(WithTransform(actions, Equal("Keep Keep Keep")), HaveField("Notes", ContainElement(ContainSubstring("It stays, terminating")))))
-	g.Expect(deleting(plan.KindPool, "mian")).Error().To(MatchError(ContainSubstring(`no NodePool "mian"`)))
-	g.Expect(w.plan(teamPool).NotInInput).To(ConsistOf(plan.Object{Kind: plan.KindClass, Name: "main"}))
+	g.Expect(deleting(diagnose.KindPool, "main")).To(And(WithTransform(actions, Equal("Delete Delete Delete")), HaveField("Pace", BeEmpty())))
+	g.Expect(deleting(diagnose.KindNode, "main-1")).To(WithTransform(actions, Equal("Keep Delete Keep")))
+	g.Expect(deleting(diagnose.KindClass, "main")).To(And(WithTransform(actions, Equal("Keep Keep Keep")), HaveField("Notes", ContainElement(ContainSubstring("It stays, terminating")))))
+	g.Expect(deleting(diagnose.KindPool, "mian")).Error().To(MatchError(ContainSubstring(`no NodePool "mian"`)))
+	g.Expect(w.plan(teamPool).NotInInput).To(ConsistOf(diagnose.Object{Kind: diagnose.KindClass, Name: "main"}))
 }
 
 func TestAStaticPoolLosesItsEmptyNodesFirst(t *testing.T) {
@@ -212,14 +213,15 @@ func TestTheCostOfAFixLeavesOutNodesThatGoAnyway(t *testing.T) {
 	g, w := NewWithT(t), threeNodes(true, teamPool, idClass)
 	w.apply(merged(idClass, `{spec: {subnetSelectorTerms: [{id: subnet-a1}, {id: subnet-a2}]}}`))
 	estimator := lo.Must(plan.NewEstimator(ctx, w.cluster().Snapshot, w.controller))
-	patch := func(kind, merge string) plan.Patch {
-		return plan.Patch{Kind: kind, Name: "main", Merge: lo.Must(json.Marshal(parse(merge)))}
+	costOf := func(patches ...diagnose.Patch) (diagnose.Cost, error) {
+		return estimator.Of(ctx, diagnose.Fix{Patches: patches})
 	}
-	g.Expect(estimator.OfPatches(ctx, patch(plan.KindPool, toResearch))).To(Equal(plan.Cost{Replace: 2}))
-	g.Expect(estimator.OfPatches(ctx, patch(plan.KindPool, toResearch), patch(plan.KindPool, optIn))).To(Equal(plan.Cost{Edit: 2}))
-	g.Expect(estimator.OfPatches(ctx, patch(plan.KindPool, `{spec: {limits: {cpu: 5}}}`), patch("Pod", `{spec: {}}`))).To(BeZero())
-	g.Expect(estimator.OfPatches(ctx, patch(plan.KindPool, `{spec: {weight: 101}}`))).Error().To(MatchError(ContainSubstring("would refuse")))
-	class := w.class("main").DeepCopy()
-	class.Spec.SubnetSelectorTerms = class.Spec.SubnetSelectorTerms[:1]
-	g.Expect(estimator.OfObjects(ctx, class)).To(HaveField("Sentence()", "This may replace 2 nodes."))
+	patch := func(kind, merge string) diagnose.Patch {
+		return diagnose.Patch{Kind: kind, Name: "main", Merge: lo.Must(json.Marshal(parse(merge)))}
+	}
+	g.Expect(costOf(patch(diagnose.KindPool, toResearch))).To(Equal(diagnose.Cost{Replace: 2}))
+	g.Expect(costOf(patch(diagnose.KindPool, toResearch), patch(diagnose.KindPool, optIn))).To(Equal(diagnose.Cost{Edit: 2}))
+	g.Expect(costOf(patch(diagnose.KindPool, `{spec: {limits: {cpu: 5}}}`), patch("Pod", `{spec: {}}`))).To(BeZero())
+	g.Expect(costOf(patch(diagnose.KindPool, `{spec: {weight: 101}}`))).Error().To(MatchError(ContainSubstring("would refuse")))
+	g.Expect(costOf(patch(diagnose.KindClass, `{spec: {subnetSelectorTerms: [{id: subnet-a1}]}}`))).To(HaveField("Sentence()", "This may replace 2 nodes."))
 }

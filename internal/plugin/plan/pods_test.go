@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 )
 
@@ -60,7 +61,7 @@ func TestStrandedPods(t *testing.T) {
 	g := NewWithT(t)
 	g.Expect(withPods(teamPool).plan(relabelled).StrandedPods[0]).To(And(HaveField("Node", "main-0"), HaveField("Message", MatchRegexp("team.*ml"))))
 	for _, pool := range []object{teamPool, merged(teamPool, `{spec: {replicas: 3}}`)} {
-		g.Expect(plan.Make(ctx, withPods(pool).cluster(), plan.Change{Deletions: []plan.Object{{Kind: plan.KindPool, Name: "main"}}})).To(WithTransform(strandedNames, Equal(all)))
+		g.Expect(plan.Make(ctx, withPods(pool).cluster(), plan.Change{Deletions: []diagnose.Object{{Kind: diagnose.KindPool, Name: "main"}}})).To(WithTransform(strandedNames, Equal(all)))
 	}
 }
 

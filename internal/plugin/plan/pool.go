@@ -40,7 +40,7 @@ func (q *inquiry) poolReasons(ctx context.Context, pool *karpv1.NodePool) ([]Rea
 	}
 	for _, finding := range findings {
 		// Until its launch, a claim lacks most of its labels.
-		if finding.Cause != drift.PoolHash && holds(q.claim, karpv1.ConditionTypeLaunched) {
+		if finding.Cause != drift.PoolHash && apis.Holds(q.claim, karpv1.ConditionTypeLaunched) {
 			reasons = append(reasons, q.requirementReason(pool, finding))
 		}
 	}
@@ -89,7 +89,7 @@ func (q *inquiry) assess(ctx context.Context, pool *karpv1.NodePool, gates setti
 }
 
 func (q *inquiry) subject(pool *karpv1.NodePool) nodetemplate.Subject {
-	return nodetemplate.Subject{Pool: pool, Claim: q.claim, Node: q.nodeOf(q.claim)}
+	return nodetemplate.Subject{Pool: pool, Claim: q.claim, Node: q.NodeOf(q.claim)}
 }
 
 func syncMode(pool *karpv1.NodePool, gates settings.Gates) apis.SyncMode {
@@ -102,10 +102,10 @@ func syncMode(pool *karpv1.NodePool, gates settings.Gates) apis.SyncMode {
 
 // catchingUp is for a claim that has its pool's hash, because it has taken an edit in place that its Node has not.
 func (q *inquiry) catchingUp(ctx context.Context, pool *karpv1.NodePool) ([]Reason, error) {
-	if !q.to.TemplateSync || q.nodeOf(q.claim) == nil {
+	if !q.to.TemplateSync || q.NodeOf(q.claim) == nil {
 		return nil, nil
 	}
-	if _, behind := nodetemplate.CatchUp(q.claim, q.nodeOf(q.claim)); !behind {
+	if _, behind := nodetemplate.CatchUp(q.claim, q.NodeOf(q.claim)); !behind {
 		return nil, nil
 	}
 	verdict, err := fetch.Assess(ctx, q.workloads, q.subject(pool))
@@ -145,7 +145,7 @@ func (q *inquiry) poolDoubts() []Reason {
 	today := lo.FromPtr(q.today.pools[q.pool.Name]).Annotations
 	doubts := q.hashDoubts(q.poolEdit, today, q.after.pools[q.pool.Name].Annotations,
 		karpv1.NodePoolHashAnnotationKey, karpv1.NodePoolHashVersionAnnotationKey, karpv1.NodePoolHashVersion)
-	if !holds(q.claim, karpv1.ConditionTypeLaunched) && q.poolEdit.touches(requirementsField) {
+	if !apis.Holds(q.claim, karpv1.ConditionTypeLaunched) && q.poolEdit.touches(requirementsField) {
 		doubts = append(doubts, q.unknown(q.pool, requirementsField, "It has not been launched yet, so its type and zone are not known."))
 	}
 	return doubts

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 )
@@ -51,7 +52,7 @@ type trial struct {
 }
 
 func newTrial(random *rand.Rand, pool, class object) trial {
-	t := trial{newWorld(random.IntN(2) == 0, pool, class, otherClass), random, map[string]object{plan.KindPool: pool, plan.KindClass: class}}
+	t := trial{newWorld(random.IntN(2) == 0, pool, class, otherClass), random, map[string]object{diagnose.KindPool: pool, diagnose.KindClass: class}}
 	t.launch("main", "m5.large", "subnet-a1", lo.Ternary(len(t.class("main").Status.CapacityReservations) > 0, "cr-1", ""))
 	t.launch("main", "c5.xlarge", "subnet-a2", "")
 	t.launch("main", "m6g.large", "subnet-b1", "")
@@ -146,7 +147,7 @@ func TestPlansAgreeWithUpstreamOn500Edits(t *testing.T) {
 		}
 	}
 	for range 50 {
-		trial, kind := anyTrial(), pick(random, plan.KindPool, plan.KindClass)
+		trial, kind := anyTrial(), pick(random, diagnose.KindPool, diagnose.KindClass)
 		same := respell(random, trial.manifests[kind], defaulted(trial.manifests[kind]))
 		g.Expect(trial.check(g, tally, same, true)).To(HaveEach(HaveField("Action", plan.Keep)))
 		made++
@@ -156,13 +157,13 @@ func TestPlansAgreeWithUpstreamOn500Edits(t *testing.T) {
 		trial := anyTrial()
 		first := lo.Assign(trial.manifests)
 		for range 3 {
-			edited := lo.Ternary(random.IntN(6) == 0, editZoneIDs(random, trial.manifests[plan.KindClass]), trial.validEdit(pick(random, pick(random, editable, selectors, selectors)...)))
+			edited := lo.Ternary(random.IntN(6) == 0, editZoneIDs(random, trial.manifests[diagnose.KindClass]), trial.validEdit(pick(random, pick(random, editable, selectors, selectors)...)))
 			if edited != nil {
 				trial.check(g, tally, edited, false)
 				made++
 			}
 		}
-		for _, kind := range []string{plan.KindPool, plan.KindClass} {
+		for _, kind := range []string{diagnose.KindPool, diagnose.KindClass} {
 			if !reflect.DeepEqual(first[kind], trial.manifests[kind]) {
 				trial.check(g, tally, first[kind], false)
 				made++

@@ -11,7 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	"github.com/plumbline/plumbline/internal/settings"
 )
@@ -21,7 +23,7 @@ type scenario struct {
 	*fleet
 	// from and to are the features that act before and after. They differ only in a swap.
 	from, to settings.Gates
-	edits    map[Object]*edit
+	edits    map[diagnose.Object]*edit
 	// after is the pools and classes once Karpenter has hashed them. A class's status is still today's.
 	after    configuration
 	outlooks map[string]*outlook
@@ -29,7 +31,7 @@ type scenario struct {
 
 func (f *fleet) newScenario(from, to settings.Gates, edits []*edit) *scenario {
 	s := &scenario{fleet: f, from: from, to: to, outlooks: map[string]*outlook{},
-		edits: lo.KeyBy(edits, func(e *edit) Object { return e.Object }),
+		edits: lo.KeyBy(edits, func(e *edit) diagnose.Object { return e.Object }),
 		after: configuration{maps.Clone(f.today.pools), maps.Clone(f.today.classes)}}
 	for _, e := range edits {
 		switch typed := e.typed.(type) {
@@ -44,11 +46,11 @@ func (f *fleet) newScenario(from, to settings.Gates, edits []*edit) *scenario {
 	return s
 }
 
-func (s *scenario) remove(object Object) {
+func (s *scenario) remove(object diagnose.Object) {
 	switch class := s.after.classes[object.Name]; {
-	case object.Kind == KindPool:
+	case object.Kind == diagnose.KindPool:
 		delete(s.after.pools, object.Name)
-	case object.Kind == KindClass && class != nil:
+	case object.Kind == diagnose.KindClass && class != nil:
 		// Its finalizer holds it for as long as it has nodes.
 		terminating := *class
 		terminating.DeletionTimestamp = new(metav1.Now())
@@ -93,9 +95,9 @@ func (s *scenario) judge(ctx context.Context, claims []*karpv1.NodeClaim) ([]Nod
 			return nil, err
 		}
 		if err != nil {
-			reasons = []Reason{{Object: Object{KindClaim, claim.Name}, Field: "spec", Action: Unknown, Message: fmt.Sprintf("Karpenter's own code fails on it: %v.", err)}}
+			reasons = []Reason{{Object: diagnose.Claim(claim.Name), Field: "spec", Action: Unknown, Message: fmt.Sprintf("Karpenter's own code fails on it: %v.", err)}}
 		}
-		node := Node{Name: claim.Status.NodeName, NodeClaim: claim.Name, NodePool: poolName(claim)}
+		node := Node{Name: claim.Status.NodeName, NodeClaim: claim.Name, NodePool: apis.PoolName(claim)}
 		nodes[i] = node.withReasons(append(reasons, surplus[claim.Name]...))
 	}
 	return nodes, ctx.Err()
@@ -129,7 +131,7 @@ func reconcile(claims []*karpv1.NodeClaim, first, second []Node, why uncertainty
 }
 
 func unknownController(claim *karpv1.NodeClaim) []Reason {
-	return []Reason{{Object: Object{KindPool, poolName(claim)}, Field: "metadata.annotations", Action: Unknown,
+	return []Reason{{Object: diagnose.Pool(apis.PoolName(claim)), Field: "metadata.annotations", Action: Unknown,
 		Message: "It depends on whether Plumbline or the official controller is running, which is not known. Pass --controller."}}
 }
 

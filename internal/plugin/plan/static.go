@@ -9,6 +9,8 @@ import (
 	"k8s.io/utils/clock"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // surplus returns, by claim, the reasons that come of lowering a static pool's replicas.
@@ -23,7 +25,7 @@ func (s *scenario) surplus(ctx context.Context) (map[string][]Reason, error) {
 			continue
 		}
 		claims := lo.Filter(s.claims, func(claim *karpv1.NodeClaim, _ int) bool {
-			return poolName(claim) == pool.Name && claim.DeletionTimestamp.IsZero()
+			return apis.PoolName(claim) == pool.Name && claim.DeletionTimestamp.IsZero()
 		})
 		excess := len(claims) - int(*pool.Spec.Replicas)
 		if excess <= 0 {

@@ -12,8 +12,10 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -24,7 +26,7 @@ var noBearingOnPods = []string{
 }
 
 func (e *edit) bearsOnPods() bool {
-	return e.created || (e.deletes() && (e.Kind == KindPool || e.Kind == KindClass)) ||
+	return e.created || (e.deletes() && (e.Kind == diagnose.KindPool || e.Kind == diagnose.KindClass)) ||
 		slices.ContainsFunc(e.changes, func(c specdiff.Change) bool { return !c.Under(noBearingOnPods...) })
 }
 
@@ -103,8 +105,7 @@ func (m mover) key() string {
 // namespace count only through its own constraints and volumes, so many workloads share one.
 func shape(pod *corev1.Pod) string {
 	affinity := lo.FromPtr(pod.Spec.Affinity)
-	if affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil || len(pod.Spec.TopologySpreadConstraints) > 0 ||
-		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) {
+	if affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil || len(pod.Spec.TopologySpreadConstraints) > 0 || podspec.HasClaims(pod) {
 		return podcause.Shape(pod)
 	}
 	return podcause.Shape(&corev1.Pod{Spec: pod.Spec})
@@ -156,9 +157,9 @@ type side struct {
 
 // whyStuck returns "" if a pool can make a node for the pod.
 func (s side) whyStuck(ctx context.Context, pod *corev1.Pod) (string, error) {
-	explanation, err := s.quick.Explain(ctx, pod, podcause.Verdict{})
+	explanation, err := s.quick.Explain(ctx, pod, podcause.Observed{})
 	if err == nil && explanation.Stuck() && !explanation.Unexamined {
-		explanation, err = s.whole.Explain(ctx, pod, podcause.Verdict{})
+		explanation, err = s.whole.Explain(ctx, pod, podcause.Observed{})
 	}
 	switch {
 	case err != nil || !explanation.Stuck():

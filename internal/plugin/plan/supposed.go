@@ -21,6 +21,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
@@ -29,7 +30,7 @@ import (
 func (s *scenario) sides(ctx context.Context, cluster Cluster, nodes []Node) (before, after side, err error) {
 	full, inUse := state.NewCluster(clock.RealClock{}, s.snapshot, nil), map[string]sets.Set[string]{}
 	for i, claim := range s.claims {
-		inUse[poolName(claim)] = inUse[poolName(claim)].Union(sets.New(claim.Labels[corev1.LabelInstanceTypeStable]))
+		inUse[apis.PoolName(claim)] = inUse[apis.PoolName(claim)].Union(sets.New(claim.Labels[corev1.LabelInstanceTypeStable]))
 		if !nodes[i].Action.Loses() {
 			claim = claim.DeepCopy()
 			claim.Status.Allocatable = nil
@@ -65,14 +66,14 @@ func (s *scenario) sides(ctx context.Context, cluster Cluster, nodes []Node) (be
 func (s *scenario) atBest(ctx context.Context) configuration {
 	c := configuration{maps.Clone(s.after.pools), maps.Clone(s.after.classes)}
 	for name, class := range c.classes {
-		if e := s.edits[Object{KindClass, name}]; e.deletes() {
+		if e := s.edits[diagnose.Class(name)]; e.deletes() {
 			delete(c.classes, name)
 		} else if e != nil {
 			c.classes[name] = s.classAtBest(e, class)
 		}
 	}
 	for name, pool := range c.pools {
-		if s.edits[Object{KindPool, name}] != nil || s.edits[Object{KindClass, apis.ClassName(pool)}] != nil {
+		if s.edits[diagnose.Pool(name)] != nil || s.edits[diagnose.Class(apis.ClassName(pool))] != nil {
 			c.pools[name] = withReadiness(ctx, pool, c.classOf(pool))
 		}
 	}

@@ -10,6 +10,10 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // turnedAway returns the pods that keep running on nodes that are edited in place, and whose successors those nodes
@@ -17,7 +21,7 @@ import (
 func (s *scenario) turnedAway(ctx context.Context, nodes []Node) []mover {
 	var movers []mover
 	for i, claim := range s.claims {
-		node, edit := s.nodeOf(claim), s.edits[Object{KindPool, poolName(claim)}]
+		node, edit := s.NodeOf(claim), s.edits[diagnose.Pool(apis.PoolName(claim))]
 		if nodes[i].Action != Edit || node == nil || !edit.touches("spec.template", syncField) {
 			continue
 		}
@@ -34,7 +38,7 @@ func (s *scenario) turnedAway(ctx context.Context, nodes []Node) []mover {
 // aroundEdit returns the node before and after its pool's template is applied to it. They have only the pool's
 // taints, as any other may be lifted at any time, and before has none: a pod that runs there is past them.
 func (s *scenario) aroundEdit(claim *karpv1.NodeClaim, node *corev1.Node) (before, after *corev1.Node) {
-	today, template := lo.FromPtr(s.today.pools[poolName(claim)]).Spec.Template, s.after.pools[poolName(claim)].Spec.Template
+	today, template := lo.FromPtr(s.today.pools[apis.PoolName(claim)]).Spec.Template, s.after.pools[apis.PoolName(claim)].Spec.Template
 	before, after = &corev1.Node{ObjectMeta: node.ObjectMeta}, &corev1.Node{ObjectMeta: node.ObjectMeta}
 	after.Labels = lo.Assign(lo.OmitByKeys(node.Labels, lo.Keys(today.Labels)), template.Labels)
 	after.Spec.Taints = lo.Reject(template.Spec.Taints, func(taint corev1.Taint, _ int) bool {
@@ -45,7 +49,7 @@ func (s *scenario) aroundEdit(claim *karpv1.NodeClaim, node *corev1.Node) (befor
 
 // takes applies each of kube-scheduler's filters that looks at a node's labels or taints.
 func (s *scenario) takes(ctx context.Context, node *corev1.Node, pod *corev1.Pod) bool {
-	if !admits(node, pod) || !lo.EveryBy(requiredTopologyKeys(pod), func(key string) bool { return lo.HasKey(node.Labels, key) }) {
+	if podspec.NeedsOf(pod, nil).Fit(podspec.Host{Node: node}).Answer != podspec.Yes || !lo.Every(lo.Keys(node.Labels), podspec.NeededKeys(pod)) {
 		return false
 	}
 	// A volume that cannot be looked up rules out no node. If the cause is a failed read, the explainer reports it.
@@ -53,19 +57,4 @@ func (s *scenario) takes(ctx context.Context, node *corev1.Node, pod *corev1.Pod
 	return len(places) == 0 || slices.ContainsFunc(places, func(place scheduling.Requirements) bool {
 		return scheduling.NewLabelRequirements(node.Labels).IsCompatible(place)
 	})
-}
-
-func requiredTopologyKeys(pod *corev1.Pod) []string {
-	var keys []string
-	for _, spread := range pod.Spec.TopologySpreadConstraints {
-		if spread.WhenUnsatisfiable == corev1.DoNotSchedule {
-			keys = append(keys, spread.TopologyKey)
-		}
-	}
-	if affinity := pod.Spec.Affinity; affinity != nil && affinity.PodAffinity != nil {
-		for _, term := range affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-			keys = append(keys, term.TopologyKey)
-		}
-	}
-	return keys
 }

@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -39,7 +40,8 @@ func TestAnEditInPlaceStrandsThePodsWhoseSuccessorsItTurnsAway(t *testing.T) {
 				Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "team", Operator: "In", Values: []string{"ml"}}}}}}}}})
 		p := w.plan(c.manifests...)
 		g := NewWithT(t)
-		g.Expect(actions(p)).To(Equal("Edit Edit Edit"), name)
+		// The volume needs the label, so its node is not edited.
+		g.Expect(actions(p)).To(Equal(lo.Ternary(strings.Contains(name, "'s label"), "Edit Edit Replace", "Edit Edit Edit")), name)
 		g.Expect(strandedNames(p)).To(HaveExactElements(c.want), name)
 		g.Expect(p.Harmless(false)).To(Equal(len(c.want) == 0), name)
 	}

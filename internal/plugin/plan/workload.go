@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
 // workloadKinds are the built-in kinds that make pods, by apiVersion and kind.
@@ -55,7 +56,7 @@ func templateOf(object client.Object) corev1.PodTemplateSpec {
 // A workload is one of the input's, beside the cluster's.
 type workload struct {
 	// Object has the name NAMESPACE/NAME.
-	Object
+	diagnose.Object
 	// live is nil if the workload is new, or its kind may not be listed.
 	live client.Object
 	// outcomes are what applying it may store, likeliest first.

@@ -47,6 +47,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
@@ -78,8 +79,8 @@ type world struct {
 	controller running.Controller
 	plumbline  bool
 	// specs are as the API server holds them, and typed has the rest.
-	specs    map[plan.Object]any
-	typed    map[plan.Object]client.Object
+	specs    map[diagnose.Object]any
+	typed    map[diagnose.Object]client.Object
 	claims   []*karpv1.NodeClaim
 	machines map[string]*instance.Instance
 	others   []client.Object
@@ -89,7 +90,7 @@ type world struct {
 
 func newWorld(plumbline bool, manifests ...object) *world {
 	w := &world{controller: running.Controller{}.As(plumbline), plumbline: plumbline,
-		specs: map[plan.Object]any{}, typed: map[plan.Object]client.Object{}, machines: map[string]*instance.Instance{}}
+		specs: map[diagnose.Object]any{}, typed: map[diagnose.Object]client.Object{}, machines: map[string]*instance.Instance{}}
 	w.apply(manifests...)
 	return w
 }
@@ -98,8 +99,8 @@ func newWorld(plumbline bool, manifests ...object) *world {
 func (w *world) apply(manifests ...object) {
 	for _, manifest := range manifests {
 		written := unstructured.Unstructured{Object: defaulted(manifest)}
-		key := plan.Object{Kind: written.GetKind(), Name: written.GetName()}
-		stored := lo.Ternary[client.Object](key.Kind == plan.KindPool, &karpv1.NodePool{}, &awsv1.EC2NodeClass{})
+		key := diagnose.Object{Kind: written.GetKind(), Name: written.GetName()}
+		stored := lo.Ternary[client.Object](key.Kind == diagnose.KindPool, &karpv1.NodePool{}, &awsv1.EC2NodeClass{})
 		lo.Must0(json.Unmarshal(lo.Must(json.Marshal(written.Object)), stored))
 		stored.SetAnnotations(lo.Assign(stored.GetAnnotations(), map[string]string{corev1.LastAppliedConfigAnnotation: string(lo.Must(json.Marshal(manifest)))}))
 		stored.SetGeneration(1)
@@ -119,11 +120,11 @@ func defaulted(manifest object) object {
 }
 
 func (w *world) pool(name string) *karpv1.NodePool {
-	return w.typed[plan.Object{Kind: plan.KindPool, Name: name}].(*karpv1.NodePool)
+	return w.typed[diagnose.Object{Kind: diagnose.KindPool, Name: name}].(*karpv1.NodePool)
 }
 
 func (w *world) class(name string) *awsv1.EC2NodeClass {
-	return w.typed[plan.Object{Kind: plan.KindClass, Name: name}].(*awsv1.EC2NodeClass)
+	return w.typed[diagnose.Object{Kind: diagnose.KindClass, Name: name}].(*awsv1.EC2NodeClass)
 }
 
 func fresh() *cache.Cache { return cache.New(cache.NoExpiration, 0) }

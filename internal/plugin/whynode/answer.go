@@ -11,6 +11,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
@@ -18,21 +19,21 @@ import (
 )
 
 // describe returns an answer with the node's facts, and no reasons yet.
-func describe(m *member) Answer {
+func describe(m *fleetNode) Answer {
 	return Answer{
 		Name: lo.FromPtr(m.Node).Name, NodeClaim: lo.FromPtr(m.Claim).Name, NodePool: m.label(karpv1.NodePoolLabelKey), State: m.State(), Verdict: Keep,
 		InstanceType: m.label(corev1.LabelInstanceTypeStable), CapacityType: m.label(karpv1.CapacityTypeLabelKey), Zone: m.label(corev1.LabelTopologyZone),
-		Price: m.price(), Waste: new(0.0), IdleCPU: float64(max(m.free.Cpu().MilliValue(), 0)) / 1000,
+		Price: m.price(), Waste: new(0.0), IdleCPU: float64(max(m.host.Free.Cpu().MilliValue(), 0)) / 1000,
 	}
 }
 
 // answer explains one node. With inFull, it also says why the node has its type.
-func (c *cluster) answer(ctx context.Context, m *member, inFull bool) (a Answer, err error) {
+func (c *cluster) answer(ctx context.Context, m *fleetNode, inFull bool) (a Answer, err error) {
 	a = describe(m)
 	switch a.State {
 	case nodecause.Unmanaged:
 		a.Summary = "It stays."
-		a.Reasons = []nodecause.Reason{{Cause: nodecause.NotManaged, Source: nodecause.Source{Kind: "Node", Name: a.Name}, Message: "The node has no NodeClaim, so Karpenter never removes it."}}
+		a.Reasons = []nodecause.Reason{{Cause: nodecause.NotManaged, Source: diagnose.Source{Kind: "Node", Name: a.Name}, Message: "The node has no NodeClaim, so Karpenter never removes it."}}
 	case nodecause.Starting:
 		a.Summary, a.Reasons = "It has not come up yet.", nodecause.Startup(m.Subject)
 	case nodecause.Deleting:
@@ -57,7 +58,7 @@ func (c *cluster) answer(ctx context.Context, m *member, inFull bool) (a Answer,
 	return a, err
 }
 
-func (c *cluster) explainDeletion(ctx context.Context, m *member, a *Answer) error {
+func (c *cluster) explainDeletion(ctx context.Context, m *fleetNode, a *Answer) error {
 	attachments, err := snapshot.All[storagev1.VolumeAttachment](ctx, c.snapshot)
 	if err != nil {
 		return snapshot.ListError("VolumeAttachments", err)
@@ -68,7 +69,7 @@ func (c *cluster) explainDeletion(ctx context.Context, m *member, a *Answer) err
 }
 
 // explainStay is for a node that is up, drifted or not.
-func (c *cluster) explainStay(ctx context.Context, m *member, a *Answer) error {
+func (c *cluster) explainStay(ctx context.Context, m *fleetNode, a *Answer) error {
 	if c.simulator == nil {
 		simulator, err := newSimulator(ctx, c)
 		if err != nil {
@@ -106,7 +107,7 @@ func (c *cluster) explainStay(ctx context.Context, m *member, a *Answer) error {
 }
 
 // consolidationComesFirst is for a drifted node. Karpenter tries emptiness before drift, and consolidation after it.
-func (c *cluster) consolidationComesFirst(m *member, held bool) bool {
+func (c *cluster) consolidationComesFirst(m *fleetNode, held bool) bool {
 	return m.State() == nodecause.Drifted && (held || m.Empty()) && len(c.unusableBudgets()) == 0 &&
 		len(nodecause.ConsolidationBlockers(m.Subject, c.budgets, c.usage[m.Pool.Name])) == 0
 }
@@ -131,8 +132,8 @@ func summarize(state nodecause.State, held bool, m move) string {
 	return fmt.Sprintf("Nothing holds it. When its turn comes, Karpenter will %s.", action)
 }
 
-func (c *cluster) explainDrift(ctx context.Context, m *member) ([]nodecause.Reason, error) {
-	reasons := nodecause.Drift(ctx, c.oracle, m.Pool, c.classOf(m.Claim.Spec.NodeClassRef), m.Claim)
+func (c *cluster) explainDrift(ctx context.Context, m *fleetNode) ([]nodecause.Reason, error) {
+	reasons := nodecause.Drift(ctx, c.oracle, m.Pool, c.fleet.ClassOfClaim(m.Claim), m.Claim)
 	if m.State() == nodecause.Deleting {
 		// It is too late to keep the node.
 		for i := range reasons {

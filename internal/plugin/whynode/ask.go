@@ -38,7 +38,7 @@ func Ask(ctx context.Context, reader client.Reader, q Question) (Report, error) 
 	if err != nil {
 		return Report{}, err
 	}
-	asked := lo.Filter(c.members, func(m *member, _ int) bool { return m.answers(q) })
+	asked := lo.Filter(c.fleetNodes, func(m *fleetNode, _ int) bool { return m.answers(q) })
 	single := q.Kind == Node || q.Kind == NodeClaim
 	report := Report{Nodes: []Answer{}, Unknowns: []string{}}
 	said, err := readEvents(ctx, reader, q, asked)
@@ -72,7 +72,7 @@ func Ask(ctx context.Context, reader client.Reader, q Question) (Report, error) 
 	return report, nil
 }
 
-func (m *member) answers(q Question) bool {
+func (m *fleetNode) answers(q Question) bool {
 	switch {
 	case q.Kind == Node:
 		return m.Node != nil && m.Node.Name == q.Name || m.Claim != nil && m.Claim.Status.NodeName == q.Name
@@ -115,7 +115,7 @@ func (c *cluster) unknowns() []string {
 // history is events, the newest first.
 type history []corev1.Event
 
-func readEvents(ctx context.Context, reader client.Reader, q Question, asked []*member) (history, error) {
+func readEvents(ctx context.Context, reader client.Reader, q Question, asked []*fleetNode) (history, error) {
 	var selectors []client.MatchingFields
 	switch {
 	case len(asked) > 1:

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/go-logr/logr"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +21,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -33,13 +33,13 @@ type cluster struct {
 	controller running.Controller
 	now        time.Time
 
-	pools   map[string]*karpv1.NodePool
-	classes map[string]*awsv1.EC2NodeClass
-	// members are in the order in which Karpenter's scheduler tries them.
-	members []*member
-	podsOn  map[string][]*corev1.Pod
-	budgets pdb.Limits
-	usage   map[string]nodecause.Usage
+	fleet snapshot.Fleet
+	pools map[string]*karpv1.NodePool
+	// fleetNodes are in the order in which Karpenter's scheduler tries them.
+	fleetNodes []*fleetNode
+	podsOn     map[string][]*corev1.Pod
+	budgets    pdb.Limits
+	usage      map[string]nodecause.Usage
 
 	catalog *instancetypes.Provider
 	oracle  *drift.Oracle
@@ -47,15 +47,13 @@ type cluster struct {
 	simulator *simulator
 }
 
-// member is a NodeClaim, a Node or both.
-type member struct {
+// fleetNode is a NodeClaim, a Node or both.
+type fleetNode struct {
 	nodecause.Subject
 	// state is nil for a claim with no instance.
 	state *state.StateNode
-	// free is what its pods do not request.
-	free corev1.ResourceList
-	// taints are those that the scheduler counts.
-	taints []corev1.Taint
+	// host is how Karpenter's scheduler sees it. It is set with state.
+	host podspec.Host
 }
 
 // readCluster also returns ctx with the controller's settings, as far as its Deployment shows them.
@@ -69,38 +67,39 @@ func readCluster(ctx context.Context, reader client.Reader, q Question) (context
 	if c.budgets, err = pdb.NewLimits(ctx, c.snapshot); err != nil {
 		return ctx, nil, snapshot.ListError("PodDisruptionBudgets", err)
 	}
-	pools, poolErr := snapshot.All[karpv1.NodePool](ctx, c.snapshot)
-	classes, classErr := snapshot.All[awsv1.EC2NodeClass](ctx, c.snapshot)
-	c.pools, c.classes = lo.KeyBy(pools, (*karpv1.NodePool).GetName), lo.KeyBy(classes, (*awsv1.EC2NodeClass).GetName)
+	if c.fleet, err = c.snapshot.Fleet(ctx); err != nil {
+		return ctx, nil, err
+	}
+	c.pools = lo.KeyBy(c.fleet.Pools, (*karpv1.NodePool).GetName)
 	if c.catalog, err = q.Catalog(); err != nil {
 		return ctx, nil, err
 	}
 	c.now = time.Now()
-	return ctx, c, errors.Join(poolErr, classErr, c.readMembers(ctx))
+	return ctx, c, c.readNodes(ctx)
 }
 
-func (c *cluster) readMembers(ctx context.Context) error {
-	claims, claimErr := snapshot.All[karpv1.NodeClaim](ctx, c.snapshot)
-	nodes, nodeErr := snapshot.All[corev1.Node](ctx, c.snapshot)
+func (c *cluster) readNodes(ctx context.Context) error {
+	claims, claimErr := c.snapshot.Claims(ctx)
 	pods, podErr := snapshot.All[corev1.Pod](ctx, c.snapshot)
 	c.podsOn = lo.GroupBy(pods, func(pod *corev1.Pod) string { return pod.Spec.NodeName })
 	providerID := func(node *corev1.Node) string { return cmp.Or(node.Spec.ProviderID, node.Name) }
 	stateNodes := slices.Collect(c.state.Nodes())
-	states, unclaimed := lo.KeyBy(stateNodes, (*state.StateNode).ProviderID), lo.KeyBy(nodes, providerID)
+	states, unclaimed := lo.KeyBy(stateNodes, (*state.StateNode).ProviderID), lo.KeyBy(c.fleet.Nodes, providerID)
 
 	add := func(id string, subject nodecause.Subject) {
-		m := &member{Subject: subject, state: states[id]}
+		m := &fleetNode{Subject: subject, state: states[id]}
 		if m.Now = c.now; m.Node != nil {
 			m.Pods = c.podsOn[m.Node.Name]
 		}
 		if m.state != nil {
-			m.free, m.taints = m.state.Available(), m.state.Taints()
+			m.host = podspec.Host{Node: &corev1.Node{Name: m.name(), Labels: m.state.Labels()}, Free: m.state.Available(), Pods: m.Pods}
+			m.host.Node.Spec.Taints = m.state.Taints()
 		}
-		c.members = append(c.members, m)
+		c.fleetNodes = append(c.fleetNodes, m)
 	}
 	for _, claim := range claims {
 		id := claim.Status.ProviderID
-		add(id, nodecause.Subject{Claim: claim, Pool: c.pools[claim.Labels[karpv1.NodePoolLabelKey]], Node: unclaimed[id]})
+		add(id, nodecause.Subject{Claim: claim, Pool: c.fleet.PoolOf(claim), Node: c.fleet.NodeOf(claim)})
 		delete(unclaimed, id)
 		// The controller keeps this mark in memory, from when it chooses a node until the replacement is ready.
 		if chosenFor(claim) != "" {
@@ -110,7 +109,7 @@ func (c *cluster) readMembers(ctx context.Context) error {
 	for id, node := range unclaimed {
 		add(id, nodecause.Subject{Node: node})
 	}
-	slices.SortFunc(c.members, func(a, b *member) int {
+	slices.SortFunc(c.fleetNodes, func(a, b *fleetNode) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.name(), b.name()))
 	})
 
@@ -118,7 +117,7 @@ func (c *cluster) readMembers(ctx context.Context) error {
 	c.usage = lo.MapValues(counted, func(n int, pool string) nodecause.Usage {
 		return nodecause.Usage{Nodes: n, Disrupting: disrupting[pool]}
 	})
-	return errors.Join(claimErr, nodeErr, podErr)
+	return errors.Join(claimErr, podErr)
 }
 
 // chosenFor is the reason for which Karpenter has begun to disrupt a claim, or "".
@@ -127,25 +126,18 @@ func chosenFor(claim *karpv1.NodeClaim) string {
 	return lo.Ternary(condition.IsTrue(), condition.Reason, "")
 }
 
-func (m *member) rank() int { return lo.Ternary(m.state != nil && m.state.Initialized(), 0, 1) }
+func (m *fleetNode) rank() int { return lo.Ternary(m.state != nil && m.state.Initialized(), 0, 1) }
 
-func (m *member) name() string {
+func (m *fleetNode) name() string {
 	if m.Node != nil {
 		return m.Node.Name
 	}
 	return m.Claim.Name
 }
 
-func (m *member) label(key string) string {
+func (m *fleetNode) label(key string) string {
 	if m.Claim == nil {
 		return m.Node.Labels[key]
 	}
 	return m.Claim.Labels[key]
-}
-
-func (c *cluster) classOf(ref *karpv1.NodeClassReference) *awsv1.EC2NodeClass {
-	if ref == nil || ref.Kind != "EC2NodeClass" {
-		return nil
-	}
-	return c.classes[ref.Name]
 }

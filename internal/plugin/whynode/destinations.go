@@ -3,50 +3,36 @@ package whynode
 import (
 	"slices"
 
-	"github.com/go-logr/logr"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/utils/clock"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 	disruptionutils "sigs.k8s.io/karpenter/pkg/utils/disruption"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
-// A hurdle is a check that a node must pass to take a pod, in the order in which they are made. They are quick, and
-// never refuse a node that the scheduler would use. The scheduler has more, such as volumes and spreads.
-type hurdle uint8
-
+// settling is the one filter of this file's own. It stops a node that has passed all of podspec's.
 const (
-	room hurdle = iota
-	taints
-	selector
-	ports
-	antiAffinity
-	consolidateAfter
-	cleared
+	settling = podspec.Passed
+	cleared  = settling + 1
 )
 
 // destinations finds the existing nodes that are worth showing to the scheduler. It tries them in a fixed order and
 // takes the first that fits, so a pod that lands on one of its first few candidates would do so among all of them.
 type destinations struct {
-	nodes []*member
+	nodes []*fleetNode
 	// settling are those within their pool's consolidateAfter.
-	settling map[*member]bool
+	settling map[*fleetNode]bool
 	byShape  map[searchKey]*search
 	shapes   map[types.UID]string
 	// domains has the nodes of each topology domain, by the labels that make one.
-	domains map[[2]string][][]*member
+	domains map[[2]string][][]*fleetNode
 }
 
 type searchKey struct {
@@ -56,21 +42,17 @@ type searchKey struct {
 
 // search goes through the nodes for one shape of pod, only as far as it is asked to.
 type search struct {
-	pod           *corev1.Pod
+	needs         podspec.Needs
 	consolidating bool
-	// requests are a slice, which is quicker to go through for each node than a map.
-	requests []lo.Entry[corev1.ResourceName, resource.Quantity]
-	milliCPU int64
-	affinity nodeaffinity.RequiredNodeAffinity
-	ports    []scheduling.HostPort
-	// stops has the hurdle of each node that has been tried, and found are those that clear them all.
-	stops []hurdle
-	found []*member
+	milliCPU      int64
+	// stops has the filter that stopped each node that has been tried, and found are the nodes that none did.
+	stops []podspec.Filter
+	found []*fleetNode
 }
 
-func newDestinations(nodes []*member) *destinations {
-	return &destinations{nodes: nodes, byShape: map[searchKey]*search{}, shapes: map[types.UID]string{}, domains: map[[2]string][][]*member{},
-		settling: lo.SliceToMap(nodes, func(m *member) (*member, bool) {
+func newDestinations(nodes []*fleetNode) *destinations {
+	return &destinations{nodes: nodes, byShape: map[searchKey]*search{}, shapes: map[types.UID]string{}, domains: map[[2]string][][]*fleetNode{},
+		settling: lo.SliceToMap(nodes, func(m *fleetNode) (*fleetNode, bool) {
 			// The scheduler is not told of static pools.
 			return m, m.Pool != nil && m.Pool.Spec.Replicas == nil && disruptionutils.IsUnderConsolidateAfter(m.Pool, m.state.NodeClaim, clock.RealClock{})
 		})}
@@ -84,60 +66,25 @@ func (d *destinations) searchFor(pod *corev1.Pod, t trial) *search {
 	key := searchKey{d.shapes[pod.UID], t.consolidating && own && !podutils.IsPending(pod)}
 	if d.byShape[key] == nil {
 		requests := resources.RequestsForPods(pod)
-		d.byShape[key] = &search{pod: pod, consolidating: key.consolidating, requests: lo.Entries(requests), milliCPU: requests.Cpu().MilliValue(),
-			affinity: nodeaffinity.GetRequiredNodeAffinity(pod), ports: scheduling.GetHostPorts(pod)}
+		d.byShape[key] = &search{needs: podspec.NeedsOf(pod, requests), consolidating: key.consolidating, milliCPU: requests.Cpu().MilliValue()}
 	}
 	return d.byShape[key]
 }
 
-// stopsAt is the first hurdle that the node fails.
-func (d *destinations) stopsAt(s *search, m *member) hurdle {
-	for _, requested := range s.requests {
-		if requested.Value.Cmp(m.free[requested.Key]) > 0 {
-			return room
-		}
-	}
-	if !tolerates(s.pod, m.taints) {
-		return taints
-	}
-	if matches, err := s.affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.name(), Labels: m.state.Labels()}}); !matches && err == nil {
-		return selector
-	}
-	switch {
-	// The search serves many pods, so none of them is let off a conflict with itself.
-	case m.state.HostPortUsage().Conflicts(&corev1.Pod{}, s.ports) != nil:
-		return ports
-	case avoids(s.pod, m.Pods):
-		return antiAffinity
+// stopsAt never stops a node that the scheduler would use. Other pods' anti-affinity is left to the scheduler, as no
+// field of this pod is to blame for it.
+func (d *destinations) stopsAt(s *search, m *fleetNode) podspec.Filter {
+	switch fit := s.needs.Fit(m.host); {
+	case fit.Answer == podspec.No && fit.Filter != podspec.OthersAntiAffinity:
+		return fit.Filter
 	case s.consolidating && d.settling[m]:
-		return consolidateAfter
+		return settling
 	}
 	return cleared
 }
 
-// tolerates leaves out PreferNoSchedule, which the scheduler overlooks if it must.
-func tolerates(pod *corev1.Pod, taints []corev1.Taint) bool {
-	return lo.EveryBy(taints, func(taint corev1.Taint) bool {
-		return taint.Effect == corev1.TaintEffectPreferNoSchedule || schedulinghelper.TolerationsTolerateTaint(logr.Discard(), pod.Spec.Tolerations, &taint, true)
-	})
-}
-
-// avoids tells whether the pod must not share a node with one of these pods of its own namespace.
-func avoids(pod *corev1.Pod, others []*corev1.Pod) bool {
-	terms := lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution
-	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool {
-		if term.TopologyKey != corev1.LabelHostname || term.NamespaceSelector != nil || len(term.Namespaces) > 0 {
-			return false
-		}
-		selected, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
-		return err == nil && slices.ContainsFunc(others, func(other *corev1.Pod) bool {
-			return other.Namespace == pod.Namespace && podutils.IsActive(other) && selected.Matches(labels.Set(other.Labels))
-		})
-	})
-}
-
-// candidate returns the nth node that clears the hurdles, or nil.
-func (d *destinations) candidate(s *search, n int) *member {
+// candidate returns the nth node that passes the filters, or nil.
+func (d *destinations) candidate(s *search, n int) *fleetNode {
 	for len(s.found) <= n && len(s.stops) < len(d.nodes) {
 		m := d.nodes[len(s.stops)]
 		stop := d.stopsAt(s, m)
@@ -150,7 +97,7 @@ func (d *destinations) candidate(s *search, n int) *member {
 
 // shortlist is the nodes for one run.
 type shortlist struct {
-	nodes []*member
+	nodes []*fleetNode
 	// cut has, for each pod that has more candidates than these, the names of its own.
 	cut map[types.UID][]string
 }
@@ -168,7 +115,7 @@ func (d *destinations) shortlist(t trial, spare int) shortlist {
 		n, free := 0, int64(0)
 		for ; d.candidate(s, n) != nil && (len(names) < len(pods)+spare || free < cpu && len(names) < len(t.pods)); n++ {
 			if m := d.candidate(s, n); m != t.without {
-				list.nodes, names, free = append(list.nodes, m), append(names, m.state.Name()), free+m.free.Cpu().MilliValue()
+				list.nodes, names, free = append(list.nodes, m), append(names, m.state.Name()), free+m.host.Free.Cpu().MilliValue()
 			}
 		}
 		for _, pod := range lo.Ternary(d.candidate(s, n) != nil, pods, nil) {
@@ -181,43 +128,23 @@ func (d *destinations) shortlist(t trial, spare int) shortlist {
 
 // domainHolders has a node in each domain that a pod spreads over, since an empty domain counts too. If a pod counts
 // only the nodes that it selects or tolerates, it has one of each pool.
-func (d *destinations) domainHolders(t trial) []*member {
+func (d *destinations) domainHolders(t trial) []*fleetNode {
 	choosy := slices.ContainsFunc(t.pods, func(pod *corev1.Pod) bool {
 		return slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
-			return c.NodeTaintsPolicy != nil || len(expressionsOf(pod)) > 0
+			return c.NodeTaintsPolicy != nil || len(podspec.Expressions(pod)) > 0
 		})
 	})
-	var holders []*member
-	for _, key := range lo.Without(topologyKeys(t.pods), corev1.LabelHostname) {
+	var holders []*fleetNode
+	for _, key := range lo.Without(podspec.TopologyKeys(t.pods...), corev1.LabelHostname) {
 		by := [2]string{key, lo.Ternary(choosy, karpv1.NodePoolLabelKey, key)}
 		if d.domains[by] == nil {
-			d.domains[by] = lo.PartitionBy(d.nodes, func(m *member) [2]string { return [2]string{m.state.Labels()[by[0]], m.state.Labels()[by[1]]} })
+			d.domains[by] = lo.PartitionBy(d.nodes, func(m *fleetNode) [2]string { return [2]string{m.state.Labels()[by[0]], m.state.Labels()[by[1]]} })
 		}
 		for _, domain := range d.domains[by] {
 			holders = append(holders, lo.Slice(lo.Without(lo.Slice(domain, 0, 2), t.without), 0, 1)...)
 		}
 	}
 	return holders
-}
-
-// topologyKeys are the labels by which the pods count other pods, in sorted order.
-func topologyKeys(pods []*corev1.Pod) []string {
-	var keys []string
-	for _, pod := range pods {
-		for _, spread := range pod.Spec.TopologySpreadConstraints {
-			keys = append(keys, spread.TopologyKey)
-		}
-		affinity := lo.FromPtr(pod.Spec.Affinity)
-		with, apart := lo.FromPtr(affinity.PodAffinity), lo.FromPtr(affinity.PodAntiAffinity)
-		for _, term := range slices.Concat(with.RequiredDuringSchedulingIgnoredDuringExecution, apart.RequiredDuringSchedulingIgnoredDuringExecution) {
-			keys = append(keys, term.TopologyKey)
-		}
-		for _, term := range slices.Concat(with.PreferredDuringSchedulingIgnoredDuringExecution, apart.PreferredDuringSchedulingIgnoredDuringExecution) {
-			keys = append(keys, term.PodAffinityTerm.TopologyKey)
-		}
-	}
-	slices.Sort(keys)
-	return slices.Compact(keys)
 }
 
 // sufficed tells whether each pod whose candidates were cut short has landed on one of them.
@@ -229,13 +156,13 @@ func (l shortlist) sufficed(results scheduler.Results) bool {
 	return landed == len(l.cut)
 }
 
-// furthest is the last hurdle that any other node reaches for the pod, and the nodes that do.
-func (d *destinations) furthest(pod *corev1.Pod, t trial) (hurdle, []*member) {
+// furthest is the last filter that any other node reaches for the pod, and the nodes that do.
+func (d *destinations) furthest(pod *corev1.Pod, t trial) (podspec.Filter, []*fleetNode) {
 	s := d.searchFor(pod, t)
 	d.candidate(s, len(d.nodes))
-	best := room
+	best := podspec.Room
 	for i, stop := range s.stops {
 		best = lo.Ternary(d.nodes[i] == t.without, best, max(best, stop))
 	}
-	return best, lo.Filter(d.nodes, func(m *member, i int) bool { return m != t.without && s.stops[i] == best })
+	return best, lo.Filter(d.nodes, func(m *fleetNode, i int) bool { return m != t.without && s.stops[i] == best })
 }

@@ -19,8 +19,10 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
@@ -44,7 +46,7 @@ func kept(reasons ...nodecause.Reason) move {
 	return move{verdict: Keep, reasons: reasons, saving: new(0.0)}
 }
 
-func undecided(cause nodecause.Cause, source nodecause.Source, format string, args ...any) move {
+func undecided(cause nodecause.Cause, source diagnose.Source, format string, args ...any) move {
 	return move{verdict: Undecided, reasons: []nodecause.Reason{{Cause: cause, Source: source, Message: fmt.Sprintf(format, args...)}}}
 }
 
@@ -55,13 +57,13 @@ func listPrice(instanceType string) (float64, bool) {
 }
 
 // price is nil unless the node is on-demand and its type has a list price.
-func (m *member) price() *float64 {
+func (m *fleetNode) price() *float64 {
 	price, listed := listPrice(m.label(corev1.LabelInstanceTypeStable))
 	return lo.Ternary(listed && m.label(karpv1.CapacityTypeLabelKey) == karpv1.CapacityTypeOnDemand, &price, nil)
 }
 
 // judge finds the move for a drift, or else for consolidation. held says that the node has blockers, which it looks past.
-func (s *simulator) judge(ctx context.Context, m *member, drifted, held bool) (move, error) {
+func (s *simulator) judge(ctx context.Context, m *fleetNode, drifted, held bool) (move, error) {
 	if m.Pool.Spec.Replicas != nil {
 		return lo.Ternary(drifted, s.replaceStatic(m.Pool), kept()), nil
 	}
@@ -90,7 +92,7 @@ func (s *simulator) replaceStatic(pool *karpv1.NodePool) move {
 }
 
 // judgeAlone follows the steps of Karpenter's drift, or else of its emptiness and single-node consolidation.
-func (s *simulator) judgeAlone(ctx context.Context, m *member, drifted, held bool) (move, error) {
+func (s *simulator) judgeAlone(ctx context.Context, m *fleetNode, drifted, held bool) (move, error) {
 	candidate, err := s.candidate(ctx, m, drifted, held)
 	switch {
 	case err != nil:
@@ -134,7 +136,7 @@ func (s *simulator) judgeAlone(ctx context.Context, m *member, drifted, held boo
 }
 
 // candidate runs Karpenter's own checks. For a held node, they look past annotations and disruption budgets.
-func (s *simulator) candidate(ctx context.Context, m *member, drifted, held bool) (*disruption.Candidate, error) {
+func (s *simulator) candidate(ctx context.Context, m *fleetNode, drifted, held bool) (*disruption.Candidate, error) {
 	types := s.byPool[m.Pool.Name].byName
 	if m.state == nil || len(types) == 0 {
 		return nil, fmt.Errorf("the instance types of NodePool %s cannot be listed; see kubectl plumbline check", m.Pool.Name)
@@ -150,7 +152,7 @@ func (s *simulator) candidate(ctx context.Context, m *member, drifted, held bool
 // turnsOnMinValues tells whether a run without minValues has found a new node that they might forbid.
 func (s *simulator) turnsOnMinValues(t trial, results scheduler.Results) bool {
 	return slices.ContainsFunc(results.NewNodeClaims, func(claim *scheduler.NodeClaim) bool {
-		return s.byPool[claim.NodePoolName].requirements().HasMinValues() && (!t.consolidating || slices.ContainsFunc(claim.InstanceTypeOptions,
+		return apis.Requirements(s.byPool[claim.NodePoolName].pool).HasMinValues() && (!t.consolidating || slices.ContainsFunc(claim.InstanceTypeOptions,
 			func(option *cloudprovider.InstanceType) bool {
 				return upstream.Launchable(option.Offerings).WorstLaunchPrice(claim.Requirements) < t.price
 			}))
@@ -241,7 +243,7 @@ func (s *simulator) tooFewTypes(claim *scheduler.NodeClaim) nodecause.Reason {
 }
 
 // balance applies the Balanced policy, which weighs the share of the pool's cost saved against the share of its pods moved.
-func (s *simulator) balance(ctx context.Context, m *member, command disruption.Command, found move) move {
+func (s *simulator) balance(ctx context.Context, m *fleetNode, command disruption.Command, found move) move {
 	source := nodecause.OfPool(m.Pool, "spec.disruption.consolidationPolicy")
 	totals, priced := s.totals(m.Pool)
 	approved, scores := disruption.EvaluateBalancedMove(ctx, command, map[string]disruption.NodePoolTotals{m.Pool.Name: totals})
@@ -261,7 +263,7 @@ func (s *simulator) balance(ctx context.Context, m *member, command disruption.C
 // totals are what a Balanced pool's moves are weighed against. priced is false if the cost leaves out a node.
 func (s *simulator) totals(pool *karpv1.NodePool) (totals disruption.NodePoolTotals, priced bool) {
 	priced = true
-	for _, m := range s.members {
+	for _, m := range s.fleetNodes {
 		if m.Pool == pool && m.state != nil {
 			totals.TotalCost, totals.TotalDisruptionCost = totals.TotalCost+lo.FromPtr(m.price()), totals.TotalDisruptionCost+m.state.DisruptionCost()
 			priced = priced && m.price() != nil

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
@@ -43,7 +44,7 @@ type merger struct {
 
 func newMerger(ctx context.Context, s *simulator) *merger {
 	method := s.multiNode()
-	candidates := lo.FilterMap(s.active, func(m *member, _ int) (*disruption.Candidate, bool) {
+	candidates := lo.FilterMap(s.active, func(m *fleetNode, _ int) (*disruption.Candidate, bool) {
 		if m.Pool == nil {
 			return nil, false
 		}
@@ -90,7 +91,7 @@ func (s *simulator) movable(c *disruption.Candidate) []*corev1.Pod {
 
 // reconsider is for a node that nothing holds, and that stays if judged alone. The verdict of a merge is left unknown,
 // since the order turns on live prices, and on chance among equals.
-func (g *merger) reconsider(ctx context.Context, m *member, alone move) (move, error) {
+func (g *merger) reconsider(ctx context.Context, m *fleetNode, alone move) (move, error) {
 	isOwn := func(c *disruption.Candidate) bool { return c.Name() == m.name() }
 	var message string
 	switch {
@@ -152,7 +153,7 @@ func (g *merger) stage() {
 	g.kube.pools, g.provider.types = nil, map[string][]*cloudprovider.InstanceType{}
 	for name, m := range g.byPool {
 		// What is left of a limit differs with each set of nodes, so one that is near needs every type, as minValues does.
-		every := m.requirements().HasMinValues() || len(m.binding(remaining(m.pool.Spec.Limits, g.capacity[name], nil, name))) > 0
+		every := apis.Requirements(m.pool).HasMinValues() || len(m.binding(remaining(m.pool.Spec.Limits, g.capacity[name], nil, name))) > 0
 		types := m.choose(needs, trial{pods: pods, price: math.Inf(1), minValues: every}, nil)
 		// Karpenter does not merge nodes into one of their own types, which it must see to tell.
 		g.kube.pools, g.provider.types[name] = append(g.kube.pools, *m.pool), m.withTypesOf(types, own)

@@ -16,6 +16,7 @@ import (
 
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -73,7 +74,7 @@ func (s *simulator) fitsNowhere(ctx context.Context, t trial, alike []*corev1.Po
 }
 
 // explainPod asks why the pod would be stuck if it were pending and the node were gone.
-func (s *simulator) explainPod(ctx context.Context, without *member, pod *corev1.Pod) (podcause.Explanation, bool) {
+func (s *simulator) explainPod(ctx context.Context, without *fleetNode, pod *corev1.Pod) (podcause.Explanation, bool) {
 	if s.explained++; s.explained > mostExplained {
 		return podcause.Explanation{}, false
 	}
@@ -88,7 +89,7 @@ func (s *simulator) explainPod(ctx context.Context, without *member, pod *corev1
 	}
 	pending := pod.DeepCopy()
 	pending.Spec.NodeName, pending.Status = "", corev1.PodStatus{Phase: corev1.PodPending}
-	explanation, err := explainer.Explain(ctx, pending, podcause.Verdict{})
+	explanation, err := explainer.Explain(ctx, pending, podcause.Observed{})
 	return explanation, err == nil
 }
 
@@ -110,17 +111,17 @@ func waitingFor(others []*corev1.Pod) nodecause.Reason {
 // offExistingNodes finds the field that keeps a pod from the nodes that have room for it. It returns false if none has.
 func (s *simulator) offExistingNodes(t trial, pod *corev1.Pod) (nodecause.Reason, bool) {
 	stop, nodes := s.furthest(pod, t)
-	if stop == room {
+	if stop == podspec.Room {
 		return nodecause.Reason{}, false
 	}
-	field := map[hurdle]string{
-		taints: "spec.tolerations", ports: "spec.containers[].ports[].hostPort", antiAffinity: "spec.affinity.podAntiAffinity", cleared: placementField(pod),
-		selector: lo.Ternary(len(pod.Spec.NodeSelector) > 0 && !slices.ContainsFunc(nodes, func(m *member) bool {
+	field := map[podspec.Filter]string{
+		podspec.Taints: "spec.tolerations", podspec.Ports: "spec.containers[].ports[].hostPort", podspec.AntiAffinity: "spec.affinity.podAntiAffinity", cleared: placementField(pod),
+		podspec.Selector: lo.Ternary(len(pod.Spec.NodeSelector) > 0 && !slices.ContainsFunc(nodes, func(m *fleetNode) bool {
 			return len(lo.PickBy(pod.Spec.NodeSelector, func(key, value string) bool { return m.state.Labels()[key] != value })) == 0
 		}), "spec.nodeSelector", "spec.affinity.nodeAffinity"),
 	}[stop]
 	where := fmt.Sprintf("There is room for pod %s/%s on %s", pod.Namespace, pod.Name, text.Count(len(nodes), "other node"))
-	if stop == consolidateAfter {
+	if stop == settling {
 		return nodecause.Reason{Cause: nodecause.ConsolidateAfter, Source: nodecause.OfPool(nodes[0].Pool, "spec.disruption.consolidateAfter"), Fix: "Wait, or shorten it.",
 			Message: where + ", but Karpenter moves no pod to a node that is within its pool's consolidateAfter."}, true
 	}
@@ -128,14 +129,13 @@ func (s *simulator) offExistingNodes(t trial, pod *corev1.Pod) (nodecause.Reason
 		Fix: "If the pod can do without that, relax it in its workload's template.", Cost: "The pod loses the placement that it asks for."}, field != ""
 }
 
-// placementField is what the scheduler checks beyond the hurdles. With none, the room has gone to the other pods that move.
+// placementField is what the scheduler checks beyond the filters. With none, the room has gone to the other pods that move.
 func placementField(pod *corev1.Pod) string {
-	affinity := lo.FromPtr(pod.Spec.Affinity)
 	fields := lo.PickByValues(map[string]bool{
-		"spec.topologySpreadConstraints": slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }),
-		"spec.affinity.podAffinity":      len(lo.FromPtr(affinity.PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution) > 0,
-		"spec.affinity.podAntiAffinity":  len(lo.FromPtr(affinity.PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution) > 0,
-		"spec.volumes":                   hasVolumeClaim(pod),
+		"spec.topologySpreadConstraints": len(podspec.SpreadKeys(pod)) > 0,
+		"spec.affinity.podAffinity":      len(podspec.AffinityTerms(pod)) > 0,
+		"spec.affinity.podAntiAffinity":  len(podspec.AntiAffinityTerms(pod)) > 0,
+		"spec.volumes":                   podspec.HasClaims(pod),
 	}, []bool{true})
 	return strings.Join(slices.Sorted(slices.Values(lo.Keys(fields))), " or ")
 }

@@ -20,22 +20,25 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
-// menus picks the instance types that are worth showing to the scheduler. A type can be left out if another one is at
+// typePicker picks the instance types that are worth showing to the scheduler. A type can be left out if another one is at
 // least as large, costs no more, and looks the same to every selector in play: wherever it would do, so would the other.
-type menus struct {
-	byPool map[string]*menu
-	// daemons are the DaemonSets' templates, and a pod of each. They select types and take room as the moving pods do.
+type typePicker struct {
+	byPool map[string]*poolTypes
+	// daemons has a pod of each DaemonSet. They select types and take room as the moving pods do.
 	daemons []*corev1.Pod
 }
 
-// menu is one pool's types.
-type menu struct {
+// poolTypes is one pool's types.
+type poolTypes struct {
 	pool, withoutMinValues *karpv1.NodePool
 	// all are the class's types, and are empty if it has none that can be known.
 	all    []*cloudprovider.InstanceType
@@ -44,8 +47,8 @@ type menu struct {
 	// items and largest are filled at the first use.
 	items   []item
 	largest corev1.ResourceList
-	// chosen is by what a run can tell apart, bringers by topology keys, and allowedRivals by the name of a type.
-	chosen, bringers, allowedRivals map[string][]*cloudprovider.InstanceType
+	// chosen is by what a run can tell apart, and allowedRivals by the name of a type.
+	chosen, allowedRivals map[string][]*cloudprovider.InstanceType
 }
 
 // item is a type that a pool can launch.
@@ -56,23 +59,22 @@ type item struct {
 	price  float64
 }
 
-func newMenus(ctx context.Context, c *cluster, catalog *instancetypes.Provider, respelling *zoneids.WhatIf) (*menus, error) {
+func newTypePicker(ctx context.Context, c *cluster, catalog *instancetypes.Provider, respelling *zoneids.WhatIf) (*typePicker, error) {
 	daemonSets, err := snapshot.All[appsv1.DaemonSet](ctx, c.snapshot)
-	m := &menus{byPool: map[string]*menu{}, daemons: lo.Map(daemonSets, func(set *appsv1.DaemonSet, _ int) *corev1.Pod {
-		return lo.CoalesceOrEmpty(c.state.GetDaemonSetPod(set), &corev1.Pod{})
-	})}
+	m := &typePicker{byPool: map[string]*poolTypes{}}
 	for _, set := range daemonSets {
-		m.daemons = append(m.daemons, &corev1.Pod{Spec: set.Spec.Template.Spec})
+		expected, _ := podspec.ExpectedDaemonPod(set, c.state)
+		m.daemons = append(m.daemons, expected)
 	}
 	byClass := map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType{}
 	for name, pool := range c.pools {
-		class := c.classOf(pool.Spec.Template.Spec.NodeClassRef)
+		class := c.fleet.ClassOf(pool)
 		if class != nil && !lo.HasKey(byClass, class) {
 			// Karpenter too skips a pool whose types it cannot list. The nodes of that pool are told so.
 			byClass[class], _ = catalog.InstanceTypes(ctx, class)
 		}
-		entry := &menu{pool: respelling.Actual(pool), all: byClass[class],
-			chosen: map[string][]*cloudprovider.InstanceType{}, bringers: map[string][]*cloudprovider.InstanceType{}, allowedRivals: map[string][]*cloudprovider.InstanceType{}}
+		entry := &poolTypes{pool: respelling.Actual(pool), all: byClass[class],
+			chosen: map[string][]*cloudprovider.InstanceType{}, allowedRivals: map[string][]*cloudprovider.InstanceType{}}
 		entry.byName = lo.KeyBy(entry.all, func(t *cloudprovider.InstanceType) string { return t.Name })
 		entry.withoutMinValues = entry.pool.DeepCopy()
 		for i := range entry.withoutMinValues.Spec.Template.Spec.Requirements {
@@ -83,17 +85,11 @@ func newMenus(ctx context.Context, c *cluster, catalog *instancetypes.Provider, 
 	return m, err
 }
 
-func (m *menu) requirements() scheduling.Requirements {
-	requirements := scheduling.NewNodeSelectorRequirementsWithMinValues(m.pool.Spec.Template.Spec.Requirements...)
-	requirements.Add(scheduling.NewLabelRequirements(m.pool.Spec.Template.Labels).Values()...)
-	return requirements
-}
-
-func (m *menu) fill() {
+func (m *poolTypes) fill() {
 	if m.items != nil {
 		return
 	}
-	requirements := m.requirements()
+	requirements := apis.Requirements(m.pool)
 	m.items = lo.FilterMap(m.all, func(t *cloudprovider.InstanceType, _ int) (item, bool) {
 		if t.Requirements.Intersects(requirements) != nil {
 			return item{}, false
@@ -109,7 +105,7 @@ func (m *menu) fill() {
 }
 
 // binding is the part of what is left of the pool's limits that rules out some type.
-func (m *menu) binding(left corev1.ResourceList) corev1.ResourceList {
+func (m *poolTypes) binding(left corev1.ResourceList) corev1.ResourceList {
 	return lo.PickBy(left, func(name corev1.ResourceName, limit resource.Quantity) bool {
 		m.fill()
 		return limit.Cmp(m.largest[name]) < 0
@@ -117,9 +113,12 @@ func (m *menu) binding(left corev1.ResourceList) corev1.ResourceList {
 }
 
 // choose returns the pool's types for one run. v is from needsOf, and left is what remains of the pool's limits.
-func (m *menu) choose(v view, t trial, left corev1.ResourceList) []*cloudprovider.InstanceType {
-	if !slices.ContainsFunc(t.pods, func(pod *corev1.Pod) bool { return tolerates(pod, m.pool.Spec.Template.Spec.Taints) }) {
-		return m.domainBringers(v.topology)
+func (m *poolTypes) choose(v view, t trial, left corev1.ResourceList) []*cloudprovider.InstanceType {
+	if !slices.ContainsFunc(t.pods, func(pod *corev1.Pod) bool { return podspec.Tolerates(pod, m.pool.Spec.Template.Spec.Taints) }) {
+		if key := fmt.Sprint(v.topology); !lo.HasKey(m.chosen, key) {
+			m.chosen[key] = prune.WithDomains(nil, m.all, v.topology)
+		}
+		return m.chosen[fmt.Sprint(v.topology)]
 	}
 	if t.minValues {
 		return m.all
@@ -128,31 +127,13 @@ func (m *menu) choose(v view, t trial, left corev1.ResourceList) []*cloudprovide
 	v.price, v.limits = t.price, m.binding(left)
 	key := fmt.Sprint(slices.Sorted(maps.Keys(v.selectors)), v.resources, v.topology, v.price, resources.String(v.limits))
 	if !lo.HasKey(m.chosen, key) {
-		m.chosen[key] = lo.Union(v.frontier(m.items), m.domainBringers(v.topology))
+		m.chosen[key] = prune.WithDomains(v.frontier(m.items), m.all, v.topology)
 	}
 	return m.chosen[key]
 }
 
-// domainBringers are a few types that have every value of the keys between them. The scheduler counts a value as a
-// topology domain even if the pool cannot launch that type, or no pod tolerates the pool.
-func (m *menu) domainBringers(keys []string) []*cloudprovider.InstanceType {
-	if id := fmt.Sprint(keys); !lo.HasKey(m.bringers, id) {
-		seen := sets.New[[2]string]()
-		m.bringers[id] = lo.Filter(m.all, func(t *cloudprovider.InstanceType, _ int) bool {
-			before := seen.Len()
-			for _, key := range keys {
-				for _, value := range t.Requirements.Get(key).Values() {
-					seen.Insert([2]string{key, value})
-				}
-			}
-			return seen.Len() > before
-		})
-	}
-	return m.bringers[fmt.Sprint(keys)]
-}
-
 // withTypesOf adds the types of those of the nodes that are the pool's.
-func (m *menu) withTypesOf(types []*cloudprovider.InstanceType, nodes []*state.StateNode) []*cloudprovider.InstanceType {
+func (m *poolTypes) withTypesOf(types []*cloudprovider.InstanceType, nodes []*state.StateNode) []*cloudprovider.InstanceType {
 	return lo.Union(types, lo.FilterMap(nodes, func(node *state.StateNode, _ int) (*cloudprovider.InstanceType, bool) {
 		own := m.byName[node.Labels()[corev1.LabelInstanceTypeStable]]
 		return own, own != nil && node.Labels()[karpv1.NodePoolLabelKey] == m.pool.Name
@@ -169,14 +150,14 @@ type view struct {
 }
 
 // needsOf is the part of a run's view that is the same for every pool.
-func (all *menus) needsOf(pods []*corev1.Pod) view {
-	v := view{selectors: map[string]*scheduling.Requirement{}, topology: lo.Without(topologyKeys(pods), corev1.LabelHostname)}
+func (all *typePicker) needsOf(pods []*corev1.Pod) view {
+	v := view{selectors: map[string]*scheduling.Requirement{}, topology: lo.Without(podspec.TopologyKeys(pods...), corev1.LabelHostname)}
 	names := sets.New(corev1.ResourcePods)
 	for _, pod := range slices.Concat(pods, all.daemons) {
 		for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
 			names.Insert(lo.Keys(container.Resources.Requests)...).Insert(lo.Keys(container.Resources.Limits)...)
 		}
-		for _, r := range expressionsOf(pod) {
+		for _, r := range podspec.Expressions(pod) {
 			if karpv1.WellKnownLabels.Has(lo.ValueOr(karpv1.NormalizedLabels, r.Key, r.Key)) && r.Key != karpv1.NodePoolLabelKey {
 				v.selectors[fmt.Sprint(r.Key, r.Operator, r.Values)] = scheduling.NewRequirement(r.Key, r.Operator, slices.Clone(r.Values)...)
 			}
@@ -186,63 +167,42 @@ func (all *menus) needsOf(pods []*corev1.Pod) view {
 	return v
 }
 
-// expressionsOf has all that a pod says of a node's labels, whether it requires or prefers it.
-func expressionsOf(pod *corev1.Pod) []corev1.NodeSelectorRequirement {
-	all := lo.MapToSlice(pod.Spec.NodeSelector, func(key, value string) corev1.NodeSelectorRequirement {
-		return corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}
+// rate returns a group and some scores. Types of one group match the same selectors, zones and limits, so the scheduler
+// can tell them apart only by size and price. Those are the scores, and a higher one is always better.
+func (v view) rate(t item, selectors []*scheduling.Requirement) (group string, scores []float64) {
+	matches := lo.Map(selectors, func(selector *scheduling.Requirement, _ int) bool {
+		return t.Requirements.Intersects(scheduling.Requirements{selector.Key: selector}) == nil
 	})
-	for _, term := range requiredTerms(pod) {
-		all = append(all, term.MatchExpressions...)
-	}
-	for _, term := range lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity).PreferredDuringSchedulingIgnoredDuringExecution {
-		all = append(all, term.Preference.MatchExpressions...)
-	}
-	return all
-}
-
-func requiredTerms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
-	return lo.FromPtr(lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms
-}
-
-// look is equal for types that differ only in size and price, and merits are those, each the higher the better.
-func (v view) look(t item, selectors []*scheduling.Requirement) (look string, merits []float64) {
-	for _, key := range v.topology {
-		look += fmt.Sprint(slices.Sorted(slices.Values(t.Requirements.Get(key).Values())))
-	}
-	look += t.offers
-	for _, selector := range selectors {
-		look += lo.Ternary(t.Requirements.Intersects(scheduling.Requirements{selector.Key: selector}) == nil, "+", "-")
-	}
-	look += lo.Ternary(resources.Fits(lo.PickByKeys(t.Capacity, lo.Keys(v.limits)), v.limits), "+", "-")
-	merits = []float64{-min(t.price, v.price), float64(lo.Sum(lo.Values(upstream.VolumeLimits(t.InstanceType))))}
+	withinLimits := resources.Fits(lo.PickByKeys(t.Capacity, lo.Keys(v.limits)), v.limits)
+	scores = []float64{-min(t.price, v.price), float64(lo.Sum(lo.Values(upstream.VolumeLimits(t.InstanceType))))}
 	for _, name := range v.resources {
 		amount := t.Allocatable()[name]
-		merits = append(merits, amount.AsApproximateFloat64())
+		scores = append(scores, amount.AsApproximateFloat64())
 	}
-	return look, merits
+	return fmt.Sprint(prune.LabelValues(t.InstanceType, v.topology...), t.offers, matches, withinLimits), scores
 }
 
-// frontier keeps the types that no other of the same look equals or beats in every merit.
+// frontier keeps the types that no other of their group equals or beats in every score.
 func (v view) frontier(items []item) []*cloudprovider.InstanceType {
 	type rated struct {
 		item
-		look   string
-		merits []float64
+		group  string
+		scores []float64
 	}
 	selectors := lo.Values(v.selectors)
 	all := lo.Map(items, func(t item, _ int) rated {
-		look, merits := v.look(t, selectors)
-		return rated{t, look, merits}
+		group, scores := v.rate(t, selectors)
+		return rated{t, group, scores}
 	})
 	// In this order, a type comes after all that beat it.
-	slices.SortStableFunc(all, func(a, b rated) int { return cmp.Or(slices.Compare(b.merits, a.merits), cmp.Compare(a.Name, b.Name)) })
+	slices.SortStableFunc(all, func(a, b rated) int { return cmp.Or(slices.Compare(b.scores, a.scores), cmp.Compare(a.Name, b.Name)) })
 	kept := map[string][][]float64{}
 	return lo.FilterMap(all, func(t rated, _ int) (*cloudprovider.InstanceType, bool) {
-		beaten := slices.ContainsFunc(kept[t.look], func(other []float64) bool {
-			return slices.EqualFunc(other, t.merits, func(theirs, ours float64) bool { return theirs >= ours })
+		beaten := slices.ContainsFunc(kept[t.group], func(other []float64) bool {
+			return slices.EqualFunc(other, t.scores, func(theirs, ours float64) bool { return theirs >= ours })
 		})
 		if !beaten {
-			kept[t.look] = append(kept[t.look], t.merits)
+			kept[t.group] = append(kept[t.group], t.scores)
 		}
 		return t.InstanceType, !beaten
 	})

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/plumbline/plumbline/internal/cluster/running"
-	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
 const gatesVariable = "FEATURE_GATES"
@@ -48,6 +48,6 @@ func (c *cluster) switchedOn(variable string, byDefault bool) bool {
 }
 
 // setting is a variable of the controller.
-func (c *cluster) setting(variable string) nodecause.Source {
-	return nodecause.Source{Kind: "Deployment", Name: cmp.Or(c.controller.Deployment, "karpenter"), Field: "env[" + variable + "]"}
+func (c *cluster) setting(variable string) diagnose.Source {
+	return diagnose.Source{Kind: "Deployment", Name: cmp.Or(c.controller.Deployment, "karpenter"), Field: "env[" + variable + "]"}
 }

@@ -24,12 +24,13 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 )
 
 // simulator runs Karpenter's own scheduler, as its disruption controller does. That controller gives it every node and
 // every instance type, which takes a second or more for each node of a large fleet. This one gives it only those that
-// can change the outcome: see destinations.go, menu.go, surroundings.go and standins.go.
+// can change the outcome: see destinations.go, pooltypes.go, surroundings.go and slimnodes.go.
 type simulator struct {
 	*cluster
 	kube        *runClient
@@ -40,16 +41,16 @@ type simulator struct {
 	respelling *zoneids.WhatIf
 
 	// active are the nodes that may take pods, and capacity is their sum for each pool.
-	active   []*member
+	active   []*fleetNode
 	capacity map[string]corev1.ResourceList
 	// competitors look for a place at the same time: pending pods, and those of nodes that are going.
 	competitors []*corev1.Pod
 
 	*destinations
-	*menus
+	*typePicker
 	*unsimulated
 	surroundings *surroundings
-	standIns     *standIns
+	slimNodes    *slimNodes
 	// merger is nil until a node needs it.
 	merger *merger
 	// explained counts the pods that were given to the explainer.
@@ -60,15 +61,14 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 	s := &simulator{cluster: c, unsimulated: readUnsimulated(ctx, c), provider: &runProvider{}, capacity: map[string]corev1.ResourceList{}}
 	// If the controller cannot be seen, the gate is taken to be on, as `why` does for pods.
 	if c.controller.Deployment == "" || c.controller.ZoneIDTopology {
-		nodes := lo.FilterMap(c.members, func(m *member, _ int) (corev1.Node, bool) { return lo.FromPtr(m.Node), m.Node != nil })
-		s.respelling = zoneids.New(nil, lo.FromSlicePtr(lo.Values(c.classes)), lo.FromSlicePtr(lo.Values(c.pools)), zoneids.Survey(nodes)).WhatIf()
+		s.respelling = zoneids.New(nil, lo.FromSlicePtr(c.fleet.Classes), lo.FromSlicePtr(c.fleet.Pools), zoneids.Survey(lo.FromSlicePtr(c.fleet.Nodes))).WhatIf()
 	}
 	s.kube = &runClient{Client: s.respelling.Client(c.snapshot), shared: snapshot.Live(s.respelling.Client(c.snapshot)), respelling: s.respelling}
 	s.provisioner = provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, c.state, clock.RealClock{}, nil, nil)
 	s.queue = disruption.NewQueue(s.kube, snapshot.NoEvents{}, c.state, clock.RealClock{}, s.provisioner)
 
 	var leaving state.StateNodes
-	for _, m := range c.members {
+	for _, m := range c.fleetNodes {
 		if m.state != nil && m.state.MarkedForDeletion() {
 			leaving = append(leaving, m.state)
 		} else if m.state != nil {
@@ -78,15 +78,11 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 	}
 	s.destinations = newDestinations(s.active)
 	var err error
-	if s.menus, err = newMenus(ctx, c, c.catalog, s.respelling); err != nil {
+	if s.typePicker, err = newTypePicker(ctx, c, c.catalog, s.respelling); err != nil {
 		return nil, err
 	}
-	s.standIns = newStandIns(ctx, c, s.daemons)
-	nodes, err := snapshot.All[corev1.Node](ctx, c.snapshot)
-	if err != nil {
-		return nil, err
-	}
-	s.kube.nodes = lo.SliceToMap(nodes, func(node *corev1.Node) (string, *corev1.Node) { return node.Name, s.standIns.trim(node) })
+	s.slimNodes = newSlimNodes(ctx, c, s.daemons)
+	s.kube.nodes = lo.SliceToMap(c.fleet.Nodes, func(node *corev1.Node) (string, *corev1.Node) { return node.Name, s.slimNodes.trim(node) })
 	if s.surroundings, err = newSurroundings(ctx, c); err != nil {
 		return nil, err
 	}
@@ -120,7 +116,7 @@ func (s *simulator) respelled(pods []*corev1.Pod) []*corev1.Pod {
 // trial is the question of where pods would go without a node.
 type trial struct {
 	// without may be nil.
-	without *member
+	without *fleetNode
 	pods    []*corev1.Pod
 	// consolidating keeps the pods off nodes that are within their consolidateAfter.
 	consolidating bool
@@ -142,18 +138,18 @@ func (s *simulator) simulate(ctx context.Context, t trial) (scheduler.Results, e
 	}
 }
 
-func (s *simulator) solve(ctx context.Context, t trial, nodes []*member) (scheduler.Results, error) {
+func (s *simulator) solve(ctx context.Context, t trial, nodes []*fleetNode) (scheduler.Results, error) {
 	s.kube.pools, s.provider.types = nil, map[string][]*cloudprovider.InstanceType{}
 	needs := s.needsOf(t.pods)
 	for name, m := range s.byPool {
 		// The scheduler subtracts from a pool's limits the nodes that it is given, so the others are subtracted here.
-		left := remaining(m.pool.Spec.Limits, s.capacity[name], lo.Compact([]*member{t.without}), name)
+		left := remaining(m.pool.Spec.Limits, s.capacity[name], lo.Compact([]*fleetNode{t.without}), name)
 		pool := *lo.Ternary(t.minValues, m.pool, m.withoutMinValues)
 		pool.Spec.Limits = karpv1.Limits(remaining(karpv1.Limits(left), nil, nodes, name))
 		s.kube.pools, s.provider.types[name] = append(s.kube.pools, pool), m.choose(needs, t, left)
-		if slices.ContainsFunc(t.pods, hasVolumeClaim) {
+		if slices.ContainsFunc(t.pods, podspec.HasClaims) {
 			// A node's type tells how many volumes it takes, if its CSINode does not.
-			s.provider.types[name] = m.withTypesOf(s.provider.types[name], lo.Map(nodes, func(m *member, _ int) *state.StateNode { return m.state }))
+			s.provider.types[name] = m.withTypesOf(s.provider.types[name], lo.Map(nodes, func(m *fleetNode, _ int) *state.StateNode { return m.state }))
 		}
 	}
 	settings := options.FromContext(ctx)
@@ -168,7 +164,7 @@ func (s *simulator) solve(ctx context.Context, t trial, nodes []*member) (schedu
 		return scheduler.Results{}, err
 	}
 	provisioner := provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, around, clock.RealClock{}, nil, nil)
-	run, err := provisioner.NewScheduler(ctx, t.pods, lo.Map(nodes, func(m *member, _ int) *state.StateNode { return s.standIns.of(m) }), nil, opts...)
+	run, err := provisioner.NewScheduler(ctx, t.pods, lo.Map(nodes, func(m *fleetNode, _ int) *state.StateNode { return s.slimNodes.of(m) }), nil, opts...)
 	if errors.Is(err, provisioning.ErrNodePoolsNotFound) {
 		// Karpenter then moves no pod, even to a node that has room.
 		return scheduler.Results{PodErrors: lo.SliceToMap(t.pods, func(pod *corev1.Pod) (*corev1.Pod, error) { return pod, err })}, nil
@@ -176,12 +172,12 @@ func (s *simulator) solve(ctx context.Context, t trial, nodes []*member) (schedu
 		return scheduler.Results{}, fmt.Errorf("making a scheduler: %w", err)
 	}
 	results, err := run.Solve(ctx, slices.Clone(t.pods))
-	s.standIns.reset(results)
+	s.slimNodes.reset(results)
 	return results.TruncateInstanceTypes(ctx, scheduler.MaxInstanceTypes), err
 }
 
 // remaining is the limits less what is used, with the capacity of the pool's nodes among the given ones handed back.
-func remaining(limits karpv1.Limits, used corev1.ResourceList, returned []*member, pool string) corev1.ResourceList {
+func remaining(limits karpv1.Limits, used corev1.ResourceList, returned []*fleetNode, pool string) corev1.ResourceList {
 	if len(limits) == 0 {
 		return nil
 	}

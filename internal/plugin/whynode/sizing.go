@@ -15,20 +15,22 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
-// A sieve is one constraint on the type of a node.
-type sieve struct {
+// A typeFilter is one constraint on the type of a node.
+type typeFilter struct {
 	// reason.Message is the subject of a sentence that goes on "rules out ...".
 	reason nodecause.Reason
 	admits func(*cloudprovider.InstanceType) bool
 }
 
-// sift blames each type on the first sieve that stops it, and returns those that pass them all.
-func sift(types []*cloudprovider.InstanceType, sieves []sieve) (passed []*cloudprovider.InstanceType, reasons []nodecause.Reason) {
-	for _, s := range sieves {
+// applyFilters blames each type on the first filter that stops it, and returns those that pass them all.
+func applyFilters(types []*cloudprovider.InstanceType, filters []typeFilter) (passed []*cloudprovider.InstanceType, reasons []nodecause.Reason) {
+	for _, s := range filters {
 		var stopped []*cloudprovider.InstanceType
 		if types, stopped = lo.FilterReject(types, func(t *cloudprovider.InstanceType, _ int) bool { return s.admits(t) }); len(stopped) > 0 {
 			s.reason.Message += fmt.Sprintf(" rules out %s, such as %s.", text.Count(len(stopped), "cheaper or smaller type"), stopped[0].Name)
@@ -40,7 +42,7 @@ func sift(types []*cloudprovider.InstanceType, sieves []sieve) (passed []*cloudp
 
 // rivals are the types with a lower list price than the named one, cheapest first, and then, where either has no list
 // price, those that are smaller.
-func (m *menu) rivals(name string) []*cloudprovider.InstanceType {
+func (m *poolTypes) rivals(name string) []*cloudprovider.InstanceType {
 	own := m.byName[name]
 	if own == nil {
 		return nil
@@ -63,18 +65,18 @@ func (m *menu) rivals(name string) []*cloudprovider.InstanceType {
 	return rivals
 }
 
-func (m *menu) sieves() []sieve {
+func (m *poolTypes) filters() []typeFilter {
 	const cost = "The pool may launch types that this was meant to keep out."
-	var sieves []sieve
+	var filters []typeFilter
 	for i, r := range m.pool.Spec.Template.Spec.Requirements {
 		field := fmt.Sprintf("spec.template.spec.requirements[%d]", i)
-		sieves = append(sieves, sieve{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, field), Fix: "Widen the requirement.", Cost: cost,
+		filters = append(filters, typeFilter{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, field), Fix: "Widen the requirement.", Cost: cost,
 			Message: fmt.Sprintf("%s of NodePool %s, %s,", field, m.pool.Name, nodecause.Requirement(r))}, anyOf(scheduling.NewNodeSelectorRequirementsWithMinValues(r))})
 	}
-	requirements := m.requirements()
-	return append(sieves,
-		sieve{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, "spec.template.metadata.labels"), Message: "A label of NodePool " + m.pool.Name}, anyOf(requirements)},
-		sieve{nodecause.Reason{Cause: nodecause.NotOffered, Source: nodecause.OfPool(m.pool, "spec.template.spec.nodeClassRef"), Message: "What EC2 offers for this class, in the pool's zones,"},
+	requirements := apis.Requirements(m.pool)
+	return append(filters,
+		typeFilter{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, "spec.template.metadata.labels"), Message: "A label of NodePool " + m.pool.Name}, anyOf(requirements)},
+		typeFilter{nodecause.Reason{Cause: nodecause.NotOffered, Source: nodecause.OfPool(m.pool, "spec.template.spec.nodeClassRef"), Message: "What EC2 offers for this class, in the pool's zones,"},
 			func(t *cloudprovider.InstanceType) bool { return t.Offerings.Available().HasCompatible(requirements) }})
 }
 
@@ -84,18 +86,18 @@ func anyOf(alternatives ...scheduling.Requirements) func(*cloudprovider.Instance
 	}
 }
 
-// podSieves are the pods' selectors, and then their requests together with those of the node's DaemonSets.
-func podSieves(pods []*corev1.Pod, daemons corev1.ResourceList) []sieve {
-	var sieves []sieve
+// podFilters are the pods' selectors, and then their requests together with those of the node's DaemonSets.
+func podFilters(pods []*corev1.Pod, daemons corev1.ResourceList) []typeFilter {
+	var filters []typeFilter
 	selecting := func(pod *corev1.Pod, field string, alternatives ...scheduling.Requirements) {
-		sieves = append(sieves, sieve{nodecause.Reason{Cause: nodecause.PodConstraint, Source: nodecause.OfPod(pod, field), Message: fmt.Sprintf("%s of pod %s/%s", field, pod.Namespace, pod.Name),
+		filters = append(filters, typeFilter{nodecause.Reason{Cause: nodecause.PodConstraint, Source: nodecause.OfPod(pod, field), Message: fmt.Sprintf("%s of pod %s/%s", field, pod.Namespace, pod.Name),
 			Fix: "If the pod can do without that, relax it in its workload's template.", Cost: "The pod may run on other hardware than it asks for."}, anyOf(alternatives...)})
 	}
 	for _, pod := range pods {
 		for _, key := range slices.Sorted(maps.Keys(pod.Spec.NodeSelector)) {
 			selecting(pod, "spec.nodeSelector["+key+"]", scheduling.NewLabelRequirements(map[string]string{key: pod.Spec.NodeSelector[key]}))
 		}
-		if terms := requiredTerms(pod); len(terms) > 0 {
+		if terms := podspec.RequiredTerms(pod); len(terms) > 0 {
 			selecting(pod, "spec.affinity.nodeAffinity", lo.Map(terms, func(term corev1.NodeSelectorTerm, _ int) scheduling.Requirements {
 				return scheduling.NewNodeSelectorRequirements(term.DeepCopy().MatchExpressions...)
 			})...)
@@ -111,25 +113,25 @@ func podSieves(pods []*corev1.Pod, daemons corev1.ResourceList) []sieve {
 			reason.Source = nodecause.OfPod(pods[i], fmt.Sprintf("spec.containers[].resources.requests[%s]", name))
 			reason.Message += fmt.Sprintf(" of which pod %s/%s requests %s,", pods[i].Namespace, pods[i].Name, new(most[name]))
 		}
-		sieves = append(sieves, sieve{reason, func(t *cloudprovider.InstanceType) bool { return needed.Cmp(t.Allocatable()[name]) <= 0 }})
+		filters = append(filters, typeFilter{reason, func(t *cloudprovider.InstanceType) bool { return needed.Cmp(t.Allocatable()[name]) <= 0 }})
 	}
-	return sieves
+	return filters
 }
 
 // allowed is the rivals that the pool may launch.
-func (m *menu) allowed(name string) []*cloudprovider.InstanceType {
+func (m *poolTypes) allowed(name string) []*cloudprovider.InstanceType {
 	if !lo.HasKey(m.allowedRivals, name) {
-		m.allowedRivals[name], _ = sift(m.rivals(name), m.sieves())
+		m.allowedRivals[name], _ = applyFilters(m.rivals(name), m.filters())
 	}
 	return m.allowedRivals[name]
 }
 
 // noCheaperType says why nothing cheaper holds the pods, which Karpenter would put on one new node of the pool.
 // If a smaller type with no list price would hold them, it also returns that one's name.
-func (s *simulator) noCheaperType(m *member, pool *menu, pods []*corev1.Pod) (reason nodecause.Reason, unpriced string) {
+func (s *simulator) noCheaperType(m *fleetNode, pool *poolTypes, pods []*corev1.Pod) (reason nodecause.Reason, unpriced string) {
 	own, daemons := m.label(corev1.LabelInstanceTypeStable), m.state.DaemonSetRequests()
 	rivals := pool.allowed(own)
-	passed, blamed := sift(rivals, podSieves(pods, daemons))
+	passed, blamed := applyFilters(rivals, podFilters(pods, daemons))
 	if smaller, found := lo.Find(passed, func(t *cloudprovider.InstanceType) bool { return !lo.T2(listPrice(t.Name)).B }); found {
 		return reason, smaller.Name
 	}
@@ -142,15 +144,15 @@ func (s *simulator) noCheaperType(m *member, pool *menu, pods []*corev1.Pod) (re
 			Message: fmt.Sprintf("%s %s is large enough, but not in the zone that the pods need, within the pool's limits, or beside its own DaemonSets.", opening, passed[0].Name)}, ""
 	}
 	for _, alike := range s.byShapes(pods) {
-		if left, alone := sift(rivals, podSieves(alike[:1], daemons)); len(left) == 0 && lo.SomeBy(alone, func(r nodecause.Reason) bool { return r.Kind == "Pod" }) {
+		if left, alone := applyFilters(rivals, podFilters(alike[:1], daemons)); len(left) == 0 && lo.SomeBy(alone, func(r nodecause.Reason) bool { return r.Kind == "Pod" }) {
 			reason, _, _ = lo.FindLastIndexOf(alone, func(r nodecause.Reason) bool { return r.Kind == "Pod" })
 			// A selector that leaves only types which are too small is to blame, if without it a cheaper one would do.
-			sieves := podSieves(alike[:1], daemons)
-			if roomy, _ := sift(rivals, lo.Filter(sieves, func(s sieve, _ int) bool { return s.reason.Cause == nodecause.Requests })); len(roomy) > 0 {
-				_, selectors := sift(roomy, sieves)
+			filters := podFilters(alike[:1], daemons)
+			if roomy, _ := applyFilters(rivals, lo.Filter(filters, func(s typeFilter, _ int) bool { return s.reason.Cause == nodecause.Requests })); len(roomy) > 0 {
+				_, selectors := applyFilters(roomy, filters)
 				reason = selectors[0]
 			}
-			reason.Cause, reason.Message = nodecause.PodPinsSize, fmt.Sprintf("%s fits on no other node, and by itself needs one as dear as %s. %s", reason.Object(), own, nodecause.Sentences(alone))
+			reason.Cause, reason.Message = nodecause.PodPinsSize, fmt.Sprintf("%s fits on no other node, and by itself needs one as dear as %s. %s", reason.Object, own, nodecause.Sentences(alone))
 			return reason, ""
 		}
 	}
@@ -160,13 +162,13 @@ func (s *simulator) noCheaperType(m *member, pool *menu, pods []*corev1.Pod) (re
 }
 
 // whyThisType goes by the pods that run there now.
-func (s *simulator) whyThisType(m *member) []nodecause.Reason {
+func (s *simulator) whyThisType(m *fleetNode) []nodecause.Reason {
 	pool, own := s.byPool[m.Pool.Name], m.label(corev1.LabelInstanceTypeStable)
 	if pool.byName[own] == nil || m.state == nil {
 		return []nodecause.Reason{{Cause: nodecause.Unknown, Source: nodecause.OfClaim(m.Claim, ""), Message: own + " is not in the catalogue; see --instance-types."}}
 	}
 	pods := lo.Filter(m.Pods, func(pod *corev1.Pod, _ int) bool { return podutils.IsReschedulable(pod) })
-	passed, reasons := sift(pool.rivals(own), append(pool.sieves(), podSieves(pods, m.state.DaemonSetRequests())...))
+	passed, reasons := applyFilters(pool.rivals(own), append(pool.filters(), podFilters(pods, m.state.DaemonSetRequests())...))
 	if len(passed) == 0 {
 		return reasons
 	}

@@ -15,27 +15,29 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 )
 
-// standIns are the copies of nodes that the scheduler works on. It turns each label of a node into a requirement, and
+// slimNodes are the copies of nodes that the scheduler works on. It turns each label of a node into a requirement, and
 // copies those for each pod that it tries there, so the copies have only the labels that something can ask about.
-type standIns struct {
+type slimNodes struct {
 	// keys is nil if every label is kept.
 	keys   sets.Set[string]
-	states map[*member]*state.StateNode
+	states map[*fleetNode]*state.StateNode
 }
 
-func newStandIns(ctx context.Context, c *cluster, daemons []*corev1.Pod) *standIns {
-	s := &standIns{states: map[*member]*state.StateNode{}}
+func newSlimNodes(ctx context.Context, c *cluster, daemons []*corev1.Pod) *slimNodes {
+	s := &slimNodes{states: map[*fleetNode]*state.StateNode{}}
 	// The scheduler reads these for itself, and a zone's ID may be respelled as its name.
 	keys := sets.New(corev1.LabelHostname, corev1.LabelInstanceTypeStable, corev1.LabelTopologyZone, awsv1.LabelTopologyZoneID,
 		karpv1.NodePoolLabelKey, karpv1.CapacityTypeLabelKey, karpv1.NodeRegisteredLabelKey, karpv1.NodeInitializedLabelKey)
 	pods := slices.Concat(append(lo.Values(c.podsOn), daemons)...)
-	keys.Insert(topologyKeys(pods)...)
+	keys.Insert(podspec.TopologyKeys(pods...)...)
 	for _, pod := range pods {
-		keys.Insert(keysOf(expressionsOf(pod))...)
+		keys.Insert(prune.SelectedBy(pod)...)
 	}
-	if slices.ContainsFunc(pods, hasVolumeClaim) {
+	if slices.ContainsFunc(pods, podspec.HasClaims) {
 		ofVolumes, err := volumeKeys(ctx, c.snapshot)
 		if err != nil {
 			// The run that needs a volume reports it.
@@ -60,7 +62,7 @@ func volumeKeys(ctx context.Context, cluster *snapshot.Snapshot) (keys []string,
 	}
 	for _, volume := range volumes {
 		for _, term := range lo.FromPtr(lo.FromPtr(volume.Spec.NodeAffinity).Required).NodeSelectorTerms {
-			keys = append(keys, keysOf(term.MatchExpressions)...)
+			keys = append(keys, lo.Map(term.MatchExpressions, func(r corev1.NodeSelectorRequirement, _ int) string { return r.Key })...)
 		}
 	}
 	classes, err := snapshot.All[storagev1.StorageClass](ctx, cluster)
@@ -72,16 +74,8 @@ func volumeKeys(ctx context.Context, cluster *snapshot.Snapshot) (keys []string,
 	return keys, err
 }
 
-func keysOf(expressions []corev1.NodeSelectorRequirement) []string {
-	return lo.Map(expressions, func(r corev1.NodeSelectorRequirement, _ int) string { return r.Key })
-}
-
-func hasVolumeClaim(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
-}
-
 // trim returns a node that shares all but its labels with the given one, which may be nil.
-func (s *standIns) trim(node *corev1.Node) *corev1.Node {
+func (s *slimNodes) trim(node *corev1.Node) *corev1.Node {
 	if node == nil || s.keys == nil {
 		return node
 	}
@@ -90,8 +84,8 @@ func (s *standIns) trim(node *corev1.Node) *corev1.Node {
 	return &trimmed
 }
 
-// of returns a node's stand-in, which serves every run. Call reset after each.
-func (s *standIns) of(m *member) *state.StateNode {
+// of returns a node's slim copy, which serves every run. Call reset after each.
+func (s *slimNodes) of(m *fleetNode) *state.StateNode {
 	if s.states[m] == nil {
 		// The scheduler only reads the Node and the claim, so they need no copy.
 		bare := m.state.ShallowCopy()
@@ -104,7 +98,7 @@ func (s *standIns) of(m *member) *state.StateNode {
 }
 
 // reset takes back the ports and volumes of the pods that a run has placed, which is all that it changes in a node.
-func (*standIns) reset(results scheduler.Results) {
+func (*slimNodes) reset(results scheduler.Results) {
 	for _, node := range results.ExistingNodes {
 		for _, pod := range node.Pods {
 			node.HostPortUsage().DeletePod(client.ObjectKeyFromObject(pod))

@@ -17,6 +17,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // surroundings makes the cluster state for one run. The scheduler reads three things from it: the running pods that
@@ -40,14 +41,14 @@ type avoiders struct {
 func newSurroundings(ctx context.Context, c *cluster) (*surroundings, error) {
 	s := &surroundings{nodes: map[string]*corev1.Node{}}
 	var avoiding []*corev1.Pod
-	for _, m := range lo.Filter(c.members, func(m *member, _ int) bool { return m.state != nil && m.state.Node != nil }) {
+	for _, m := range lo.Filter(c.fleetNodes, func(m *fleetNode, _ int) bool { return m.state != nil && m.state.Node != nil }) {
 		if s.nodes[m.name()] = m.state.Node; m.state.MarkedForDeletion() {
 			s.leaving = append(s.leaving, m.state.Node)
 		}
 		avoiding = append(avoiding, lo.Filter(m.Pods, func(pod *corev1.Pod, _ int) bool { return podutils.HasRequiredPodAntiAffinity(pod) })...)
 	}
 	for _, alike := range lo.PartitionBy(avoiding, podcause.Shape) {
-		s.avoiders = append(s.avoiders, avoiders{alike, lo.Map(alike[0].Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution,
+		s.avoiders = append(s.avoiders, avoiders{alike, lo.Map(podspec.AntiAffinityTerms(alike[0]),
 			func(term corev1.PodAffinityTerm, _ int) labels.Selector {
 				selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
 				return lo.Ternary(err == nil, selector, labels.Everything())

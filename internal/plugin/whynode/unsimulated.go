@@ -18,7 +18,9 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 )
 
@@ -52,7 +54,7 @@ func ignoreNotServed(err error) error {
 }
 
 // doubt returns found, or else an unknown verdict that says what could overturn it.
-func (s *simulator) doubt(m *member, drifted bool, found move) move {
+func (s *simulator) doubt(m *fleetNode, drifted bool, found move) move {
 	if found.verdict == Undecided {
 		return found
 	}
@@ -104,16 +106,16 @@ func (s *simulator) overlaidResources(pods []*corev1.Pod, found move) []nodecaus
 	return nil
 }
 
-func ofOverlay(overlay *karpv1alpha1.NodeOverlay, field string) nodecause.Source {
-	return nodecause.Source{Kind: "NodeOverlay", Name: overlay.Name, Field: field}
+func ofOverlay(overlay *karpv1alpha1.NodeOverlay, field string) diagnose.Source {
+	return diagnose.Source{Kind: "NodeOverlay", Name: overlay.Name, Field: field}
 }
 
 // selectedBy tells whether the overlay may apply to a type that the pool can launch.
-func (m *menu) selectedBy(overlay *karpv1alpha1.NodeOverlay) bool {
+func (m *poolTypes) selectedBy(overlay *karpv1alpha1.NodeOverlay) bool {
 	selects := scheduling.NewNodeSelectorRequirements(lo.Map(overlay.Spec.Requirements, func(r karpv1alpha1.NodeSelectorRequirement, _ int) corev1.NodeSelectorRequirement {
 		return r.DeepCopy().AsNodeSelectorRequirement()
 	})...)
-	pool := m.requirements()
+	pool := apis.Requirements(m.pool)
 	pool.Add(scheduling.NewRequirement(karpv1.NodePoolLabelKey, corev1.NodeSelectorOpIn, m.pool.Name))
 	return pool.Intersects(selects) == nil && slices.ContainsFunc(m.all, func(t *cloudprovider.InstanceType) bool {
 		return t.Requirements.Intersects(selects) == nil && t.Requirements.Intersects(pool) == nil
@@ -126,8 +128,8 @@ func (s *simulator) buffered() []nodecause.Reason {
 		return []nodecause.Reason{{Cause: nodecause.Unknown, Source: s.setting(gatesVariable), Message: fmt.Sprintf(opening+"a CapacityBuffer may, and those cannot be read: %s.", s.bufferErr)}}
 	}
 	return lo.Map(lo.Slice(s.buffers, 0, 1), func(b *autoscalingv1beta1.CapacityBuffer, _ int) nodecause.Reason {
-		source := nodecause.Source{Kind: "CapacityBuffer", Namespace: b.Namespace, Name: b.Name, Field: "status.replicas"}
-		return nodecause.Reason{Cause: nodecause.Unknown, Source: source, Message: opening + source.Object() + " may. Only the controller knows on which nodes a buffer keeps its room.",
+		source := diagnose.Source{Kind: "CapacityBuffer", Namespace: b.Namespace, Name: b.Name, Field: "status.replicas"}
+		return nodecause.Reason{Cause: nodecause.Unknown, Source: source, Message: opening + source.Object.String() + " may. Only the controller knows on which nodes a buffer keeps its room.",
 			Fix: "If the node stays, shrink or delete the buffer.", Cost: "New pods wait for a launch."}
 	})
 }

@@ -10,14 +10,15 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 )
 
 // answerOrUnknown fails only if the cluster could not be read. A bad object costs just the answers that rest on it.
-func (c *cluster) answerOrUnknown(ctx context.Context, m *member, inFull bool) (Answer, error) {
+func (c *cluster) answerOrUnknown(ctx context.Context, m *fleetNode, inFull bool) (Answer, error) {
 	for _, bad := range c.snapshot.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}) {
 		if m.comesFrom(bad) {
-			return unanswered(m, nodecause.Reason{Source: nodecause.Source{Kind: bad.Kind, Name: bad.Name}, Message: bad.String() + ".", Fault: true}), nil
+			return unanswered(m, nodecause.Reason{Source: diagnose.Source{Kind: bad.Kind, Name: bad.Name}, Message: bad.String() + ".", Fault: true}), nil
 		}
 	}
 	answer, err := c.answer(ctx, m, inFull)
@@ -27,7 +28,7 @@ func (c *cluster) answerOrUnknown(ctx context.Context, m *member, inFull bool) (
 	return unanswered(m, nodecause.Reason{Source: nodecause.OfClaim(m.Claim, ""), Message: fmt.Sprintf("Karpenter's own code fails on it: %v.", err)}), nil
 }
 
-func (m *member) comesFrom(object snapshot.Unusable) bool {
+func (m *fleetNode) comesFrom(object snapshot.Unusable) bool {
 	if m.Claim == nil {
 		return false
 	}
@@ -35,7 +36,7 @@ func (m *member) comesFrom(object snapshot.Unusable) bool {
 	return object.Kind == "NodePool" && object.Name == m.label(karpv1.NodePoolLabelKey) || object.Kind == class.Kind && object.Name == class.Name
 }
 
-func unanswered(m *member, why nodecause.Reason) Answer {
+func unanswered(m *fleetNode, why nodecause.Reason) Answer {
 	why.Cause = nodecause.Unknown
 	a := describe(m)
 	a.Verdict, a.Summary, a.Waste = Undecided, "Whether it stays cannot be told from here.", nil
@@ -46,7 +47,7 @@ func unanswered(m *member, why nodecause.Reason) Answer {
 // unusableBudgets hold every node, since Karpenter reads all PodDisruptionBudgets before it picks any node to disrupt.
 func (c *cluster) unusableBudgets() []nodecause.Reason {
 	return lo.Map(c.snapshot.Unusable(&policyv1.PodDisruptionBudget{}), func(bad snapshot.Unusable, _ int) nodecause.Reason {
-		return nodecause.Reason{Cause: nodecause.PodDisruptionBudget, Source: nodecause.Source{Kind: bad.Kind, Namespace: bad.Namespace, Name: bad.Name, Field: "spec.selector"},
+		return nodecause.Reason{Cause: nodecause.PodDisruptionBudget, Source: diagnose.Source{Kind: bad.Kind, Namespace: bad.Namespace, Name: bad.Name, Field: "spec.selector"},
 			Message: bad.String() + ". Until that is mended, Karpenter consolidates and replaces no node.", Fix: "Correct the selector, or delete the budget.", Fault: true}
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -127,7 +128,7 @@ var adviceByRefusal = []struct {
 }
 
 func (s shortage) group(refusal string) Group {
-	object := podcause.Object{Kind: s.kind, Namespace: s.object.GetNamespace(), Name: s.object.GetName()}
+	object := diagnose.Object{Kind: s.kind, Namespace: s.object.GetNamespace(), Name: s.object.GetName()}
 	if owner := metav1.GetControllerOf(s.object); owner != nil && s.kind == "ReplicaSet" {
 		object.Kind, object.Name = owner.Kind, owner.Name
 	}
@@ -135,7 +136,7 @@ func (s shortage) group(refusal string) Group {
 		Summary: fmt.Sprintf("%s %s cannot create its pods (FailedCreate): %s.", object.Kind, object.Name, strings.TrimSuffix(text.Truncate(refusal, 1000), "."))}
 	for _, known := range adviceByRefusal {
 		if strings.Contains(refusal, known.words) {
-			e.Fixes, e.Waiting = []podcause.Fix{{Text: known.advice}}, known.waiting
+			e.Fixes, e.Waiting = []diagnose.Fix{{Text: known.advice}}, known.waiting
 			break
 		}
 	}

@@ -18,13 +18,14 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
 // review does for each fix what the controller cannot. It tries a change to a class, which needs instance types of its
 // own. It turns a patch for the pod into one for its workload, and it counts the nodes that would be replaced.
-func (v *investigation) review(ctx context.Context, pod *corev1.Pod, e podcause.Explanation) []podcause.Fix {
-	working := lo.Filter(e.Fixes, func(fix podcause.Fix, _ int) bool {
+func (v *investigation) review(ctx context.Context, pod *corev1.Pod, e podcause.Explanation) []diagnose.Fix {
+	working := lo.Filter(e.Fixes, func(fix diagnose.Fix, _ int) bool {
 		for i, patch := range fix.Patches {
 			switch {
 			case patch.Kind == "Pod" && e.Workload != nil:
@@ -38,7 +39,7 @@ func (v *investigation) review(ctx context.Context, pod *corev1.Pod, e podcause.
 		}
 		return true
 	})
-	return lo.FilterMap(working, func(fix podcause.Fix, _ int) (podcause.Fix, bool) { return v.price(ctx, fix) })
+	return lo.FilterMap(working, func(fix diagnose.Fix, _ int) (diagnose.Fix, bool) { return v.price(ctx, fix) })
 }
 
 // patched returns a copy of an object with a merge patch applied.
@@ -52,7 +53,7 @@ func patched[T any](object *T, merge []byte) (*T, error) {
 }
 
 // tryClass reports whether every running pod still fits its type after a patch, and whether the pod then has room.
-func (v *investigation) tryClass(ctx context.Context, pod *corev1.Pod, patch podcause.Patch, mustFit bool) (bool, error) {
+func (v *investigation) tryClass(ctx context.Context, pod *corev1.Pod, patch diagnose.Patch, mustFit bool) (bool, error) {
 	class := &awsv1.EC2NodeClass{}
 	if err := v.cluster.Get(ctx, client.ObjectKey{Name: patch.Name}, class); err != nil {
 		return false, err
@@ -79,7 +80,7 @@ func (v *investigation) tryClass(ctx context.Context, pod *corev1.Pod, patch pod
 	if err != nil {
 		return false, err
 	}
-	e, err := explainer.Explain(ctx, pod, podcause.Verdict{})
+	e, err := explainer.Explain(ctx, pod, podcause.Observed{})
 	return !e.Stuck(), err
 }
 
@@ -111,7 +112,7 @@ func (v *investigation) shrinksBelowAPod(ctx context.Context, class string, afte
 
 // workloadPatch returns nil if the change cannot be made in the workload's template. A patch for the pod repeats what
 // admission added to it, such as the mount of its token, and the API server would refuse that in a template.
-func (v *investigation) workloadPatch(ctx context.Context, pod *corev1.Pod, owner podcause.Object, patch podcause.Patch) *podcause.Patch {
+func (v *investigation) workloadPatch(ctx context.Context, pod *corev1.Pod, owner diagnose.Object, patch diagnose.Patch) *diagnose.Patch {
 	w, known := newWorkload(owner.Kind)
 	if !known || owner.Kind == "Job" || v.reader.Get(ctx, client.ObjectKey{Namespace: owner.Namespace, Name: owner.Name}, w.Object) != nil {
 		return nil
@@ -128,7 +129,7 @@ func (v *investigation) workloadPatch(ctx context.Context, pod *corev1.Pod, owne
 	if revision := pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]; err != nil || (revision != "" && bytes.Contains(merge, []byte(revision))) {
 		return nil
 	}
-	return &podcause.Patch{Object: owner, Merge: merge}
+	return &diagnose.Patch{Object: owner, Merge: merge}
 }
 
 // changeTemplate makes in a template only the changes that a merge patch makes in a pod.

@@ -62,7 +62,7 @@ func (h podHistory) explanation(pods []*corev1.Pod) *ControllerAnswer {
 	var newest *ControllerAnswer
 	for _, pod := range pods {
 		for _, e := range h[pod.UID] {
-			if e.Reason == podcause.EventReason && (newest == nil || !e.LastTimestamp.Time.Before(newest.Time)) {
+			if e.Reason == apis.ReasonSchedulingExplained && (newest == nil || !e.LastTimestamp.Time.Before(newest.Time)) {
 				newest = &ControllerAnswer{Message: e.Message, Time: e.LastTimestamp.UTC(), key: e.Annotations[apis.ExplanationAnnotation],
 					cause: podcause.Cause(e.Annotations[apis.CauseAnnotation])}
 			}

@@ -90,7 +90,7 @@ func (v *investigation) groups(ctx context.Context, pods []*corev1.Pod) ([]Group
 		}
 		// A bad object costs only the answers that rest on it.
 		if err != nil {
-			unknown := podcause.Unknown(podcause.Verdict{Failure: v.history.failure(alike[0])})
+			unknown := podcause.Unknown(podcause.Observed{Failure: v.history.failure(alike[0])})
 			unknown.Summary += fmt.Sprintf(" The search failed while %v.", err)
 			group = newGroup(alike, unknown)
 		}
@@ -174,7 +174,7 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 		return Group{}, err
 	}
 	wait := otherWait(pod)
-	verdict := podcause.Verdict{Failure: v.history.failure(pod), Unmarked: wait.summary != ""}
+	verdict := podcause.Observed{Failure: v.history.failure(pod), Unmarked: wait.summary != ""}
 	e, err := v.explainer.Explain(ctx, pod, verdict)
 	if err != nil {
 		return Group{}, err

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -68,7 +69,7 @@ func (w wait) explain(pod *corev1.Pod) podcause.Explanation {
 		return podcause.Explanation{Cause: podcause.CauseNone, Summary: w.summary}
 	}
 	return podcause.Explanation{Cause: podcause.CauseUnsupported, Summary: strings.TrimSpace(w.summary + " " + schedulerSays(pod)),
-		Fixes: []podcause.Fix{{Text: w.advice}}}
+		Fixes: []diagnose.Fix{{Text: w.advice}}}
 }
 
 func scheduledCondition(pod *corev1.Pod) corev1.PodCondition {
@@ -104,7 +105,7 @@ func (v *investigation) overdue(pod *corev1.Pod, e podcause.Explanation) podcaus
 	}
 	return podcause.Explanation{Cause: podcause.CauseUnknown, NodePool: e.NodePool, Workload: e.Workload,
 		Summary: fmt.Sprintf("NodePool %s could launch a node for this pod, but Karpenter has launched none in %s, and is silent about it.", e.NodePool, duration.HumanDuration(waited(pod))),
-		Fixes:   []podcause.Fix{{Text: "Unless you have only just changed something, check that Karpenter is running, and read its log."}}}
+		Fixes:   []diagnose.Fix{{Text: "Unless you have only just changed something, check that Karpenter is running, and read its log."}}}
 }
 
 // fromEvents is for someone who may not read the cluster. The controller may, and has left its answer in an event.
@@ -119,7 +120,7 @@ func (v *investigation) fromEvents(pods []*corev1.Pod) []Group {
 		case wait.summary != "":
 			e = wait.explain(pod)
 		case v.history.failure(pod) != "":
-			e = podcause.Unknown(podcause.Verdict{Failure: v.history.failure(pod)})
+			e = podcause.Unknown(podcause.Observed{Failure: v.history.failure(pod)})
 		case waited(pod) >= lo.Ternary(last.Reason == events.Nominated, otherPatience, schedulerPatience):
 			e = podcause.Explanation{Cause: podcause.CauseUnknown, Summary: strings.TrimSpace(fmt.Sprintf(
 				"The pod has had no node for %s, and no event says why. %s", duration.HumanDuration(waited(pod)), schedulerSays(pod)))}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -12,7 +11,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
@@ -63,7 +61,7 @@ func (c *catalogue) learn(demands []*demand) {
 		for _, alternative := range d.volumes {
 			maps.Copy(c.selected, alternative.Keys())
 		}
-		c.counted.Insert(prune.CountedBy(&d.pod.Spec)...)
+		c.counted.Insert(prune.CountedBy(d.pod)...)
 	}
 	if len(c.selected)+len(c.counted) > known {
 		clear(c.lists)
@@ -77,14 +75,11 @@ func (c *catalogue) narrow(p *pool, types []*cloudprovider.InstanceType, wanted 
 		kept = fewestToStayValid(p, kept)
 		rest = lo.Without(types, kept...)
 	}
-	domains := sets.New[[2]string]()
-	for _, it := range kept {
-		c.addDomains(domains, it)
-	}
 	// The scheduler learns the room in a reservation from every pool's types.
-	kept = append(kept, lo.Filter(rest, func(it *cloudprovider.InstanceType, _ int) bool {
-		return c.addDomains(domains, it) || c.inUse.Has([2]string{p.Name, it.Name}) || prune.IsReserved(it)
-	})...)
+	needed, rest := lo.FilterReject(rest, func(it *cloudprovider.InstanceType, _ int) bool {
+		return c.inUse.Has([2]string{p.Name, it.Name}) || prune.IsReserved(it)
+	})
+	kept = prune.WithDomains(slices.Concat(kept, needed), rest, c.counted.UnsortedList())
 	if len(kept) == 0 {
 		// With no type at all, upstream would also forget the domains that the pool names itself.
 		kept = lo.Slice(types, 0, 1)
@@ -111,20 +106,4 @@ func fewestToStayValid(p *pool, allowed cloudprovider.InstanceTypes) []*cloudpro
 	}
 	needed, _, _ := valid.SatisfiesMinValues(p.labels.Requirements)
 	return valid[:needed]
-}
-
-// addDomains tells whether the type has values, for a label that is counted by, that no earlier type had.
-func (c *catalogue) addDomains(domains sets.Set[[2]string], it *cloudprovider.InstanceType) bool {
-	known := len(domains)
-	for key := range c.counted {
-		domains.Insert([2]string{key, spell(it.Requirements[key])})
-	}
-	return len(domains) > known
-}
-
-func spell(requirement *scheduling.Requirement) string {
-	if requirement == nil {
-		return ""
-	}
-	return string(requirement.Operator()) + " " + strings.Join(slices.Sorted(slices.Values(requirement.Values())), " ")
 }

@@ -9,9 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
-	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // A daemon is a DaemonSet, for which the scheduler keeps room on a new node.
@@ -21,23 +22,14 @@ type daemon struct {
 	requests corev1.ResourceList
 }
 
-// readDaemons goes by a running pod where there is one, as the scheduler does: admission may have changed it.
 func readDaemons(ctx context.Context, from Sources) ([]daemon, error) {
 	var list appsv1.DaemonSetList
 	if err := from.Kube.List(ctx, &list); err != nil {
 		return nil, fmt.Errorf("listing DaemonSets: %w", err)
 	}
 	return lo.Map(list.Items, func(set appsv1.DaemonSet, _ int) daemon {
-		pod := from.Cluster.GetDaemonSetPod(&set)
-		if pod == nil {
-			pod = daemonset.PodForDaemonSet(&set)
-		}
-		// The DaemonSet controller pins each pod to its node, in place of the template's terms.
-		declared := set.Spec.Template.Spec.Affinity
-		if lo.FromPtr(lo.FromPtr(declared).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution != nil {
-			pod.Spec.Affinity = declared
-		}
-		return daemon{newPlacement(&pod.Spec), lo.Ternary(podutils.HasDRARequirements(pod), nil, resources.RequestsForPods(pod))}
+		pod, _ := podspec.ExpectedDaemonPod(&set, from.Cluster)
+		return daemon{newPlacement(pod), lo.Ternary(podutils.HasDRARequirements(pod), nil, resources.RequestsForPods(pod))}
 	}), nil
 }
 

@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // ErrDevices is returned for a pod with resource claims, whose devices bring requirements that only a simulation knows.
@@ -30,7 +32,8 @@ type demand struct {
 
 // A placement is the part of a demand that many pods share: tolerations, node selector and node affinity.
 type placement struct {
-	tolerations []corev1.Toleration
+	// example is one of the pods.
+	example *corev1.Pod
 	// terms are alternatives, and there is at least one.
 	terms []scheduling.Requirements
 	// keys has every label that is mentioned, in preferences too.
@@ -64,28 +67,18 @@ func (s *Survey) placementOf(pod *corev1.Pod) *placement {
 	}
 	key := string(lo.Must(spec.Marshal()))
 	if s.placements[key] == nil {
-		s.placements[key] = newPlacement(spec.DeepCopy())
+		s.placements[key] = newPlacement(&corev1.Pod{Spec: *spec.DeepCopy()})
 	}
 	return s.placements[key]
 }
 
-func newPlacement(spec *corev1.PodSpec) *placement {
-	affinity := lo.FromPtr(lo.FromPtr(spec.Affinity).NodeAffinity)
-	required := lo.FromPtr(affinity.RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms
-	if len(required) == 0 {
-		required = []corev1.NodeSelectorTerm{{}}
-	}
-	p := &placement{tolerations: spec.Tolerations, keys: sets.New[string](), unsure: sets.New[string]()}
-	for _, term := range required {
-		requirements := scheduling.NewLabelRequirements(spec.NodeSelector)
-		requirements.Add(scheduling.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
-		p.terms, p.keys = append(p.terms, requirements), p.keys.Union(requirements.Keys())
+func newPlacement(pod *corev1.Pod) *placement {
+	p := &placement{example: pod, terms: podspec.Alternatives(pod), unsure: scheduling.NewNodeSelectorRequirements(podspec.Preferred(pod)...).Keys()}
+	p.keys = p.unsure.Clone()
+	for _, requirements := range p.terms {
+		maps.Copy(p.keys, requirements.Keys())
 		addNotIn(p.unsure, requirements)
 	}
-	for _, preferred := range affinity.PreferredDuringSchedulingIgnoredDuringExecution {
-		p.unsure = p.unsure.Union(scheduling.NewNodeSelectorRequirements(preferred.Preference.MatchExpressions...).Keys())
-	}
-	p.keys = p.keys.Union(p.unsure)
 	return p
 }
 
@@ -104,11 +97,8 @@ func (d *demand) addUnsure(keys sets.Set[string]) {
 	}
 }
 
-// tolerates passes over PreferNoSchedule, which the scheduler gives up on.
 func (p *placement) tolerates(taints []corev1.Taint) bool {
-	return !slices.ContainsFunc(taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && scheduling.Taints{taint}.Tolerates(p.tolerations) != nil
-	})
+	return podspec.Tolerates(p.example, taints)
 }
 
 // facts are what is known of the labels of a node, a pool, a type or an offering.

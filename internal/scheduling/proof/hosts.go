@@ -20,6 +20,8 @@ import (
 	disruptionutils "sigs.k8s.io/karpenter/pkg/utils/disruption"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // A host is an existing node that consolidation could move a pod to.
@@ -35,7 +37,8 @@ type host struct {
 	settling bool
 }
 
-// hosts finds the nodes that may take a pod. It errs only by finding too many.
+// hosts finds the nodes that may take a pod. It errs only by finding too many. It does not call [podspec.Needs.Fit],
+// because a proof must read labels as Karpenter does, quirks included: see [placement.unsure].
 type hosts struct {
 	kube client.Reader
 	// all is sorted by free CPU, the most first, and so is each list in admitting.
@@ -122,15 +125,11 @@ func (h *hosts) thatAdmit(p *placement, unsure sets.Set[string]) []*host {
 // that a term selects by label, and all other kinds of topology.
 func (h *hosts) repelling(ctx context.Context, pod *corev1.Pod) (sets.Set[string], error) {
 	var nodes sets.Set[string]
-	for _, term := range lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution {
+	for _, term := range podspec.AntiAffinityTerms(pod) {
 		if term.TopologyKey != corev1.LabelHostname || term.LabelSelector == nil {
 			continue
 		}
-		namespaces := term.Namespaces
-		if len(namespaces) == 0 && term.NamespaceSelector == nil {
-			namespaces = []string{pod.Namespace}
-		}
-		for _, namespace := range namespaces {
+		for _, namespace := range podspec.Namespaces(pod, term) {
 			running, err := h.running(ctx, namespace, term.LabelSelector)
 			if err != nil {
 				return nil, err

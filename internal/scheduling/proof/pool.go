@@ -25,8 +25,8 @@ import (
 type pool struct {
 	*karpv1.NodePool
 	labels facts
-	// menu is nil until it is first asked for.
-	menu []choice
+	// choices is nil until it is first asked for.
+	choices []choice
 }
 
 // A choice is a type that a pool allows.
@@ -59,25 +59,25 @@ func (p *pool) allows(it *cloudprovider.InstanceType) bool {
 	return it.Requirements.Intersects(p.labels.Requirements) == nil
 }
 
-// menuOf returns the pool's types, the cheapest first. In a scheduling round the provider has already left out the
+// choicesOf returns the pool's types, the cheapest first. In a scheduling round the provider has already left out the
 // offerings that the pool excludes. Any that remain only make a proof harder.
-func (s *Survey) menuOf(ctx context.Context, p *pool) ([]choice, error) {
-	if p.menu != nil {
-		return p.menu, nil
+func (s *Survey) choicesOf(ctx context.Context, p *pool) ([]choice, error) {
+	if p.choices != nil {
+		return p.choices, nil
 	}
 	types, err := s.Provider.GetInstanceTypes(ctx, p.NodePool)
 	if err != nil {
 		return nil, fmt.Errorf("listing the instance types of NodePool %s: %w", p.Name, err)
 	}
 	daemons := lo.Filter(s.daemons, func(d daemon, _ int) bool { return d.runsIn(p) })
-	p.menu = lo.FilterMap(types, func(it *cloudprovider.InstanceType, _ int) (choice, bool) {
+	p.choices = lo.FilterMap(types, func(it *cloudprovider.InstanceType, _ int) (choice, bool) {
 		if !p.allows(it) {
 			return choice{}, false
 		}
 		return choice{it, upstream.Launchable(it.Offerings), prune.LowestPrice(it), sync.OnceValue(func() corev1.ResourceList { return overheadOn(it, daemons) })}, true
 	})
-	slices.SortFunc(p.menu, func(a, b choice) int { return cmp.Compare(a.cheapest, b.cheapest) })
-	return p.menu, nil
+	slices.SortFunc(p.choices, func(a, b choice) int { return cmp.Compare(a.cheapest, b.cheapest) })
+	return p.choices, nil
 }
 
 func (c choice) holds(requests corev1.ResourceList) bool {

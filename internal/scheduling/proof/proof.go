@@ -40,11 +40,11 @@ func (s *Survey) Keeps(ctx context.Context, candidate *disruption.Candidate, pod
 		if !slices.ContainsFunc(pods.demands, takes) || !lo.EveryBy(left.stuck, takes) {
 			continue
 		}
-		menu, err := s.menuOf(ctx, p)
+		choices, err := s.choicesOf(ctx, p)
 		if err != nil {
 			return "", false, err
 		}
-		spotTypes, other := left.cheaperIn(menu, candidate.Price, pods.unsure)
+		spotTypes, other := left.cheaperIn(choices, candidate.Price, pods.unsure)
 		if other || spotTypes > 0 && !spot || spotToSpot && spotTypes >= disruption.MinInstanceTypesForSpotToSpotConsolidation {
 			return "", false, nil
 		}
@@ -84,11 +84,11 @@ func (s *Survey) overflowOf(ctx context.Context, pods Pods) (overflow, error) {
 
 // cheaperIn looks for types that may take the overflow for less than the price. It counts those that do so as spot, and
 // stops at the first that does so otherwise.
-func (o overflow) cheaperIn(menu []choice, price float64, unsure sets.Set[string]) (spotTypes int, other bool) {
+func (o overflow) cheaperIn(choices []choice, price float64, unsure sets.Set[string]) (spotTypes int, other bool) {
 	suits := func(labels facts) bool {
 		return lo.EveryBy(o.stuck, func(d *demand) bool { return labels.maySuit(d, unsure) })
 	}
-	for _, c := range menu {
+	for _, c := range choices {
 		if c.cheapest >= price {
 			break
 		}

@@ -65,17 +65,6 @@ func mergeZones(it *cloudprovider.InstanceType, pool scheduling.Requirements) {
 	})
 }
 
-// suitEveryPod is for a merged type in a run where nothing narrows the capacity type either, so that any of its
-// offerings suits any pod. To see whether a pod fits, upstream reads a list of offerings that it derives once from the
-// type. That list gets an offering with no labels to compare. Prices and capacity types are read from the type's own.
-func suitEveryPod(it *cloudprovider.InstanceType) {
-	if own := it.Offerings; len(own) > 0 {
-		it.Offerings = cloudprovider.Offerings{{Available: true}}
-		it.Allocatable()
-		it.Offerings = own
-	}
-}
-
 // isPlain tells whether a trimmed offering is nothing but a place, at AWS's price.
 func isPlain(o *cloudprovider.Offering) bool {
 	for key := range o.Requirements {

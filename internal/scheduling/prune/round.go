@@ -1,126 +1,99 @@
 package prune
 
-// Upstream's provisioner lists its pods, and only then each pool's types. So a decorated client overhears what the pods
-// look at, and a decorated cloud provider trims the types to that.
-
 import (
 	"context"
-	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/scheduling/fallback"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
-// A round is one pass of the provisioner.
+// Upstream's provisioner takes no options, so a round reaches it through its context, its client and its cloud provider.
+
+// A round is one pass of the provisioner, or the simulations of one moment. It fetches every pool's types, and only then schedules.
 type round struct {
-	kube    client.Reader
-	cluster *state.Cluster
-	read    Labels
-	// heard is true once pods have been listed, and closed once types have.
-	heard, closed bool
-	// doubt is true if something may look at labels that are not known here: a volume, a device or a buffer's pod.
-	doubt bool
+	// configured are the user's options. The scheduler reads the other copy, in which ReservedCapacity is off until a
+	// pool turns out to have a reservation: with it on, each pod costs a search of every offering for one.
+	configured *options.Options
+	effective  options.Options
+	// labels is nil unless the round is the provisioner's own.
+	labels *labelsInUse
 }
 
 type roundKey struct{}
 
-// StartRound returns the context for one pass of a provisioner that has a [Client] and a [Provider].
-func StartRound(ctx context.Context, kube client.Reader, cluster *state.Cluster) context.Context {
-	return context.WithValue(ctx, roundKey{}, &round{
+// StartRound returns the context for a round whose cloud provider is decorated by [UsableOfferings].
+func StartRound(ctx context.Context) context.Context {
+	r := &round{configured: options.FromContext(ctx), effective: *options.FromContext(ctx)}
+	r.effective.FeatureGates.ReservedCapacity = false
+	return options.ToContext(context.WithValue(ctx, roundKey{}, r), &r.effective)
+}
+
+// StartProvisioningRound is StartRound for a provisioner that also has a [Client] and a [Provider].
+func StartProvisioningRound(ctx context.Context, kube client.Reader, cluster *state.Cluster) context.Context {
+	ctx = StartRound(ctx)
+	roundOf(ctx).labels = &labelsInUse{
 		kube: kube, cluster: cluster, read: sets.New(upstream.DefaultSpreadKeys(ctx)...), doubt: options.FromContext(ctx).FeatureGates.CapacityBuffer,
-	})
+	}
+	return ctx
 }
 
-// Client overhears the pods that are listed within a round. Put it outside any decorator that changes pods.
-type Client struct{ client.Client }
-
-// List implements [client.Reader].
-func (c Client) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	err := c.Client.List(ctx, list, opts...)
-	pods, isPods := list.(*corev1.PodList)
-	if r, inRound := ctx.Value(roundKey{}).(*round); inRound && isPods && !r.closed {
-		r.heard = true
-		if !fallback.Try(ctx, fallback.Catalogue, func() {
-			for i := range pods.Items {
-				r.learn(&pods.Items[i])
-			}
-		}) {
-			r.doubt = true
-		}
-	}
-	return err
+// roundOf returns nil outside a round.
+func roundOf(ctx context.Context) *round {
+	r, _ := ctx.Value(roundKey{}).(*round)
+	return r
 }
 
-// isPassedOver tells whether the provisioner leaves out a pod that has no node: one that it is not to find a node for,
-// or one that refuses Karpenter's nodes, as a replica of the controller does.
-func isPassedOver(pod *corev1.Pod) bool {
-	if !podutils.IsProvisionable(pod) {
-		return true
-	}
-	return pod.Spec.Affinity != nil && scheduling.NewPodRequirements(pod).Get(karpv1.NodePoolLabelKey).Operator() == corev1.NodeSelectorOpDoesNotExist
-}
-
-func (r *round) learn(pod *corev1.Pod) {
-	if pod.Spec.NodeName == "" && isPassedOver(pod) {
-		return
-	}
-	r.read.Insert(SelectedBy(&pod.Spec)...).Insert(CountedBy(&pod.Spec)...)
-	r.doubt = r.doubt || podutils.HasDRARequirements(pod) ||
-		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
-}
-
-// close adds what the scheduler reads after the types: DaemonSets, and running pods that repel others.
-func (r *round) close(ctx context.Context) {
-	var daemons appsv1.DaemonSetList
-	r.closed, r.doubt = true, r.doubt || !r.heard || r.kube.List(ctx, &daemons) != nil
-	if r.doubt {
-		return
-	}
-	for i := range daemons.Items {
-		r.read.Insert(SelectedBy(&daemons.Items[i].Spec.Template.Spec)...)
-		if running := r.cluster.GetDaemonSetPod(&daemons.Items[i]); running != nil {
-			r.read.Insert(SelectedBy(&running.Spec)...)
-		}
-	}
-	r.read.Insert(CountedByRunningPods(r.cluster)...)
-	// A rule about one spelling of the zone may be shown to the scheduler in the other.
-	if r.read.HasAny(ZoneLabels...) {
-		r.read.Insert(ZoneLabels...)
-	}
-}
-
-// Provider trims the types that are listed within a round or a launch. Put it outside any decorator that changes types.
-type Provider struct{ cloudprovider.CloudProvider }
+// UsableOfferings lists, within a round, only the offerings that a pool can use.
+type UsableOfferings struct{ cloudprovider.CloudProvider }
 
 // GetInstanceTypes implements [cloudprovider.CloudProvider].
-func (p Provider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
-	types, err := p.CloudProvider.GetInstanceTypes(ctx, pool)
-	r, inRound := ctx.Value(roundKey{}).(*round)
-	if !inRound {
+func (u UsableOfferings) GetInstanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
+	r := roundOf(ctx)
+	if r == nil {
+		return u.CloudProvider.GetInstanceTypes(ctx, pool)
+	}
+	ctx = options.ToContext(ctx, r.configured)
+	types, err := u.CloudProvider.GetInstanceTypes(ctx, pool)
+	if fallback.Try(ctx, fallback.Catalogue, func() { r.keepUsable(types, pool) }) {
 		return types, err
 	}
-	if fallback.Try(ctx, fallback.Catalogue, func() {
-		if !r.closed {
-			r.close(ctx)
-		}
-		if !r.doubt && err == nil {
-			Trim(types, scheduler.NewNodeClaimTemplate(pool).Requirements, r.read)
-		}
-	}) {
-		return types, err
+	r.effective.FeatureGates.ReservedCapacity = r.configured.FeatureGates.ReservedCapacity
+	return u.CloudProvider.GetInstanceTypes(ctx, pool)
+}
+
+func (r *round) keepUsable(types []*cloudprovider.InstanceType, pool *karpv1.NodePool) {
+	allowed := apis.Requirements(pool)
+	// The types are this call's own. Those that the pool excludes stay, because they bring topology domains.
+	for _, it := range types {
+		it.Offerings = lo.Filter(it.Offerings, func(o *cloudprovider.Offering, _ int) bool {
+			if o.Requirements.Get(karpv1.CapacityTypeLabelKey).Has(karpv1.CapacityTypeReserved) {
+				r.effective.FeatureGates.ReservedCapacity = r.configured.FeatureGates.ReservedCapacity
+				return true
+			}
+			// Any overlaid price, usable or not, changes the fleet's allocation strategy.
+			return o.IsPriceOverlaid() || o.Available && admits(allowed, o)
+		})
 	}
-	r.doubt = true
-	return p.CloudProvider.GetInstanceTypes(ctx, pool)
+}
+
+// admits looks only at the keys for which an offering has a value. What a pool excludes there, no pod can bring back.
+func admits(allowed scheduling.Requirements, o *cloudprovider.Offering) bool {
+	for _, key := range [...]string{karpv1.CapacityTypeLabelKey, corev1.LabelTopologyZone, awsv1.LabelTopologyZoneID} {
+		if limit, value := allowed[key], o.Requirements[key]; limit != nil && value != nil && !value.HasIntersection(limit) {
+			return false
+		}
+	}
+	return true
 }

@@ -44,9 +44,6 @@ func Trim(types []*cloudprovider.InstanceType, pool scheduling.Requirements, rea
 		it.Offerings = offerings.Trim(it.Offerings)
 		if !read.HasAny(ZoneLabels...) && lo.EveryBy(it.Offerings, isPlain) {
 			mergeZones(it, pool)
-			if !read.Has(karpv1.CapacityTypeLabelKey) {
-				suitEveryPod(it)
-			}
 		}
 	}
 }

@@ -3,7 +3,6 @@ package instancetype
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -128,9 +127,6 @@ func (m *memo) stamp(ctx context.Context, class instancetype.NodeClass, types []
 // copies shares what upstream's List shares. Callers sort the slice, and replace the fields of its elements.
 func copies(types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
 	return lo.Map(types, func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
-		return upstream.WithVolumeLimitsOf(&cloudprovider.InstanceType{
-			Name: it.Name, Requirements: it.Requirements, Offerings: slices.Clip(it.Offerings), Capacity: it.Capacity,
-			DynamicResources: it.DynamicResources, Overhead: it.Overhead,
-		}, it)
+		return upstream.CopyInstanceType(it)
 	})
 }

@@ -17,8 +17,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
-	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 	. "github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
@@ -184,8 +184,8 @@ var _ = Describe("kubectl plumbline", func() {
 		var report findings.Report
 		Expect(json.Unmarshal([]byte(output), &report)).To(Succeed(), output)
 		found := lo.KeyBy(report.Findings, func(f findings.Finding) string { return string(f.Code) })
-		Expect(lo.MapValues(found, func(f findings.Finding, _ string) plan.Cost { return *f.Cost })).To(Equal(
-			map[string]plan.Cost{"Bootstrap": {Replace: 1}, "Misplaced": {Replace: 1}, "DeadValue": {}}))
+		Expect(lo.MapValues(found, func(f findings.Finding, _ string) diagnose.Cost { return *f.Cost })).To(Equal(
+			map[string]diagnose.Cost{"Bootstrap": {Replace: 1}, "Misplaced": {Replace: 1}, "DeadValue": {}}))
 
 		Expect(kubectl("", "patch", "nodepool", "main", "--type=json", "-p", found["DeadValue"].Patch)).To(ContainSubstring("patched"))
 		Consistently(Drifted, 3*time.Second).Should(BeEmpty())

@@ -7,7 +7,6 @@ import (
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -16,12 +15,12 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
 	"github.com/plumbline/plumbline/internal/plugin/check/swap"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
-	"github.com/plumbline/plumbline/internal/zones"
 )
 
 // Run checks a cluster and fills in the report. recorded says that the catalogue may lack newer instance types.
@@ -32,26 +31,26 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 	if err != nil {
 		return nil, err
 	}
-	var claims karpv1.NodeClaimList
-	if err := view.List(ctx, &claims); err != nil {
-		return nil, snapshot.ListError("NodeClaims", err)
+	claims, err := view.Claims(ctx)
+	if err != nil {
+		return nil, err
 	}
-	subjects := subjectsOf(fleet, claims.Items)
+	subjects := subjectsOf(fleet, claims)
 	controller := running.Find(ctx, reader)
 	costs := fixCosts{sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, view, controller) }), subjects}
 
 	report.Objects = len(fleet.Classes) + len(fleet.Pools) + len(subjects)
 	add := func(kind string, object client.Object, found []check.Finding) {
 		for _, finding := range found {
-			var cost plan.Cost
-			if kind == plan.KindPool || kind == plan.KindClass {
+			var cost diagnose.Cost
+			if kind == diagnose.KindPool || kind == diagnose.KindClass {
 				cost = costs.of(ctx, kind, object, finding)
 			}
 			report.Add(findings.Finding{Kind: kind, Name: object.GetName(), Finding: finding, Cost: &cost}, check.Ignored(object.GetAnnotations()))
 		}
 	}
 	for _, class := range fleet.Classes {
-		add(plan.KindClass, class, check.NodeClass(class, fleet.PoolsOf(class), nil))
+		add(diagnose.KindClass, class, check.NodeClass(class, fleet.PoolsOf(class), nil))
 	}
 	for _, pool := range fleet.Pools {
 		if provider := apis.OtherProvider(pool); provider != "" {
@@ -60,7 +59,7 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 		}
 		facts := factsOf(ctx, pool, fleet, catalog)
 		facts.Recorded, facts.IgnoreMinValues = recorded, controller.BestEffortMinValues
-		add(plan.KindPool, pool, check.NodePool(ctx, pool, facts))
+		add(diagnose.KindPool, pool, check.NodePool(ctx, pool, facts))
 	}
 	for _, subject := range subjects {
 		for _, finding := range check.Node(subject) {
@@ -70,7 +69,7 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 	// StorageClasses are not Karpenter's, so the check goes on for someone who may not list them.
 	var storage storagev1.StorageClassList
 	if view.List(ctx, &storage) == nil {
-		known := zonesOf(fleet)
+		known := fleet.Zones()
 		for _, class := range lo.ToSlicePtr(storage.Items) {
 			add("StorageClass", class, check.StorageClass(class, known))
 		}
@@ -88,23 +87,10 @@ func factsOf(ctx context.Context, pool *karpv1.NodePool, fleet snapshot.Fleet, c
 	return facts
 }
 
-func zonesOf(fleet snapshot.Fleet) zones.Map {
-	known := zones.Map{}
-	for _, class := range fleet.Classes {
-		known.LearnClass(class)
-	}
-	for _, node := range fleet.Nodes {
-		known.LearnLabels(node.Labels)
-	}
-	return known
-}
-
 // subjectsOf pairs each claim of an EC2 pool with that pool and its node.
-func subjectsOf(fleet snapshot.Fleet, claims []karpv1.NodeClaim) []nodetemplate.Subject {
-	pools := lo.KeyBy(fleet.Pools, func(pool *karpv1.NodePool) string { return pool.Name })
-	nodes := lo.KeyBy(fleet.Nodes, func(node *corev1.Node) string { return node.Name })
-	return lo.FilterMap(lo.ToSlicePtr(claims), func(claim *karpv1.NodeClaim, _ int) (nodetemplate.Subject, bool) {
-		pool := pools[claim.Labels[karpv1.NodePoolLabelKey]]
-		return nodetemplate.Subject{Pool: pool, Claim: claim, Node: nodes[claim.Status.NodeName]}, pool != nil && apis.ClassName(pool) != ""
+func subjectsOf(fleet snapshot.Fleet, claims []*karpv1.NodeClaim) []nodetemplate.Subject {
+	return lo.FilterMap(claims, func(claim *karpv1.NodeClaim, _ int) (nodetemplate.Subject, bool) {
+		pool := fleet.PoolOf(claim)
+		return nodetemplate.Subject{Pool: pool, Claim: claim, Node: fleet.NodeOf(claim)}, pool != nil && apis.ClassName(pool) != ""
 	})
 }

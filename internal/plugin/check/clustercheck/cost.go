@@ -5,14 +5,13 @@ import (
 	"encoding/json"
 	"strings"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
-	"github.com/awslabs/operatorpkg/status"
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
@@ -25,29 +24,29 @@ type fixCosts struct {
 }
 
 // of plans the fix where it is one known edit. Where it is not, any of the object's nodes may go.
-func (c fixCosts) of(ctx context.Context, kind string, object client.Object, finding check.Finding) plan.Cost {
+func (c fixCosts) of(ctx context.Context, kind string, object client.Object, finding check.Finding) diagnose.Cost {
 	if replacesNothing(finding) {
-		return plan.Cost{}
+		return diagnose.Cost{}
 	}
-	if merge := editFor(object, finding); merge != nil {
+	if fix, known := fixOf(diagnose.Object{Kind: kind, Name: object.GetName()}, object, finding); known {
 		if estimator, err := c.estimator(); err == nil {
-			if cost, err := estimator.OfPatches(ctx, plan.Patch{Kind: kind, Name: object.GetName(), Merge: merge}); err == nil {
+			if cost, err := estimator.Of(ctx, fix); err == nil {
 				return cost
 			}
 		}
 	}
-	return plan.Cost{Unknown: lo.CountBy(c.subjects, func(s nodetemplate.Subject) bool {
-		goesAnyway := !s.Claim.DeletionTimestamp.IsZero() || s.Claim.StatusConditions(status.WithObservedOnly()).IsTrue(karpv1.ConditionTypeDrifted)
-		return !goesAnyway && object.GetName() == lo.Ternary(kind == plan.KindPool, s.Pool.Name, apis.ClassName(s.Pool))
+	return diagnose.Cost{Unknown: lo.CountBy(c.subjects, func(s nodetemplate.Subject) bool {
+		goesAnyway := !s.Claim.DeletionTimestamp.IsZero() || apis.Holds(s.Claim, karpv1.ConditionTypeDrifted)
+		return !goesAnyway && object.GetName() == lo.Ternary(kind == diagnose.KindPool, s.Pool.Name, apis.ClassName(s.Pool))
 	})}
 }
 
 // repairCost is that of giving a node back its pool's labels and taints.
-func repairCost(s nodetemplate.Subject) *plan.Cost {
+func repairCost(s nodetemplate.Subject) *diagnose.Cost {
 	if lo.SomeBy(nodetemplate.Divergence(s), nodetemplate.Difference.Evicts) {
-		return &plan.Cost{Replace: 1}
+		return &diagnose.Cost{Replace: 1}
 	}
-	return &plan.Cost{}
+	return &diagnose.Cost{}
 }
 
 // replacesNothing is true where every way to make the fix leaves alone what drift compares.
@@ -64,20 +63,19 @@ func replacesNothing(finding check.Finding) bool {
 	return false
 }
 
-// editFor returns a merge patch that drifts the same nodes as the fix does, or nil.
-func editFor(object client.Object, finding check.Finding) []byte {
-	// Both fields are in the class's hash, so one change of them costs the same as any other.
-	if class, ok := object.(*awsv1.EC2NodeClass); ok && (finding.Field == "spec.userData" || finding.Field == "spec.kubelet") {
-		return lo.Must(json.Marshal(map[string]any{"spec": map[string]string{"userData": lo.FromPtr(class.Spec.UserData) + "\n# changed"}}))
+// fixOf reports false unless the finding's fix is one known edit of the object.
+func fixOf(name diagnose.Object, object client.Object, finding check.Finding) (diagnose.Fix, bool) {
+	if name.Kind == diagnose.KindClass && (finding.Field == "spec.userData" || finding.Field == "spec.kubelet") {
+		return diagnose.Fix{Rehashes: &name}, true
 	}
 	patch, err := jsonpatch.DecodePatch([]byte(finding.Patch))
 	if err != nil {
-		return nil
+		return diagnose.Fix{}, false
 	}
 	before := lo.Must(json.Marshal(object))
 	after, err := patch.Apply(before)
 	if err != nil {
-		return nil
+		return diagnose.Fix{}, false
 	}
-	return lo.Must(jsonpatch.CreateMergePatch(before, after))
+	return diagnose.Fix{Patches: []diagnose.Patch{{Object: name, Merge: lo.Must(jsonpatch.CreateMergePatch(before, after))}}}, true
 }

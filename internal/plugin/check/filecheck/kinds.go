@@ -51,7 +51,7 @@ func identify(karpenter line.Line, root *manifest.Node) (*admission.Schema, *che
 		Fix:     fmt.Sprintf("Write %s.", s.APIVersion),
 	}
 	if strings.HasSuffix(apiVersion.Text(), "/v1beta1") {
-		finding.Code, finding.Fix = RetiredAPI, fmt.Sprintf("Migrate it to %s, in which some fields have moved.", s.APIVersion)
+		finding.Code, finding.Fix = check.RetiredAPI, fmt.Sprintf("Migrate it to %s, in which some fields have moved.", s.APIVersion)
 	}
 	return nil, finding
 }

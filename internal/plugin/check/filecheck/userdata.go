@@ -32,9 +32,9 @@ func (o *object) withoutUserData(finding check.Finding) (check.Finding, int) {
 		return finding, n.Line
 	}
 	switch finding.Code {
-	case UnexpandedVariable:
+	case check.UnexpandedVariable:
 		finding.Field = parent
-	case UnknownField:
+	case check.UnknownField:
 		finding.Field, finding.Fix = parent, "If it is user data, indent it. If not: "+finding.Fix
 		finding.Problem = fmt.Sprintf("The key on this line is not a field of %s, so the API server refuses it or drops it. %s", o.kind, manifest.NotQuoted)
 	case check.Invalid, check.Misplaced:

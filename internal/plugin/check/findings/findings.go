@@ -4,8 +4,8 @@ package findings
 import (
 	"slices"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
-	"github.com/plumbline/plumbline/internal/plugin/plan"
 )
 
 // Finding is a finding with the object that it is about, and the place in a file if it came from one.
@@ -16,7 +16,7 @@ type Finding struct {
 	Name string `json:"name,omitempty"`
 	check.Finding
 	// Cost is what the fix does to nodes. It is known only in a cluster.
-	Cost *plan.Cost `json:"cost,omitempty"`
+	Cost *diagnose.Cost `json:"cost,omitempty"`
 }
 
 // OtherPool is a NodePool of another provider, whose instance types and labels are not known here.

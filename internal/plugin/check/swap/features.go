@@ -10,7 +10,6 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
@@ -29,10 +28,10 @@ func (d direction) halfEdited(subjects []nodetemplate.Subject) []string {
 			return "", false
 		}
 		_, behind := nodetemplate.CatchUp(s.Claim, s.Node)
-		return s.Pool.Name, behind
+		return s.Pool.Name, behind || nodetemplate.Cordoned(s.Node)
 	}))
 	return lo.Map(slices.Sorted(maps.Keys(counts)), func(pool string, _ int) string {
-		return fmt.Sprintf("An in-place edit of NodePool %s has yet to reach %s, which the official controller would leave without it. Wait, and check again.", pool, text.Count(counts[pool], "node"))
+		return fmt.Sprintf("An in-place edit of NodePool %s has yet to reach %s, which the official controller would leave without it or cordoned. Wait, and check again.", pool, text.Count(counts[pool], "node"))
 	})
 }
 
@@ -58,8 +57,7 @@ func listsEverySubnet(class *awsv1.EC2NodeClass) bool {
 
 // confined tells whether the pool's own requirements keep it to the zones.
 func confined(pool *karpv1.NodePool, to zones.Map) bool {
-	requirements := scheduling.NewNodeSelectorRequirementsWithMinValues(pool.Spec.Template.Spec.Requirements...)
-	requirements.Add(scheduling.NewLabelRequirements(pool.Spec.Template.Labels).Values()...)
+	requirements := apis.Requirements(pool)
 	within := func(key string, values []string) bool {
 		return requirements.Get(key).Operator() == corev1.NodeSelectorOpIn && lo.Every(values, requirements.Get(key).Values())
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/settings"
@@ -95,7 +96,7 @@ func Judge(ctx context.Context, reader client.Reader, controller Controller, fle
 func wordNodes(nodes []plan.Node) []string {
 	return lo.Map(plan.Effects(nodes), func(effect plan.Effect, _ int) string {
 		count := text.Count(len(effect.Nodes), "node")
-		if effect.Action == plan.Replace && effect.Kind == plan.KindPool && strings.HasPrefix(effect.Fields[0], "metadata.") {
+		if effect.Action == plan.Replace && effect.Kind == diagnose.KindPool && strings.HasPrefix(effect.Fields[0], "metadata.") {
 			return fmt.Sprintf("An in-place edit of %s has yet to reach %s, which the official controller would replace. Wait, and check again.", effect.Object, count)
 		}
 		verb := map[plan.Action]string{plan.Replace: "would replace", plan.Edit: "would edit"}[effect.Action]

@@ -12,8 +12,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
-	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
@@ -58,20 +58,20 @@ func otherHashVersion(l line.Line, fleet snapshot.Fleet, subjects []nodetemplate
 		case order > 0:
 			downgrade = cmp.Or(downgrade, notSafe("%s A newer Karpenter wrote that, so the swap would be a downgrade. Make sure that the image's tag and digest are of one release.", facts))
 		// A claim keeps its old version for a while after an upgrade.
-		case order < 0 && kind != plan.KindClaim:
+		case order < 0 && kind != diagnose.KindClaim:
 			conflict = cmp.Or(conflict, &objection{Unknown, facts + " An older Karpenter may be running. Make sure that the image's tag and digest are of one release."})
 		}
 	}
 	for _, class := range fleet.Classes {
-		compare(plan.KindClass, class, awsv1.AnnotationEC2NodeClassHashVersion, l.ClassHashVersion)
+		compare(diagnose.KindClass, class, awsv1.AnnotationEC2NodeClassHashVersion, l.ClassHashVersion)
 	}
 	for _, subject := range subjects {
-		compare(plan.KindClaim, subject.Claim, awsv1.AnnotationEC2NodeClassHashVersion, l.ClassHashVersion)
+		compare(diagnose.KindClaim, subject.Claim, awsv1.AnnotationEC2NodeClassHashVersion, l.ClassHashVersion)
 	}
 	for _, pool := range fleet.Pools {
 		// Another provider's controller stamps its own pools.
 		if fleet.ClassOf(pool) != nil {
-			compare(plan.KindPool, pool, karpv1.NodePoolHashVersionAnnotationKey, karpv1.NodePoolHashVersion)
+			compare(diagnose.KindPool, pool, karpv1.NodePoolHashVersionAnnotationKey, karpv1.NodePoolHashVersion)
 		}
 	}
 	return cmp.Or(downgrade, conflict)

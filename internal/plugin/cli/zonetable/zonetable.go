@@ -9,8 +9,8 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 )
 
@@ -59,7 +59,6 @@ func Rows(fleet snapshot.Fleet) []*Row {
 }
 
 func poolAdmits(pool *karpv1.NodePool, subnet awsv1.Subnet) bool {
-	requirements := scheduling.NewNodeSelectorRequirementsWithMinValues(pool.Spec.Template.Spec.Requirements...)
-	requirements.Add(scheduling.NewLabelRequirements(pool.Spec.Template.Labels).Values()...)
+	requirements := apis.Requirements(pool)
 	return requirements.Get(corev1.LabelTopologyZone).Has(subnet.Zone) && requirements.Get(awsv1.LabelTopologyZoneID).Has(subnet.ZoneID)
 }

@@ -3,7 +3,6 @@
 package apply
 
 import (
-	"bytes"
 	"fmt"
 	"reflect"
 	"slices"
@@ -12,12 +11,13 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // Outcomes returns what live may become, likeliest first. live is nil if the object is new. Neither input is changed.
@@ -113,7 +113,7 @@ func overwritten(manifest map[string]any, live *unstructured.Unstructured) map[s
 	byHand := fieldpath.NewSet()
 	for _, entry := range live.GetManagedFields() {
 		if slices.Contains([]string{"kubectl-annotate", "kubectl-patch", "kubectl-edit"}, entry.Manager) {
-			byHand = byHand.Union(fieldsOf(entry))
+			byHand = byHand.Union(apis.OwnedFields(entry))
 		}
 	}
 	kept := lo.PickBy(live.GetAnnotations(), func(key, _ string) bool {
@@ -121,28 +121,6 @@ func overwritten(manifest map[string]any, live *unstructured.Unstructured) map[s
 	})
 	result.SetAnnotations(lo.Assign(kept, (&unstructured.Unstructured{Object: manifest}).GetAnnotations()))
 	return result.Object
-}
-
-// Owns tells whether a manager wrote the field at path, or something inside it.
-func Owns(entry metav1.ManagedFieldsEntry, path ...string) bool {
-	fields := fieldsOf(entry)
-	for i, name := range path {
-		step := fieldpath.PathElement{FieldName: &name}
-		if i == len(path)-1 && fields.Members.Has(step) {
-			return true
-		}
-		fields = fields.WithPrefix(step)
-	}
-	return !fields.Empty()
-}
-
-// fieldsOf takes an entry that cannot be read to own nothing.
-func fieldsOf(entry metav1.ManagedFieldsEntry) *fieldpath.Set {
-	fields := fieldpath.NewSet()
-	if entry.FieldsV1 == nil || fields.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())) != nil {
-		return fieldpath.NewSet()
-	}
-	return fields
 }
 
 // encode cannot fail on what was decoded from JSON.

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 const helmRelease = "meta.helm.sh/release-name"
@@ -16,14 +18,14 @@ const helmRelease = "meta.helm.sh/release-name"
 // isHelm is true of Helm, and of the programs that embed it. Those write under their own names, and own its annotation.
 func isHelm(entry metav1.ManagedFieldsEntry) bool {
 	return strings.Contains(strings.ToLower(entry.Manager), "helm") ||
-		Owns(entry, "metadata", "annotations", helmRelease) && !strings.HasPrefix(entry.Manager, "kubectl")
+		apis.Owns(entry, "metadata", "annotations", helmRelease) && !strings.HasPrefix(entry.Manager, "kubectl")
 }
 
 // helmWroteLast tells whether the last-applied annotation is older than a write of Helm's, which leaves it as it was.
 func helmWroteLast(live *unstructured.Unstructured) bool {
 	entries := live.GetManagedFields()
 	i := slices.IndexFunc(entries, func(entry metav1.ManagedFieldsEntry) bool {
-		return Owns(entry, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+		return apis.Owns(entry, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
 	})
 	return i >= 0 && slices.ContainsFunc(entries, func(entry metav1.ManagedFieldsEntry) bool { return isHelm(entry) && entries[i].Time.Before(entry.Time) })
 }
@@ -48,7 +50,7 @@ func keepingOthersEdits(manifest map[string]any, live *unstructured.Unstructured
 		if isHelm(entry) || entry.Subresource == "status" {
 			continue
 		}
-		for path := range fieldsOf(entry).Leaves().All() {
+		for path := range apis.OwnedFields(entry).Leaves().All() {
 			names := namesOf(path)
 			current, _, _ := unstructured.NestedFieldNoCopy(live.Object, names...)
 			// To own a map is not to own its entries.

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/kube-openapi/pkg/validation/spec"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // ErrShape is wrapped by the error for a manifest that server-side apply refuses before it merges: one with an unknown
@@ -24,8 +26,8 @@ var ErrShape = errors.New("the manifest does not fit the schema")
 // They are told by a field that every manifest must have.
 func appliers(live *unstructured.Unstructured) []string {
 	return lo.FilterMap(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry, _ int) (string, bool) {
-		whole := Owns(entry, "spec", "template", "spec", "nodeClassRef") || Owns(entry, "spec", "role") || Owns(entry, "spec", "instanceProfile") ||
-			Owns(entry, "spec", "securityGroupSelectorTerms")
+		whole := apis.Owns(entry, "spec", "template", "spec", "nodeClassRef") || apis.Owns(entry, "spec", "role") || apis.Owns(entry, "spec", "instanceProfile") ||
+			apis.Owns(entry, "spec", "securityGroupSelectorTerms")
 		return entry.Manager, whole && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
 	})
 }
