@@ -167,6 +167,7 @@ require (
 	gotest.tools/v3 v3.5.2 // indirect
 	k8s.io/autoscaler/vertical-pod-autoscaler v1.7.0 // indirect
 	k8s.io/cri-api v0.37.0 // indirect
+	k8s.io/cri-streaming v0.37.0
 	k8s.io/csi-translation-lib v0.35.0 // indirect
 	k8s.io/dynamic-resource-allocation v0.35.0 // indirect
 	k8s.io/streaming v0.37.0 // indirect
