@@ -12,7 +12,7 @@ import (
 // test sees each fault that it planted, and counts each request once.
 func (s *Simulator) Config() aws.Config {
 	return aws.Config{
-		Region: Region, BaseEndpoint: new(s.URL()), Credentials: aws.AnonymousCredentials{},
+		Region: s.Region(), BaseEndpoint: new(s.URL()), Credentials: aws.AnonymousCredentials{},
 		RetryMaxAttempts: 1, HTTPClient: wholeRequests{},
 	}
 }

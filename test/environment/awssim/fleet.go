@@ -9,8 +9,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/samber/lo"
-
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 )
 
 const (
@@ -119,9 +117,10 @@ func (s *Simulator) candidates(in *ec2.CreateFleetInput) ([]candidate, *Error) {
 }
 
 func (s *Simulator) fleetError(c candidate) string {
-	architectures := lo.FromPtr(typesByName()[ec2types.InstanceType(c.InstanceType)].ProcessorInfo).SupportedArchitectures
+	hardware, _ := s.inventory.hardware(c.InstanceType)
+	architectures := lo.FromPtr(hardware.ProcessorInfo).SupportedArchitectures
 	switch {
-	case !slices.Contains(catalog.OfferingsByZoneID()[c.Zone.ID], c.InstanceType):
+	case !slices.Contains(s.inventory.offered[c.Zone.ID], c.InstanceType):
 		return "InvalidFleetConfiguration"
 	case !slices.Contains(architectures, ec2types.ArchitectureType(s.images[c.imageID].Architecture)):
 		return "InvalidParameterValue"
@@ -149,9 +148,10 @@ func (s *Simulator) choose(candidates []candidate) candidate {
 
 func (s *Simulator) launch(c candidate, tags map[string]string) string {
 	now := time.Now()
+	hardware, _ := s.inventory.hardware(c.InstanceType)
 	instance := &Instance{
 		ID: s.newID("i"), Offering: c.Offering, ImageID: c.imageID, Template: c.template, Tags: maps.Clone(tags),
-		Hardware: typesByName()[ec2types.InstanceType(c.InstanceType)],
+		Hardware: hardware,
 		Launched: now, Running: now.Add(s.delays.Pending), known: now.Add(s.delays.InstanceUnknown),
 	}
 	if c.reservation != nil {

@@ -51,7 +51,7 @@ func (s *Simulator) QueueLength() int {
 func (s *Simulator) publish(detailType string, detail document) {
 	id := s.newID("message")
 	s.messages = append(s.messages, &message{id: id, body: string(lo.Must(json.Marshal(document{
-		"version": "0", "id": id, "source": "aws.ec2", "account": accountID, "region": Region, "time": time.Now().UTC(),
+		"version": "0", "id": id, "source": "aws.ec2", "account": accountID, "region": s.Region(), "time": time.Now().UTC(),
 		"detail-type": detailType, "detail": detail,
 	})))})
 }

@@ -3,10 +3,11 @@
 // action, and is slow to know of what it has just made.
 //
 // The account has a subnet in each of six zones, subnet-0a to subnet-0f. Those in a, b and c, and the one security
-// group, are tagged karpenter.sh/discovery=sandbox. All six are tagged zones=all.
+// group, are tagged karpenter.sh/discovery=sandbox. All six are tagged zones=all. Outside us-east-1 there are three zones.
 package awssim
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math/rand/v2"
@@ -20,6 +21,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
+	"github.com/samber/lo"
 	"golang.org/x/time/rate"
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
@@ -28,7 +30,7 @@ import (
 const (
 	// ClusterName is the account's one EKS cluster.
 	ClusterName = "sandbox"
-	// Region is the account's one region.
+	// Region is where an account is, unless its Options say otherwise.
 	Region = catalog.Region
 
 	accountID = "000000000000"
@@ -36,6 +38,8 @@ const (
 
 // Options configure a Simulator.
 type Options struct {
+	// Region is one of Regions, or empty for the default.
+	Region string
 	// Seed fixes the zone IDs, the spot prices and which templates are slow.
 	Seed uint64
 	// Kind is for unit tests that are not about EC2's limits. A kind account has no token buckets and no Delays, and
@@ -52,6 +56,9 @@ type Zone struct {
 	Name, ID, SubnetID string
 }
 
+// Region is the region that the zone is in.
+func (z Zone) Region() string { return z.Name[:len(z.Name)-1] }
+
 // Simulator is safe for concurrent use.
 type Simulator struct {
 	options  Options
@@ -60,6 +67,7 @@ type Simulator struct {
 	endPolls func()
 
 	mu             sync.Mutex
+	inventory      inventory
 	random         *rand.Rand
 	slowness       *rand.Rand
 	delays         Delays
@@ -82,7 +90,10 @@ type Simulator struct {
 
 // Start serves a new, empty account.
 func Start(options Options) *Simulator {
+	options.Region = cmp.Or(options.Region, Region)
+	lo.Must0(CheckRegion(options.Region))
 	s := &Simulator{
+		inventory:      newInventory(options.Region),
 		options:        options,
 		random:         rand.New(rand.NewPCG(options.Seed, 0)),
 		slowness:       rand.New(rand.NewPCG(options.Seed, 1)),
@@ -95,7 +106,7 @@ func Start(options Options) *Simulator {
 		fleets:         map[string]*ec2.CreateFleetOutput{},
 		profiles:       map[string]*iamtypes.InstanceProfile{},
 	}
-	s.zones = shuffleZones(s.random)
+	s.zones = shuffleZones(s.random, options.Region, slices.Sorted(maps.Keys(s.inventory.offered)))
 	if !options.Kind {
 		s.delays, s.buckets = DefaultDelays(), fullBuckets()
 	}
@@ -104,20 +115,6 @@ func Start(options Options) *Simulator {
 	s.server.Config.BaseContext = func(net.Listener) context.Context { return open }
 	s.server.Start()
 	return s
-}
-
-// shuffleZones keeps use1-az3, which offers few types, out of the zones a to d that specs rely on.
-func shuffleZones(random *rand.Rand) []Zone {
-	const sparse = "use1-az3"
-	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(catalog.OfferingsByZoneID())), func(id string) bool { return id == sparse })
-	random.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
-	ids = slices.Insert(ids, 4+random.IntN(2), sparse)
-	zones := make([]Zone, len(ids))
-	for i, id := range ids {
-		letter := string(rune('a' + i))
-		zones[i] = Zone{Name: Region + letter, ID: id, SubnetID: "subnet-0" + letter}
-	}
-	return zones
 }
 
 // Close stops serving.
@@ -129,7 +126,10 @@ func (s *Simulator) Close() {
 // URL is the value for AWS_ENDPOINT_URL.
 func (s *Simulator) URL() string { return s.server.URL }
 
-// Zones returns the six zones, a to f.
+// Region is the account's one region.
+func (s *Simulator) Region() string { return s.options.Region }
+
+// Zones returns the region's zones, from a on.
 func (s *Simulator) Zones() []Zone { return slices.Clone(s.zones) }
 
 // ZoneID returns the ID of the named zone.
