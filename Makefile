@@ -63,8 +63,8 @@ $(BIN)/sandbox: kubernetes $(if $(STOCK),controllers,build)
 demo: $(BIN)/sandbox ## Show the features on a throwaway local cluster
 	@$(BIN)/sandbox demo $(if $(STOCK),--stock)
 
-sandbox: $(BIN)/sandbox ## Leave that cluster running until Ctrl-C; STOCK=1 runs the official controller
-	@$(BIN)/sandbox up $(if $(STOCK),--stock)
+sandbox: $(BIN)/sandbox ## Leave that cluster running until Ctrl-C; STOCK=1 runs the official controller, REGION moves it
+	@$(BIN)/sandbox up $(if $(STOCK),--stock) $(if $(REGION),--region $(REGION))
 
 test: kubernetes controllers ## Run the unit tests and the end-to-end suites; PACKAGES narrows them
 	$(GO_TEST) $(PACKAGES) $(ARGS)

@@ -8,12 +8,10 @@ import (
 	"strings"
 	"time"
 
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/agent"
 	"github.com/plumbline/plumbline/test/environment/awssim"
@@ -49,9 +47,9 @@ func (t *troubles) noCapacity(_ context.Context, words []string) (string, error)
 	known := slices.Concat(
 		[]string{karpv1.CapacityTypeSpot, karpv1.CapacityTypeOnDemand},
 		lo.FlatMap(t.AWS.Zones(), func(zone awssim.Zone, _ int) []string { return []string{zone.Name, zone.ID} }),
-		lo.Map(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) string { return string(info.InstanceType) }))
+		t.AWS.InstanceTypes())
 	if unknown := lo.Without(words, known...); len(unknown) > 0 {
-		return "", fmt.Errorf("%q is not a zone, an AZ ID or an instance type of %s, nor spot or on-demand", unknown[0], awssim.Region)
+		return "", fmt.Errorf("%q is not a zone, an AZ ID or an instance type of %s, nor spot or on-demand", unknown[0], t.AWS.Region())
 	}
 	t.shortages = append(t.shortages, words)
 	shortages := slices.Clone(t.shortages)

@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 // One sandbox serves all of this, as it is slow to start.
 func TestTheSandboxFollowsEditsTakesFaultsAndCleansUpAtCtrlC(t *testing.T) {
 	g := NewWithT(t)
-	sandbox := lo.Must(gexec.Start(sandboxCommand(t, "", "up"), t.Output(), t.Output()))
+	sandbox := lo.Must(gexec.Start(sandboxCommand(t, "", "up", "--env", "MIN_VALUES_POLICY=BestEffort", "--env", "FEATURE_GATES=NodeOverlay=true,NodeRepair=true"), t.Output(), t.Output()))
 	g.Eventually(sandbox, "4m").Should(gbytes.Say("--watch"))
 	kubeconfig := string(regexp.MustCompile(`export KUBECONFIG=(.*)`).FindSubmatch(sandbox.Out.Contents())[1])
 	server := lo.Must(url.Parse(lo.Must(clientcmd.BuildConfigFromFlags("", kubeconfig)).Host))
@@ -53,6 +53,7 @@ func TestTheSandboxFollowsEditsTakesFaultsAndCleansUpAtCtrlC(t *testing.T) {
 	g.SetDefaultEventuallyPollingInterval(time.Second)
 	u := user{g, t, kubeconfig}
 	u.editsTheDeployment(sandbox)
+	u.scalesTheDeployment(sandbox)
 	u.causesFaults()
 
 	sandbox.Signal(syscall.SIGPIPE)
@@ -61,6 +62,18 @@ func TestTheSandboxFollowsEditsTakesFaultsAndCleansUpAtCtrlC(t *testing.T) {
 	g.Eventually(sandbox.Interrupt(), "1m").Should(gexec.Exit(0))
 	g.Expect(dial()).To(MatchError(syscall.ECONNREFUSED))
 	g.Expect(filepath.Dir(kubeconfig)).NotTo(BeAnExistingFile())
+}
+
+func TestBadFlagsAreRefusedBeforeAnythingStarts(t *testing.T) {
+	for flag, want := range map[string]string{
+		"--region=eu-west-9":         `no region "eu-west-9": choose from us-east-1, `,
+		"--env=LOG_LEVEL":            `"LOG_LEVEL" is not NAME=VALUE`,
+		"--env=AWS_REGION=eu-west-1": "cannot set AWS_REGION",
+	} {
+		output, err := sandboxCommand(t, "", "up", flag).CombinedOutput()
+		NewWithT(t).Expect(err).To(HaveOccurred())
+		NewWithT(t).Expect(string(output)).To(And(HavePrefix("Error: "), ContainSubstring(want)))
+	}
 }
 
 func sandboxCommand(t *testing.T, kubeconfig string, args ...string) *exec.Cmd {
@@ -100,6 +113,21 @@ func (u user) editsTheDeployment(sandbox *gexec.Session) {
 	pod := u.kubectl("-n kube-system get pods --field-selector spec.nodeName=" + agent.ManagedNodeName + " -o jsonpath={.items[*].metadata.name}")
 	u.Expect(u.kubectl("-n kube-system get lease karpenter-leader-election -o jsonpath={.spec.holderIdentity}")).To(HavePrefix(pod + "_"))
 	u.Expect(u.kubectl("-n kube-system get pod " + pod + " -o jsonpath={.spec.containers[0].image}")).To(HaveSuffix(line.Built.Provider()))
+}
+
+func (u user) scalesTheDeployment(sandbox *gexec.Session) {
+	u.Expect(u.kubectl("-n kube-system set env pods --all --list")).To(And(
+		ContainSubstring("MIN_VALUES_POLICY=BestEffort\n"), ContainSubstring("FEATURE_GATES=NodeOverlay=true,NodeRepair=true\n")))
+	metrics := string(regexp.MustCompile(`http://\S+/metrics`).Find(sandbox.Out.Contents()))
+	scrape := func() error {
+		_, err := environment.Fetch(u.t.Context(), metrics)
+		return err
+	}
+	u.kubectl("-n kube-system scale deployment/karpenter --replicas=0")
+	u.Eventually(u.kubectl).WithArguments("-n kube-system get pods -o name").Should(BeEmpty())
+	u.Expect(scrape()).To(MatchError(syscall.ECONNREFUSED))
+	u.kubectl("-n kube-system scale deployment/karpenter --replicas=1")
+	u.Eventually(scrape).Should(Succeed())
 }
 
 func (u user) causesFaults() {

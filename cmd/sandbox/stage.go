@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -29,30 +30,47 @@ type stage struct {
 
 func newStage() *stage { return &stage{began: time.Now()} }
 
-func (s *stage) open(ctx context.Context, stock bool) (err error) {
+func (s *stage) open(ctx context.Context, chosen options) error {
+	variables, err := controllerVariables(chosen.variables)
+	if err := errors.Join(err, awssim.CheckRegion(chosen.region)); err != nil {
+		return err
+	}
 	s.say("Starting etcd, the API server, the scheduler, the controller manager and a simulated AWS account")
 	if s.Environment, err = environment.New(ctx, seed); err != nil {
 		return err
 	}
+	if err := s.MoveTo(chosen.region, seed); err != nil {
+		return err
+	}
 	zones := lo.Map(s.AWS.Zones()[:3], func(zone awssim.Zone, _ int) string { return zone.Name + " is " + zone.ID })
 	s.say("In this account, %s", strings.Join(zones, ", "))
-	s.say("Starting %s with the official chart's RBAC, as a pod on a managed node", lo.Ternary(stock, "the official controller", "Plumbline"))
+	s.say("Starting %s with the official chart's RBAC, as a pod on a managed node", lo.Ternary(chosen.stock, "the official controller", "Plumbline"))
 	if err := s.AddManagedNode(ctx); err != nil {
 		return err
 	}
-	s.deployment, err = s.Deploy(ctx, lo.Ternary(stock, environment.Stock, environment.Plumbline), ownVariables())
+	s.deployment, err = s.Deploy(ctx, lo.Ternary(chosen.stock, environment.Stock, environment.Plumbline), variables)
 	return err
 }
 
-// ownVariables are the only variables of the user's that the controller gets: Plumbline's own.
-func ownVariables() environment.Variables {
+// controllerVariables are those of --env, over Plumbline's own from the user's shell. The controller gets no others of the user's.
+func controllerVariables(assignments []string) (environment.Variables, error) {
 	variables := environment.Variables{}
 	for _, variable := range os.Environ() {
 		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "PLUMBLINE_") {
 			variables[name] = value
 		}
 	}
-	return variables
+	for _, assignment := range assignments {
+		name, value, found := strings.Cut(assignment, "=")
+		if !found || name == "" {
+			return nil, fmt.Errorf("--env %q is not NAME=VALUE", assignment)
+		}
+		if environment.IsLocalVariable(name) {
+			return nil, fmt.Errorf("--env cannot set %s: the sandbox aims the controller at its own cluster and account, whose region is --region", name)
+		}
+		variables[name] = value
+	}
+	return variables, nil
 }
 
 // say prints a line of progress.

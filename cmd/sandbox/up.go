@@ -24,9 +24,10 @@ In another terminal:
   kubectl create deployment web --image=pause --replicas=3
   kubectl get nodes -L %s,%s --watch
 
-To restart the controller with other settings, edit its Deployment:
+To restart the controller with other settings, or to stop it, edit its Deployment:
 
   kubectl -n kube-system set env deployment/karpenter LOG_LEVEL=debug
+  kubectl -n kube-system scale deployment/karpenter --replicas=0
 
 To see the faults that you can cause:
 

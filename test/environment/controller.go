@@ -9,14 +9,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/test/environment/awssim"
 	"github.com/plumbline/plumbline/test/environment/process"
 )
 
@@ -46,7 +47,12 @@ func (e *Environment) StartCommand(ctx context.Context, cmd *exec.Cmd, variables
 	if err != nil {
 		return nil, err
 	}
-	return e.startProcess(ctx, cmd, ports, lo.Assign(e.ChartVariables(), e.localVariables(ports), lo.Assign(variables...)))
+	controller, err := e.startProcess(ctx, cmd, ports, lo.Assign(e.ChartVariables(), e.localVariables(ports), lo.Assign(variables...)))
+	if err != nil || e.rolledOut == nil {
+		return controller, err
+	}
+	e.route(e.rolledOut, ports)
+	return controller, e.holdLease(ctx, e.rolledOut, controller)
 }
 
 // localVariables aim a controller at this environment, and give it the ports for its metrics and its probes.
@@ -59,13 +65,18 @@ func (e *Environment) localVariables(ports []int) Variables {
 		"METRICS_PORT":                strconv.Itoa(ports[0]),
 		"HEALTH_PROBE_PORT":           strconv.Itoa(ports[1]),
 		"AWS_ENDPOINT_URL":            e.AWS.URL(),
-		"AWS_REGION":                  awssim.Region,
+		"AWS_REGION":                  e.AWS.Region(),
 		"AWS_ACCESS_KEY_ID":           "dummy",
 		"AWS_SECRET_ACCESS_KEY":       "dummy",
 		"AWS_EC2_METADATA_DISABLED":   "true",
 		"AWS_CONFIG_FILE":             os.DevNull,
 		"AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
 	}
+}
+
+// IsLocalVariable is true of the variables that aim a controller at this environment, whatever its pod says.
+func IsLocalVariable(name string) bool {
+	return strings.HasPrefix(name, "AWS_") || slices.Contains([]string{"KUBECONFIG", "SYSTEM_NAMESPACE", "LEADER_ELECTION_NAMESPACE", "DISABLE_LEADER_ELECTION"}, name)
 }
 
 func (e *Environment) logPath(ports []int) string {
@@ -81,7 +92,9 @@ func (e *Environment) startProcess(ctx context.Context, cmd *exec.Cmd, ports []i
 		return nil, err
 	}
 	c := &Controller{running, loopbackURL(ports[0]), loopbackURL(ports[1])}
+	e.mu.Lock()
 	e.controllers = append(e.controllers, c)
+	e.mu.Unlock()
 	return c, running.WaitUntil(ctx, func(ctx context.Context) error {
 		_, err := Fetch(ctx, c.ProbeURL+"/readyz")
 		return err
@@ -89,7 +102,11 @@ func (e *Environment) startProcess(ctx context.Context, cmd *exec.Cmd, ports []i
 }
 
 // Controllers returns those started since the last Reset, killed or not.
-func (e *Environment) Controllers() []*Controller { return e.controllers }
+func (e *Environment) Controllers() []*Controller {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.controllers
+}
 
 // Fetch returns the body of a successful GET.
 func Fetch(ctx context.Context, url string) ([]byte, error) {

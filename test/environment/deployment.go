@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/samber/lo"
@@ -17,12 +18,8 @@ import (
 	"github.com/plumbline/plumbline/test/environment/process"
 )
 
-const (
-	// crashBackOff is how long a controller that has ended stays down.
-	crashBackOff = 10 * time.Second
-	// renewPeriod is how often a leader renews its Lease.
-	renewPeriod = 2 * time.Second
-)
+// crashBackOff is how long a controller that has ended stays down.
+const crashBackOff = 10 * time.Second
 
 // Deployment runs the pod of kube-system/karpenter as a local process. The pod's image, arguments and literal variables
 // count, and nothing else in it does.
@@ -36,12 +33,13 @@ type Deployment struct {
 	ports []int
 	pods  cache.Store
 
+	mu sync.Mutex
 	// pod is the one that is being run, or nil.
 	pod        *corev1.Pod
 	controller *Controller
 	restarts   int32
 	retryAt    time.Time
-	renewAt    time.Time
+	outage     outage
 }
 
 // Deploy creates the official chart's Deployment with one replica and the given variables, and waits until its
@@ -75,8 +73,12 @@ func (e *Environment) Deploy(ctx context.Context, binary Binary, variables Varia
 	return d, d.start(ctx)
 }
 
-// Controller returns the pod's process, or nil while there is none. It must not be called during Run.
-func (d *Deployment) Controller() *Controller { return d.controller }
+// Controller returns the pod's process, or nil while there is none.
+func (d *Deployment) Controller() *Controller {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.controller
+}
 
 // Run follows the Deployment until the context ends: a new pod gets a new process, and a process that ends is started
 // again.
@@ -89,9 +91,17 @@ func (d *Deployment) Run(ctx context.Context) {
 }
 
 func (d *Deployment) sync(ctx context.Context) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	pods := d.listPods()
 	if newest := d.env.podToRun(pods); lo.FromPtr(newest).UID != lo.FromPtr(d.pod).UID {
 		d.kill()
+		if d.pod != nil {
+			if err := d.env.releaseLease(ctx); err != nil {
+				return err
+			}
+			d.Report("Pod %s has stopped", d.pod.Name)
+		}
 		d.pod, d.restarts, d.retryAt = newest, 0, time.Time{}
 	}
 	if err := d.env.removeStopped(ctx, pods); err != nil {
@@ -104,9 +114,6 @@ func (d *Deployment) sync(ctx context.Context) error {
 		return d.start(ctx)
 	case d.controller != nil && d.controller.Exited():
 		return d.backOff(ctx, fmt.Errorf("the controller ended:\n%s", d.controller.Log()))
-	case d.controller != nil && time.Now().After(d.renewAt):
-		d.renewAt = time.Now().Add(renewPeriod)
-		return d.env.signLease(ctx, d.pod)
 	default:
 		return nil
 	}
@@ -117,6 +124,9 @@ func (d *Deployment) listPods() []*corev1.Pod {
 }
 
 func (d *Deployment) start(ctx context.Context) (err error) {
+	if d.outage == crashLooping {
+		return errors.Join(d.backOff(ctx, nil), d.env.expireLease(ctx, d.pod))
+	}
 	container := d.pod.Spec.Containers[0]
 	binary := lo.Ternary(strings.HasPrefix(container.Image, officialImage), Stock, Plumbline)
 	path := d.env.Paths.Binary(binary)
@@ -124,12 +134,23 @@ func (d *Deployment) start(ctx context.Context) (err error) {
 		return d.backOff(ctx, err)
 	}
 	// The environment's own variables come last, so that no edit of them aims the controller at a real account.
-	d.controller, err = d.env.startProcess(ctx, exec.Command(path, container.Args...), d.ports, lo.Assign(literals(container), d.env.localVariables(d.ports)))
+	variables := lo.Assign(literals(container), d.env.localVariables(d.ports))
+	if d.outage == leaderless {
+		// The chart grants no right to Leases in this namespace, so the process stands by for ever.
+		variables["DISABLE_LEADER_ELECTION"], variables["LEADER_ELECTION_NAMESPACE"] = "false", Namespace
+	}
+	d.controller, err = d.env.startProcess(ctx, exec.Command(path, container.Args...), d.ports, variables)
 	if err != nil {
 		return d.backOff(ctx, err)
 	}
 	d.Report("Pod %s is ready, and runs %s", d.pod.Name, strings.TrimPrefix(path, d.env.Paths.Root+string(filepath.Separator)))
-	return errors.Join(d.env.signLease(ctx, d.pod), d.env.writePodStatus(ctx, d.pod, true, d.restarts))
+	d.env.route(d.pod, d.ports)
+	if d.outage == leaderless {
+		err = d.env.expireLease(ctx, d.pod)
+	} else {
+		err = d.env.holdLease(ctx, d.pod, d.controller)
+	}
+	return errors.Join(err, d.env.writePodStatus(ctx, d.pod, true, d.restarts))
 }
 
 func (d *Deployment) backOff(ctx context.Context, cause error) error {

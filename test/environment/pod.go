@@ -1,21 +1,25 @@
 package environment
 
-// This file has what Kubernetes sees of the controller: its Deployment, its pod, the pod's node and the Lease.
+// This file has what Kubernetes sees of the controller: its Deployment, its pod and the pod's node.
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	coordinationv1 "k8s.io/client-go/applyconfigurations/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/upstream/line"
@@ -38,11 +42,11 @@ func (b Binary) image() string {
 // Deploy or RollOut. Without it that pod stays on no node, for the suites that expect every node to be Karpenter's.
 func (e *Environment) AddManagedNode(ctx context.Context) error {
 	e.hasManagedNode = true
-	return e.Client.Create(ctx, agent.ManagedNode(e.AWS.Zones()[0]))
+	return e.Client.Create(ctx, agent.ManagedNode(e.AWS.Zones()[0], e.PortForwarder))
 }
 
-// RollOut has the chart's Deployment name a controller, and waits until its pod is the only one, is ready and holds the
-// Lease. It is for a caller that runs the process itself, with StartController.
+// RollOut has the chart's Deployment name a controller, and waits until its pod is the only one and is ready. It is
+// for a caller that runs the process itself, with StartController, which then holds the Lease in that pod's name.
 func (e *Environment) RollOut(ctx context.Context, binary Binary) error {
 	if err := e.writeDeployment(ctx, binary, nil); err != nil {
 		return err
@@ -57,7 +61,8 @@ func (e *Environment) RollOut(ctx context.Context, binary Binary) error {
 		if len(pods) != 1 || pod == nil || pod.Spec.Containers[0].Image != binary.image() {
 			return false, e.removeStopped(ctx, pods)
 		}
-		return true, errors.Join(e.signLease(ctx, pod), e.writePodStatus(ctx, pod, true, 0))
+		e.rolledOut = pod
+		return true, e.writePodStatus(ctx, pod, true, 0)
 	})
 }
 
@@ -71,8 +76,12 @@ func (e *Environment) writeDeployment(ctx context.Context, binary Binary, variab
 	container := &object.Spec.Template.Spec.Containers[0]
 	container.Image = binary.image()
 	container.Env = lo.Reject(container.Env, func(variable corev1.EnvVar, _ int) bool { return lo.HasKey(variables, variable.Name) })
-	for name, value := range variables {
-		container.Env = append(container.Env, corev1.EnvVar{Name: name, Value: value})
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		container.Env = append(container.Env, corev1.EnvVar{Name: name, Value: variables[name]})
+	}
+	// The chart writes each port twice, from one value.
+	for i, variable := range portVariables {
+		container.Ports[i].ContainerPort = portIn(*container, variable)
 	}
 	err := e.Client.Update(ctx, object)
 	if apierrors.IsNotFound(err) {
@@ -101,11 +110,45 @@ func (e *Environment) removeStopped(ctx context.Context, pods []*corev1.Pod) (er
 	return err
 }
 
-// signLease writes what the controller would in a pod, whose name is its host name.
-func (e *Environment) signLease(ctx context.Context, pod *corev1.Pod) error {
-	lease := coordinationv1.Lease("karpenter-leader-election", ControllerNamespace).WithSpec(coordinationv1.LeaseSpec().
-		WithHolderIdentity(pod.Name + "_" + string(pod.UID)).WithLeaseDurationSeconds(15).WithRenewTime(metav1.NowMicro()))
-	return e.Client.Apply(ctx, lease, client.FieldOwner("sandbox"), client.ForceOwnership)
+// portVariables are in the order of the chart's container ports, and of a local process's.
+var portVariables = []string{"METRICS_PORT", "HEALTH_PROBE_PORT"}
+
+// portIn returns 0 for a variable that is no port, which the API server refuses and no port-forward asks for.
+func portIn(container corev1.Container, variable string) int32 {
+	port, _ := strconv.ParseInt(literals(container)[variable], 10, 32)
+	return int32(port)
+}
+
+// route sends the port-forwards for a pod to the ports of its local process.
+func (e *Environment) route(pod *corev1.Pod, ports []int) {
+	routes := map[int32]int{}
+	for i, variable := range portVariables {
+		routes[portIn(pod.Spec.Containers[0], variable)] = ports[i]
+	}
+	e.PortForwarder.Route(client.ObjectKeyFromObject(pod), routes)
+}
+
+// Undeploy kills the controllers and removes what AddManagedNode and Deploy made, which Reset leaves.
+func (e *Environment) Undeploy(ctx context.Context) error {
+	for _, controller := range e.Controllers() {
+		controller.Kill()
+	}
+	e.hasManagedNode, e.rolledOut = false, nil
+	// It repeats until a pass finds nothing, because the controller manager may still be creating pods.
+	ours := client.ListOptions{Namespace: ControllerNamespace, LabelSelector: labels.SelectorFromSet(e.chart.deployment.Spec.Selector.MatchLabels)}
+	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 5*time.Minute, true, func(ctx context.Context) (bool, error) {
+		var sets appsv1.ReplicaSetList
+		var pods corev1.PodList
+		all := &client.DeleteAllOfOptions{ListOptions: ours, DeleteOptions: client.DeleteOptions{GracePeriodSeconds: new(int64(0))}}
+		err := errors.Join(e.Client.List(ctx, &sets, &ours), e.Client.List(ctx, &pods, &ours), e.Client.DeleteAllOf(ctx, &appsv1.Deployment{}, all),
+			e.Client.DeleteAllOf(ctx, &appsv1.ReplicaSet{}, all), e.Client.DeleteAllOf(ctx, &corev1.Pod{}, all))
+		return len(sets.Items)+len(pods.Items) == 0, err
+	})
+	e.leaseMu.Lock()
+	defer e.leaseMu.Unlock()
+	return errors.Join(err,
+		client.IgnoreNotFound(e.Client.Delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: ControllerNamespace, Name: LeaseName}})),
+		client.IgnoreNotFound(e.Client.Delete(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: agent.ManagedNodeName}})))
 }
 
 func (e *Environment) writePodStatus(ctx context.Context, pod *corev1.Pod, ready bool, restarts int32) error {

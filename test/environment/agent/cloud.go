@@ -10,8 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cloudproviderapi "k8s.io/cloud-provider/api"
-
-	"github.com/plumbline/plumbline/test/environment/awssim"
 )
 
 // cloudControllerDelay is how long a new node stays uninitialized. Karpenter usually registers it sooner.
@@ -30,7 +28,7 @@ func (a *Agent) initializeNode(ctx context.Context, name string) error {
 	instance := a.instance(name)
 	// The AZ ID yields to one that is there already. The others do not.
 	node.Labels = lo.Assign(map[string]string{awsv1.LabelTopologyZoneID: instance.Zone.ID}, node.Labels, map[string]string{
-		corev1.LabelTopologyZone: instance.Zone.Name, corev1.LabelTopologyRegion: awssim.Region, corev1.LabelInstanceTypeStable: instance.InstanceType,
+		corev1.LabelTopologyZone: instance.Zone.Name, corev1.LabelTopologyRegion: instance.Zone.Region(), corev1.LabelInstanceTypeStable: instance.InstanceType,
 	})
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isUninitialized)
 	_, err = a.admin.Nodes().Update(ctx, node, metav1.UpdateOptions{FieldManager: "aws-cloud-controller-manager"})

@@ -13,7 +13,7 @@ import (
 const ManagedNodeName = "managed.ec2.internal"
 
 // ManagedNode is a node of an EKS managed node group. Its taint, which the official chart tolerates, keeps workloads off.
-func ManagedNode(zone awssim.Zone) *corev1.Node {
+func ManagedNode(zone awssim.Zone, kubelet *PortForwarder) *corev1.Node {
 	size := corev1.ResourceList{
 		corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: resource.MustParse("7Gi"),
 		corev1.ResourceEphemeralStorage: resource.MustParse("20Gi"), corev1.ResourcePods: resource.MustParse("29"),
@@ -22,7 +22,7 @@ func ManagedNode(zone awssim.Zone) *corev1.Node {
 		ObjectMeta: metav1.ObjectMeta{Name: ManagedNodeName, Labels: map[string]string{
 			"eks.amazonaws.com/nodegroup": "system", corev1.LabelHostname: ManagedNodeName,
 			corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64", corev1.LabelInstanceTypeStable: "m5.large",
-			corev1.LabelTopologyRegion: awssim.Region, corev1.LabelTopologyZone: zone.Name, awsv1.LabelTopologyZoneID: zone.ID,
+			corev1.LabelTopologyRegion: zone.Region(), corev1.LabelTopologyZone: zone.Name, awsv1.LabelTopologyZoneID: zone.ID,
 		}},
 		Spec: corev1.NodeSpec{
 			ProviderID: "aws:///" + zone.Name + "/i-0managed",
@@ -30,7 +30,9 @@ func ManagedNode(zone awssim.Zone) *corev1.Node {
 		},
 		Status: corev1.NodeStatus{
 			Capacity: size, Allocatable: size, Conditions: readyNode(),
-			NodeInfo: corev1.NodeSystemInfo{OperatingSystem: "linux", Architecture: "amd64", KubeletVersion: kubeletVersion},
+			Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}},
+			DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: kubelet.port()}},
+			NodeInfo:        corev1.NodeSystemInfo{OperatingSystem: "linux", Architecture: "amd64", KubeletVersion: kubeletVersion},
 		},
 	}
 }
