@@ -25,6 +25,8 @@ type catalog struct {
 	obstacles sets.Set[Obstacle]
 	// samples has one offering of each capacity type, to copy when a trial adds a zone.
 	samples map[string]*cloudprovider.Offering
+	// names is filled by recorded.
+	names *recordedNames
 	// err is why there are no types. The scheduler skips such a pool.
 	err error
 }

@@ -39,6 +39,8 @@ type Cluster struct {
 	State *state.Cluster
 	// InstanceTypes is a CloudProvider's GetInstanceTypes. It is also given pools with their requirements removed.
 	InstanceTypes func(context.Context, *karpv1.NodePool) ([]*cloudprovider.InstanceType, error)
+	// Recording is nil if InstanceTypes has all that EC2 has, as in the controller.
+	Recording *Recording
 	// Obstacle says why an offering is not available, though EC2 offers the type in a zone that has a subnet.
 	// If it is nil, the type is taken not to suit the class.
 	Obstacle func(context.Context, *awsv1.EC2NodeClass, *cloudprovider.InstanceType, *cloudprovider.Offering) Obstacle
@@ -185,6 +187,14 @@ func (q *inquiry) simulate(ctx context.Context) Explanation {
 	if fits {
 		return q.onNewNode(ctx, taker.pool)
 	}
+	if explanation, found := q.pastRecording(ctx, problems); found && taker == nil {
+		return explanation
+	}
+	return q.noNewNode(ctx, problems, taker, node)
+}
+
+// noNewNode explains the nearest pool. taker would be given the pod and fail to launch, and node has room that other pods take.
+func (q *inquiry) noNewNode(ctx context.Context, problems []*problem, taker *problem, node *state.StateNode) Explanation {
 	nearest := taker
 	if nearest == nil {
 		nearest = q.nearest(ctx, problems)

@@ -40,6 +40,8 @@ type problem struct {
 	exhausted [][]corev1.ResourceName
 	// lifted is the least that must go for the rest to pass. It is set by correction.
 	lifted constraints
+	// assumed were taken out of constraints, since a type that is newer than the catalog may meet them.
+	assumed constraints
 }
 
 // problems are in the order in which the scheduler tries them.

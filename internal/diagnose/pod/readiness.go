@@ -43,7 +43,11 @@ func (p *problem) notReady(ctx context.Context) Explanation {
 		e.Fixes = []diagnose.Fix{{Text: advice}}
 	}
 	if p.load(ctx) {
-		e.Remaining = append(e.Remaining, p.zones.cite(p.correction(ctx).except(kindObstacle, kindSpread, kindPodAffinity, kindAvoider))...)
+		remaining := p.correction(ctx).except(kindObstacle, kindSpread, kindPodAffinity, kindAvoider)
+		if len(p.unrecorded(p.constraints)) > 0 {
+			remaining = remaining.without(remaining.onNames()...)
+		}
+		e.Remaining = append(e.Remaining, p.zones.cite(remaining)...)
 	}
 	return e
 }

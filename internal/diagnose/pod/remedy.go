@@ -43,7 +43,7 @@ func (p *problem) fixes(ctx context.Context, f *finding) []diagnose.Fix {
 			continue
 		}
 		for _, r := range c.remedies(f.ways[c]) {
-			if p.works(ctx, r, f.remaining) {
+			if p.works(ctx, r, slices.Concat(f.remaining, p.assumed)) {
 				if remedies = append(remedies, r); !r.alongside {
 					break
 				}

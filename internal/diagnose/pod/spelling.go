@@ -82,7 +82,12 @@ func (e *Explainer) meantKey(key string) string {
 var platformDomain = regexp.MustCompile(`(^|\.)(kubernetes\.io|k8s\.io|k8s\.aws|karpenter\.sh)$`)
 
 // meantValue returns the value of a label that value is a misspelling of, or "".
-func (p *problem) meantValue(key, value string) string { return meantBy(value, p.knownValues(key)) }
+func (p *problem) meantValue(key, value string) string {
+	if p.mayExist(key, value) {
+		return ""
+	}
+	return meantBy(value, p.knownValues(key))
+}
 
 // knownValues are those against which a label's spelling is checked. Zones that look alike are different zones.
 func (p *problem) knownValues(key string) []string {
@@ -111,7 +116,7 @@ func (p *problem) correctValues(r *scheduling.Requirement) (c corrected, found b
 	if r.Operator() != corev1.NodeSelectorOpIn {
 		return corrected{}, false
 	}
-	misspelled := misspellings(r.Values(), p.knownValues(r.Key))
+	misspelled := misspellings(lo.Reject(r.Values(), func(value string, _ int) bool { return p.mayExist(r.Key, value) }), p.knownValues(r.Key))
 	for _, value := range sorted(r.Values()) {
 		meant := misspelled[value]
 		if meant != "" && c.meant == "" {

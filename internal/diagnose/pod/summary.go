@@ -23,7 +23,13 @@ func (p *problem) explain(ctx context.Context) Explanation {
 	if p.newNode(ctx, p.whole(ctx, p.pool)) != nil {
 		return p.onNewNode(ctx, p.pool)
 	}
-	f := p.find(ctx)
+	if e, found := p.clashPastRecording(); found {
+		return e
+	}
+	f := p.findDespiteRecording(ctx)
+	if f == nil && len(p.assumed) > 0 {
+		return p.undecided(p.assumed)
+	}
 	if f == nil {
 		return Unknown(p.observed)
 	}

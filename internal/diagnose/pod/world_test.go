@@ -69,6 +69,7 @@ type world struct {
 	overlay corev1.ResourceList
 	// zoneIDTopology is the controller's gate.
 	zoneIDTopology bool
+	recording      *podcause.Recording
 
 	types []*cloudprovider.InstanceType
 }
@@ -241,6 +242,7 @@ func (w *world) cluster(t testing.TB) (context.Context, client.Client, podcause.
 	stock := snapshot.Of(w.objects()...)
 	return ctx, stock, podcause.Cluster{
 		Client: stock, State: lo.Must(stock.State(ctx)), InstanceTypes: w.GetInstanceTypes, Clock: clocktesting.NewFakeClock(now), ZoneIDTopology: w.zoneIDTopology,
+		Recording: w.recording,
 		LimitRanges: func(ctx context.Context, namespace string) []corev1.LimitRange {
 			var list corev1.LimitRangeList
 			lo.Must0(stock.List(ctx, &list, client.InNamespace(namespace)))
