@@ -37,7 +37,8 @@ func TestMain(m *testing.M) {
 // One sandbox serves all of this, as it is slow to start.
 func TestTheSandboxFollowsEditsTakesFaultsAndCleansUpAtCtrlC(t *testing.T) {
 	g := NewWithT(t)
-	sandbox := lo.Must(gexec.Start(sandboxCommand(t, "", "up", "--env", "MIN_VALUES_POLICY=BestEffort", "--env", "FEATURE_GATES=NodeOverlay=true,NodeRepair=true"), t.Output(), t.Output()))
+	sandbox := lo.Must(gexec.Start(sandboxCommand(t, "", "up", "--env", "MIN_VALUES_POLICY=BestEffort", "--env", "FEATURE_GATES=NodeOverlay=true,NodeRepair=true",
+		"--env", "AWS_FEATURE_GATES=NodeClassCEL=true"), t.Output(), t.Output()))
 	g.Eventually(sandbox, "4m").Should(gbytes.Say("--watch"))
 	kubeconfig := string(regexp.MustCompile(`export KUBECONFIG=(.*)`).FindSubmatch(sandbox.Out.Contents())[1])
 	server := lo.Must(url.Parse(lo.Must(clientcmd.BuildConfigFromFlags("", kubeconfig)).Host))
@@ -117,7 +118,8 @@ func (u user) editsTheDeployment(sandbox *gexec.Session) {
 
 func (u user) scalesTheDeployment(sandbox *gexec.Session) {
 	u.Expect(u.kubectl("-n kube-system set env pods --all --list")).To(And(
-		ContainSubstring("MIN_VALUES_POLICY=BestEffort\n"), ContainSubstring("FEATURE_GATES=NodeOverlay=true,NodeRepair=true\n")))
+		ContainSubstring("MIN_VALUES_POLICY=BestEffort"), ContainSubstring("FEATURE_GATES=NodeOverlay=true,NodeRepair=true"),
+		ContainSubstring("AWS_FEATURE_GATES=NodeClassCEL=true")))
 	metrics := string(regexp.MustCompile(`http://\S+/metrics`).Find(sandbox.Out.Contents()))
 	scrape := func() error {
 		_, err := environment.Fetch(u.t.Context(), metrics)

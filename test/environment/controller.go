@@ -76,7 +76,9 @@ func (e *Environment) localVariables(ports []int) Variables {
 
 // IsLocalVariable is true of the variables that aim a controller at this environment, whatever its pod says.
 func IsLocalVariable(name string) bool {
-	return strings.HasPrefix(name, "AWS_") || slices.Contains([]string{"KUBECONFIG", "SYSTEM_NAMESPACE", "LEADER_ELECTION_NAMESPACE", "DISABLE_LEADER_ELECTION"}, name)
+	// AWS_FEATURE_GATES is Karpenter's. The rest with that prefix are the SDK's.
+	isSDKs := strings.HasPrefix(name, "AWS_") && name != "AWS_FEATURE_GATES"
+	return isSDKs || slices.Contains([]string{"KUBECONFIG", "SYSTEM_NAMESPACE", "LEADER_ELECTION_NAMESPACE", "DISABLE_LEADER_ELECTION"}, name)
 }
 
 func (e *Environment) logPath(ports []int) string {
