@@ -25,7 +25,13 @@ func ClassNamedBy(ref *karpv1.NodeClassReference) string {
 // OtherProvider returns the API group of a pool's class if the pool is for another provider, such as EKS Auto Mode.
 // It returns "" for a pool that is meant for Karpenter on AWS, even if its reference is misspelled.
 func OtherProvider(pool *karpv1.NodePool) string {
-	ref := pool.Spec.Template.Spec.NodeClassRef
+	return otherProvider(pool.Spec.Template.Spec.NodeClassRef)
+}
+
+// IsOthers reports whether a claim is another provider's.
+func IsOthers(claim *karpv1.NodeClaim) bool { return otherProvider(claim.Spec.NodeClassRef) != "" }
+
+func otherProvider(ref *karpv1.NodeClassReference) string {
 	if ref == nil || ref.Group == "karpenter.k8s.io" || strings.HasPrefix(ref.Group, awsapis.Group) || text.Near(ref.Group, awsapis.Group) ||
 		strings.EqualFold(ref.Kind, "EC2NodeClass") || ref.Kind == "AWSNodeTemplate" {
 		return ""

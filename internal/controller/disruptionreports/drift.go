@@ -54,8 +54,12 @@ func (c *DriftController) Register(_ context.Context, m manager.Manager) error {
 		Complete(reconcile.AsReconciler(c.kube, c))
 }
 
+// claimsWhere leaves out the claims of other providers, whose class may have the name of one of ours.
 func claimsWhere(wanted func(*karpv1.NodeClaim) bool) predicate.Predicate {
-	return predicate.NewPredicateFuncs(func(object client.Object) bool { return wanted(object.(*karpv1.NodeClaim)) })
+	return predicate.NewPredicateFuncs(func(object client.Object) bool {
+		claim := object.(*karpv1.NodeClaim)
+		return !apis.IsOthers(claim) && wanted(claim)
+	})
 }
 
 // Reconcile writes the event, unless the claim had the same one lately.

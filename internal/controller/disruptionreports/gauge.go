@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
@@ -98,7 +99,7 @@ func (g *Gauge) count(ctx context.Context) (map[series]int, error) {
 	return counts, nil
 }
 
-// subjects are the claims that have a pool and are past starting, without their pods. They share the cache's objects.
+// subjects are our claims that have a pool and are past starting, without their pods. They share the cache's objects.
 func (g *Gauge) subjects(ctx context.Context) ([]nodecause.Subject, error) {
 	var (
 		pools  karpv1.NodePoolList
@@ -115,7 +116,7 @@ func (g *Gauge) subjects(ctx context.Context) ([]nodecause.Subject, error) {
 	delete(nodesByID, "")
 	return lo.FilterMap(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim, _ int) (nodecause.Subject, bool) {
 		s := nodecause.Subject{Claim: claim, Pool: poolsByName[claim.Labels[karpv1.NodePoolLabelKey]], Node: nodesByID[claim.Status.ProviderID], Now: g.clock.Now()}
-		return s, s.Pool != nil && s.Node != nil && s.State() != nodecause.Starting
+		return s, !apis.IsOthers(claim) && s.Pool != nil && s.Node != nil && s.State() != nodecause.Starting
 	}), nil
 }
 

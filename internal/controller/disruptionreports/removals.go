@@ -65,7 +65,7 @@ func (c *RemovalController) Register(_ context.Context, m manager.Manager) error
 			if missed, isTombstone := object.(toolscache.DeletedFinalStateUnknown); isTombstone {
 				object = missed.Obj
 			}
-			if claim, isClaim := object.(*karpv1.NodeClaim); isClaim {
+			if claim, isClaim := object.(*karpv1.NodeClaim); isClaim && !apis.IsOthers(claim) {
 				c.report(ctx, claim)
 			}
 		}}); err != nil {

@@ -147,7 +147,10 @@ func (c *Controller) round(ctx context.Context) error {
 	for _, g := range c.groups {
 		if g.sample = nil; g.stuck() {
 			stuck = append(stuck, g)
-			counts[series{g.answer.Cause, g.answer.NodePool}] += len(g.pods)
+			// The gauge feeds an alert on Karpenter, which is not to blame for another provider's nodes.
+			if g.answer.Provider == "" {
+				counts[series{g.answer.Cause, g.answer.NodePool}] += len(g.pods)
+			}
 		}
 	}
 	c.stuck.set(counts, c.Clock.Now())

@@ -61,7 +61,7 @@ func (c *Controller) OnAdd(object any, _ bool) {
 	}
 }
 
-// OnUpdate counts a node when it registers: by then it is known to be Karpenter's, and has its true ID.
+// OnUpdate counts a node when it registers: by then it is known whose it is, and it has its true ID.
 func (c *Controller) OnUpdate(_, object any) {
 	node := object.(*corev1.Node)
 	first, waiting := c.firstZoneID[node.Name]
@@ -69,6 +69,10 @@ func (c *Controller) OnUpdate(_, object any) {
 		return
 	}
 	delete(c.firstZoneID, node.Name)
+	// EKS Auto Mode registers its nodes with the same label.
+	if node.Labels[apis.ComputeTypeLabel] == apis.ComputeAuto && node.Labels[awsv1.LabelNodeClass] == "" {
+		return
+	}
 	instanceID, _ := utils.ParseInstanceID(node.Spec.ProviderID) // No ID has no outcome.
 	right := first != "" && first == node.Labels[awsv1.LabelTopologyZoneID]
 	nodesJoined.WithLabelValues(strconv.FormatBool(right), c.outcome(instanceID)).Inc()

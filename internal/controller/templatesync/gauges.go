@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
 )
@@ -69,7 +70,9 @@ func (g *gauges) count(ctx context.Context) (map[string]*tally, error) {
 	}
 	tallies := map[string]*tally{}
 	for i := range pools.Items {
-		tallies[pools.Items[i].Name] = &tally{}
+		if apis.OtherProvider(&pools.Items[i]) == "" {
+			tallies[pools.Items[i].Name] = &tally{}
+		}
 	}
 	for i := range claims.Items {
 		if t, pooled := tallies[claims.Items[i].Labels[karpv1.NodePoolLabelKey]]; pooled {

@@ -39,7 +39,7 @@ func (c *ModeController) Register(_ context.Context, m manager.Manager) error {
 // Reconcile checks the pool's annotation.
 func (c *ModeController) Reconcile(_ context.Context, pool *karpv1.NodePool) (reconcile.Result, error) {
 	var result reconcile.Result
-	if _, problem := apis.SyncModeOf(pool); problem != nil {
+	if _, problem := apis.SyncModeOf(pool); problem != nil && apis.OtherProvider(pool) == "" {
 		c.recorder.Publish(problemEvent(pool, "The "+problem.Error()+"."))
 		result.RequeueAfter = reminderInterval
 	}

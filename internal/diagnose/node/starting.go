@@ -17,7 +17,7 @@ import (
 	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
-// stageTimeout is how long a node may take over a stage of starting or leaving before that is a fault.
+// stageTimeout is how long a node may take to launch, or over a stage of leaving, before that is a fault.
 const stageTimeout = 5 * time.Minute
 
 // awaiting is the reason that Karpenter gives a condition which it has yet to look at.
@@ -26,16 +26,17 @@ const awaiting = "AwaitingReconciliation"
 // Startup says what a Starting node waits for.
 func Startup(s Subject) []Reason {
 	var reasons []Reason
+	patience := diagnose.StartupTime(s.Claim.Labels)
 	switch {
 	case !apis.Holds(s.Claim, karpv1.ConditionTypeLaunched):
-		reasons = []Reason{s.launch()}
+		reasons, patience = []Reason{s.launch()}, stageTimeout
 	case !apis.Holds(s.Claim, karpv1.ConditionTypeRegistered) || s.Node == nil:
 		reasons = []Reason{s.registration()}
 	default:
 		reasons = s.initialization()
 	}
 	for i := range reasons {
-		reasons[i].Fault = reasons[i].Fault || s.Now.Sub(s.Claim.CreationTimestamp.Time) > stageTimeout
+		reasons[i].Fault = reasons[i].Fault || s.Now.Sub(s.Claim.CreationTimestamp.Time) > patience
 	}
 	return reasons
 }

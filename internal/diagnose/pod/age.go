@@ -10,7 +10,10 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/plumbline/plumbline/internal/diagnose"
 )
 
 // How long things take when nothing is wrong. Before then there is no verdict on them.
@@ -24,9 +27,16 @@ const (
 	bindingPatience = 30 * time.Second
 	// agentPatience is how long a DaemonSet's pod may take to start and do its work, such as removing a startup taint.
 	agentPatience = 2 * time.Minute
-	// startupPatience is how long an instance may take to become a usable node.
-	startupPatience = 5 * time.Minute
+	// windowsAgentPatience is the same on Windows, where an image has gigabytes.
+	windowsAgentPatience = 10 * time.Minute
 )
+
+func agentPatienceOn(node *state.StateNode) time.Duration {
+	if diagnose.IsWindows(node.Labels()) {
+		return windowsAgentPatience
+	}
+	return agentPatience
+}
 
 // since returns the time since the latest of some moments.
 func (e *Explainer) since(moments ...metav1.Time) time.Duration {

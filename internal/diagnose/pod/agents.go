@@ -26,6 +26,8 @@ type agent struct {
 	// taint or key is what keeps it off the node.
 	taint corev1.Taint
 	key   string
+	// startup is how long its pod may take on the node.
+	startup time.Duration
 }
 
 // agentState is in order of how near a DaemonSet comes to working on a node.
@@ -47,7 +49,7 @@ func (a *agent) patience() time.Duration {
 	case a.state == agentSelectsOthers:
 		return time.Minute // another agent may be about to label the node
 	}
-	return agentPatience
+	return a.startup
 }
 
 // driverOfLabel returns the CSI driver that sets a label such as topology.ebs.csi.aws.com/zone.
@@ -88,7 +90,7 @@ func (q *inquiry) findAgent(ctx context.Context, node *state.StateNode, role str
 		if !matches(set) {
 			continue
 		}
-		a, template := &agent{role: role, set: set, state: agentNotReady}, podspec.NextDaemonPod(set)
+		a, template := &agent{role: role, set: set, state: agentNotReady, startup: agentPatienceOn(node)}, podspec.NextDaemonPod(set)
 		pod, runs := lo.Find(q.podsOn(ctx, node), func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) })
 		rule, unselected := unmetByPod(template, node.Node)
 		taint, untolerated := lo.Find(podspec.Untolerated(template, node.Taints()), func(t corev1.Taint) bool {

@@ -1,18 +1,22 @@
 package pod
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
@@ -31,7 +35,10 @@ func (q *inquiry) tiedToItsNode(ctx context.Context) Explanation {
 	if !exists {
 		return Explanation{Cause: CauseNone, Summary: "The pod belongs to a DaemonSet, and its node is going away."}
 	}
-	pool := node.Labels()[karpv1.NodePoolLabelKey]
+	pool, owner := node.Labels()[karpv1.NodePoolLabelKey], q.ownerOf(node)
+	if owner == fargate {
+		return q.daemonOnFargate()
+	}
 	if q.since(q.pod.CreationTimestamp, node.Node.CreationTimestamp) < settling {
 		return tooEarly(pool, "the pod belongs to a DaemonSet, and has only just been made for node %s", name)
 	}
@@ -44,9 +51,34 @@ func (q *inquiry) tiedToItsNode(ctx context.Context) Explanation {
 		obstacle = "does not suit it (" + message + ")"
 	}
 	statement := fmt.Sprintf("the pod is tied to node %s, which %s", name, obstacle)
-	return Explanation{Cause: CauseDaemonSet, NodePool: pool, Waiting: WaitingHelpsIfFreed, Summary: statement + ". Karpenter launches nothing for a DaemonSet's pod.",
+	return Explanation{Cause: CauseDaemonSet, NodePool: pool, Provider: owner.provider, Waiting: WaitingHelpsIfFreed, Summary: statement + ". Karpenter launches nothing for a DaemonSet's pod.",
 		Conflict: []Constraint{newConstraint(diagnose.Node(name), "status.allocatable", statement)},
 		Fixes:    lo.Map(advice, func(text string, _ int) diagnose.Fix { return diagnose.Fix{Text: text} })}
+}
+
+// daemonOnFargate names no node: each Fargate pod has its own, and the answer is the same for all.
+func (q *inquiry) daemonOnFargate() Explanation {
+	const statement = "the pod is tied to a Fargate node, and Fargate runs no DaemonSets"
+	exclusion := corev1.NodeSelectorRequirement{Key: apis.ComputeTypeLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{apis.ComputeFargate}}
+	object := lo.FromPtrOr(workloadOf(q.pod), diagnose.Pod(q.pod))
+	fix := diagnose.Fix{Text: q.inWorkload(fmt.Sprintf("Exclude %s=%s, with NotIn in each term of its node affinity.", exclusion.Key, apis.ComputeFargate))}
+	if set, found := lo.Find(q.daemonSets, func(set *appsv1.DaemonSet) bool { return metav1.IsControlledBy(q.pod, set) }); found {
+		fix.Patches = []diagnose.Patch{q.patch(object, set, edited(set, func(set *appsv1.DaemonSet) { requireOfNodes(&set.Spec.Template.Spec, exclusion) }))}
+	}
+	return Explanation{Cause: CauseDaemonSet, Provider: ProviderFargate, Waiting: WaitingWillNotHelp, Summary: statement + ".",
+		Conflict: []Constraint{newConstraint(object, "spec.template."+termsField, statement)}, Fixes: []diagnose.Fix{fix}}
+}
+
+// requireOfNodes adds an expression to every term, since terms are ORed.
+func requireOfNodes(spec *corev1.PodSpec, expression corev1.NodeSelectorRequirement) {
+	spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
+	affinity := cmp.Or(spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
+	selector := cmp.Or(affinity.RequiredDuringSchedulingIgnoredDuringExecution, &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}})
+	for i := range selector.NodeSelectorTerms {
+		term := &selector.NodeSelectorTerms[i]
+		term.MatchExpressions = append(term.MatchExpressions, expression)
+	}
+	spec.Affinity.NodeAffinity, affinity.RequiredDuringSchedulingIgnoredDuringExecution = affinity, selector
 }
 
 // onOwnNode returns what keeps a DaemonSet's pod off its node, or "".

@@ -75,10 +75,12 @@ type Explainer struct {
 	// emptyCluster is a cluster with no pods, for trials that other pods' anti-affinity has no part in.
 	emptyCluster *state.Cluster
 	pools        []*pool
-	nodes        state.StateNodes
-	daemons      []*corev1.Pod
-	zones        zoneMap
-	daemonSets   []*appsv1.DaemonSet
+	// otherPools are those of other providers, such as EKS Auto Mode.
+	otherPools []*karpv1.NodePool
+	nodes      state.StateNodes
+	daemons    []*corev1.Pod
+	zones      zoneMap
+	daemonSets []*appsv1.DaemonSet
 	// oversizedDaemons are left out of daemons. A pool whose nodes would run one is not analysed.
 	oversizedDaemons map[*corev1.Pod]error
 	// respelling is nil unless the controller has ZoneIDTopology.
@@ -99,7 +101,7 @@ func New(ctx context.Context, cluster Cluster) (*Explainer, error) {
 	e := &Explainer{
 		cluster:          cluster,
 		client:           snapshot.Live(cluster.Client),
-		nodes:            cluster.State.DeepCopyNodes().Active(),
+		nodes:            withoutOthersClaims(cluster.State.DeepCopyNodes().Active()),
 		zones:            zoneMap{zones.Map{}},
 		oversizedDaemons: map[*corev1.Pod]error{},
 		catalogs:         map[string]*catalog{},
@@ -130,6 +132,10 @@ func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, observed Obser
 	q.observed = observed
 	explanation := repeated(q.explain(ctx), observed)
 	explanation.Workload = workloadOf(pod)
+	// An answer about a node takes the pool from its label, which other providers set too.
+	if slices.ContainsFunc(e.otherPools, func(p *karpv1.NodePool) bool { return p.Name == explanation.NodePool }) {
+		explanation.NodePool = ""
+	}
 	if limit, reached := errors.AsType[limitError](q.err); reached {
 		return Explanation{Cause: CauseUnknown, Unexamined: true, Workload: explanation.Workload,
 			Summary: sentences("Plumbline cannot tell why: "+limit.Error()+".", observed.quote())}, nil
@@ -200,7 +206,7 @@ func (q *inquiry) noNewNode(ctx context.Context, problems []*problem, taker *pro
 		nearest = q.nearest(ctx, problems)
 	}
 	if nearest == nil {
-		return noPools()
+		return q.noPools()
 	}
 	if young, found := lo.Find(problems, func(p *problem) bool { return (p == nearest || p.mismatch() == 0) && q.isSettling(p.pool) }); found {
 		return tooEarly(young.pool.Name, "NodePool %s or its class has only just been made, and is not Ready yet", young.pool.Name)

@@ -78,6 +78,8 @@ type Explanation struct {
 	Cause Cause `json:"cause"`
 	// NodePool is the pool that the pod was meant for, or else the nearest.
 	NodePool string `json:"nodePool,omitempty"`
+	// Provider is set if the pod is meant for nodes that are not Karpenter's. Stuck or not, it is no fault of Karpenter's.
+	Provider Provider `json:"provider,omitempty"`
 	// Summary states the cause in a sentence or two.
 	Summary string `json:"summary"`
 	// Conflict is a minimal set of constraints that cannot all hold: without any one, the rest can. Each is followed by

@@ -93,7 +93,7 @@ func (q *inquiry) onUsableNode(ctx context.Context, node *state.StateNode) Expla
 // stalled returns no advice for a node that may simply be starting.
 func (q *inquiry) stalled(node *state.StateNode) (reason Constraint, advice string) {
 	claim, p := node.NodeClaim, q.poolOf(node)
-	if node.Node != nil && q.readyFor(node.Node) >= agentPatience {
+	if node.Node != nil && q.readyFor(node.Node) >= agentPatienceOn(node) {
 		if taint, removed := lifecycle.StartupTaintsRemoved(node.Node, claim); !removed {
 			advice = "Check that the DaemonSet that removes this taint runs there, or drop it from the pool's startupTaints"
 			if p != nil && p.userDataMentions(taint.Key) {
@@ -108,7 +108,11 @@ func (q *inquiry) stalled(node *state.StateNode) (reason Constraint, advice stri
 	neverJoin := node.Node == nil && p != nil && slices.ContainsFunc(p.Status.Conditions, func(c status.Condition) bool {
 		return c.Type == karpv1.ConditionTypeNodeRegistrationHealthy && c.IsFalse()
 	})
-	if age < lo.Ternary(neverJoin, settling, startupPatience) {
+	patience := diagnose.StartupTime(claim.Labels)
+	if neverJoin {
+		patience = settling
+	}
+	if age < patience {
 		return Constraint{}, ""
 	}
 	step, advice := karpv1.ConditionTypeInitialized, "Check the node's conditions, and the pods of its network and device plugins."

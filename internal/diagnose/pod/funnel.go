@@ -42,11 +42,14 @@ const (
 var steps = []string{stepPool, stepSelectors, stepVolumes, stepResources, stepSubnets, stepOfferings, stepAMIs, stepTopology, stepLimits, stepMinValues}
 
 // Funnels returns one funnel for each pool, in the order in which the scheduler tries them. Of a pod's ORed affinity
-// terms it shows the one that gets furthest. It returns none for a pod that Karpenter ignores, or
+// terms it shows the one that gets furthest. It returns none for a pod that Karpenter ignores, that is another provider's, or
 // that Explain leaves Unexamined.
 func (e *Explainer) Funnels(ctx context.Context, pod *corev1.Pod) ([]Funnel, error) {
 	ctx = quiet(ctx)
 	q := e.newInquiry(ctx, pod)
+	if _, others := q.othersPod(ctx); others {
+		return nil, nil
+	}
 	if _, ignored := q.ignored(ctx); ignored || podutils.IsOwnedByDaemonSet(pod) {
 		return nil, q.err
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -32,7 +33,7 @@ func (q *inquiry) ignored(ctx context.Context) (Explanation, bool) {
 		return provisioner.Validate(ctx, &corev1.Pod{ObjectMeta: q.pod.ObjectMeta, Spec: *spec.DeepCopy()})
 	}
 	if errors.Is(validate(q.pod.Spec), provisioning.KarpenterManagedLabelDoesNotExistError) {
-		return Explanation{Cause: CauseNone, Summary: "The pod asks for a node that Karpenter does not manage, so Karpenter leaves it alone."}, true
+		return q.shunsKarpenter(), true
 	}
 	for _, key := range sortedKeys(q.pod.Spec.NodeSelector) {
 		if err := validate(corev1.PodSpec{NodeSelector: map[string]string{key: q.pod.Spec.NodeSelector[key]}}); err != nil {
@@ -56,6 +57,16 @@ func (q *inquiry) ignored(ctx context.Context) (Explanation, bool) {
 		return Explanation{Cause: CauseNone, Summary: "Plumbline does not simulate resourceClaims, and Karpenter reports no failure."}, true
 	}
 	return Unknown(q.observed), true
+}
+
+// shunsKarpenter is for a pod such as Karpenter's own. To lift its affinity would let Karpenter remove the node that it runs on.
+func (q *inquiry) shunsKarpenter() Explanation {
+	e := Explanation{Cause: CauseNone, Summary: "The pod asks for a node that Karpenter does not manage, so Karpenter leaves it alone.",
+		Fixes: []diagnose.Fix{{Text: "Add a node that suits it to a node group."}}}
+	if len(podspec.AntiAffinityTerms(q.pod))+len(podspec.SpreadKeys(q.pod)) > 0 {
+		e.Fixes = append(e.Fixes, diagnose.Fix{Text: q.inWorkload("Run fewer replicas: they must keep apart.")})
+	}
+	return e
 }
 
 func (q *inquiry) changeSelector(key string) string {

@@ -20,6 +20,7 @@ import (
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 )
@@ -79,7 +80,9 @@ func (e *Explainer) readPools(ctx context.Context) error {
 	nodePools := lo.ToSlicePtr(listed.Items)
 	nodepoolutils.OrderByWeight(nodePools)
 	for _, nodePool := range nodePools {
-		if ref := nodePool.Spec.Template.Spec.NodeClassRef; ref != nil {
+		if apis.OtherProvider(nodePool) != "" {
+			e.otherPools = append(e.otherPools, nodePool)
+		} else if ref := nodePool.Spec.Template.Spec.NodeClassRef; ref != nil {
 			e.pools = append(e.pools, e.newPool(nodePool, lo.Ternary(isEC2(ref), byName[ref.Name], nil), used[nodePool.Name]))
 		}
 	}

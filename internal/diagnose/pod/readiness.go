@@ -26,8 +26,12 @@ var fieldByCondition = map[string]string{
 	awsv1.ConditionTypeCapacityReservationsReady: "capacityReservationSelectorTerms",
 }
 
-func noPools() Explanation {
-	return Explanation{Cause: CauseNodePoolNotReady, Summary: "the cluster has no NodePool.",
+func (e *Explainer) noPools() Explanation {
+	summary := "the cluster has no NodePool."
+	if len(e.otherPools) > 0 {
+		summary = fmt.Sprintf("Karpenter has no NodePool, and %s does not suit the pod.", otherPool(e.otherPools[0]).name)
+	}
+	return Explanation{Cause: CauseNodePoolNotReady, Summary: summary,
 		Fixes: []diagnose.Fix{{Text: "Create a NodePool and an EC2NodeClass."}}, Waiting: WaitingWillNotHelp}
 }
 

@@ -5,12 +5,14 @@ import "context"
 // observations are the causes that can be read off the cluster. They come before any search, because a real node
 // outranks a simulated one. The first that reports true gives the answer.
 var observations = []func(*inquiry, context.Context) (Explanation, bool){
+	(*inquiry).othersPod,
 	(*inquiry).blockedVolume,
 	(*inquiry).unmarked,
 	(*inquiry).daemonPod,
 	(*inquiry).ignored,
 	(*inquiry).tooLarge,
 	(*inquiry).givenUp,
+	(*inquiry).othersVolume,
 }
 
 // rules are all that can keep a pod from a pool's new nodes. The search takes the first ones as given, and blames the

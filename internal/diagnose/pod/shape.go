@@ -29,7 +29,7 @@ func Shape(pod *corev1.Pod) string {
 	hash := sha256.New()
 	lo.Must0(json.NewEncoder(hash).Encode([]any{
 		pod.Namespace, lo.OmitByKeys(pod.Labels, identityLabels), claims, podutils.HasDRARequirements(pod),
-		pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations, pod.Spec.TopologySpreadConstraints,
+		pod.Spec.SchedulerName, pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations, pod.Spec.TopologySpreadConstraints,
 		resources.Ceiling(pod).Requests, scheduling.GetHostPorts(pod), workloadOf(pod), pod.Annotations[limitRangerAnnotation],
 		lo.Map(containersOf(pod), func(c *corev1.Container, _ int) []any { return []any{c.Name, c.Resources.Requests} }),
 	}))

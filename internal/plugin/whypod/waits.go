@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
@@ -35,6 +36,9 @@ type wait struct {
 	// advice is given once the wait has outlasted patience.
 	advice   string
 	patience time.Duration
+	// since is when it began, if that was after the pod was last refused.
+	since    time.Time
+	provider podcause.Provider
 }
 
 func otherWait(pod *corev1.Pod) wait {
@@ -42,33 +46,52 @@ func otherWait(pod *corev1.Pod) wait {
 	case podutils.IsScheduled(pod):
 		return wait{summary: fmt.Sprintf("The pod has a node: %s.", pod.Spec.NodeName)}
 	case len(pod.Spec.SchedulingGates) > 0:
-		return wait{fmt.Sprintf("The pod waits for its scheduling gate %s to be removed. Until then no scheduler looks at it.", pod.Spec.SchedulingGates[0].Name),
-			"Check the controller that owns that gate.", otherPatience}
+		return wait{summary: fmt.Sprintf("The pod waits for its scheduling gate %s to be removed. Until then no scheduler looks at it.", pod.Spec.SchedulingGates[0].Name),
+			advice: "Check the controller that owns that gate.", patience: otherPatience}
+	case apis.ForFargate(pod):
+		return wait{summary: "The pod is meant for Fargate, which is still starting a node for it. That is not Karpenter's to launch.",
+			advice: "That usually takes a minute or two. Read the pod's events, and check its Fargate profile's subnets and role.", patience: otherPatience, provider: podcause.ProviderFargate}
 	case podutils.IsPreempting(pod):
-		return wait{fmt.Sprintf("The pod waits for other pods to leave node %s.", pod.Status.NominatedNodeName),
-			"Check why the pods that are terminating there do not end.", otherPatience}
+		// From Kubernetes 1.35, kube-scheduler also sets the field while it binds a pod, which takes as long as its volumes do.
+		return wait{summary: fmt.Sprintf("Its scheduler has chosen node %s for the pod, and may just be binding it.", pod.Status.NominatedNodeName),
+			advice: "Read the events of the pod and of its volumes' claims, and check that the scheduler runs.", patience: otherPatience}
 	case !podutils.FailedToSchedule(pod):
-		return wait{fmt.Sprintf("Its scheduler, %s, has not marked the pod Unschedulable, and Karpenter waits for that.", pod.Spec.SchedulerName),
-			"Check that the scheduler runs, and that the pod's schedulerName is right.", schedulerPatience}
+		return wait{summary: fmt.Sprintf("Its scheduler, %s, has not marked the pod Unschedulable, and Karpenter waits for that.", pod.Spec.SchedulerName),
+			advice: "Check that the scheduler runs, and that the pod's schedulerName is right.", patience: schedulerPatience}
 	}
 	return wait{}
 }
 
-// withoutNominee replaces the wait of a pod that its scheduler has nominated for a node which no longer exists.
+// withoutNominee corrects the wait of a nominated pod by what is on the node: it may be gone, or pods may be leaving it.
 func (v *investigation) withoutNominee(ctx context.Context, pod *corev1.Pod, w wait) wait {
 	name := pod.Status.NominatedNodeName
-	if name == "" || !apierrors.IsNotFound(v.cluster.Get(ctx, client.ObjectKey{Name: name}, &corev1.Node{})) {
+	// What Fargate nominates is not the name of a Node.
+	if name == "" || apis.ForFargate(pod) {
 		return w
 	}
-	return wait{fmt.Sprintf("The pod's status.nominatedNodeName is %s, a node that is gone. Karpenter ignores a pod while that field is set.", name),
-		"Clear that field, or delete the pod so that its workload makes another.", schedulerPatience}
+	var node corev1.Node
+	if apierrors.IsNotFound(v.cluster.Get(ctx, client.ObjectKey{Name: name}, &node)) {
+		return wait{summary: fmt.Sprintf("The pod's status.nominatedNodeName is %s, a node that is gone. Karpenter ignores a pod while that field is set.", name),
+			advice: "Clear that field, or delete the pod so that its workload makes another.", patience: schedulerPatience}
+	}
+	// A pod may have waited long for a node that has only just come.
+	w.since = node.CreationTimestamp.Time
+	var others corev1.PodList
+	v.note("the pods on node "+name, v.cluster.List(ctx, &others, client.MatchingFields{"spec.nodeName": name}))
+	for _, other := range others.Items {
+		if other.DeletionTimestamp != nil {
+			w.summary, w.advice = fmt.Sprintf("The pod waits for other pods to leave node %s.", name), "Check why the pods that are terminating there do not end."
+			w.since = lo.Latest(w.since, other.DeletionTimestamp.Add(-time.Duration(lo.FromPtr(other.DeletionGracePeriodSeconds))*time.Second))
+		}
+	}
+	return w
 }
 
 func (w wait) explain(pod *corev1.Pod) podcause.Explanation {
-	if w.advice == "" || waited(pod) < w.patience {
-		return podcause.Explanation{Cause: podcause.CauseNone, Summary: w.summary}
+	if w.advice == "" || min(waited(pod), time.Since(w.since)) < w.patience {
+		return podcause.Explanation{Cause: podcause.CauseNone, Provider: w.provider, Summary: w.summary}
 	}
-	return podcause.Explanation{Cause: podcause.CauseUnsupported, Summary: strings.TrimSpace(w.summary + " " + schedulerSays(pod)),
+	return podcause.Explanation{Cause: podcause.CauseUnsupported, Provider: w.provider, Summary: strings.TrimSpace(w.summary + " " + schedulerSays(pod)),
 		Fixes: []diagnose.Fix{{Text: w.advice}}}
 }
 
@@ -95,7 +118,10 @@ func (v *investigation) overdue(pod *corev1.Pod, e podcause.Explanation) podcaus
 		return e
 	}
 	if e.Expected == "" {
-		e.Cause, e.Summary = podcause.CauseUnsupported, strings.TrimSpace(e.Summary+" "+schedulerSays(pod))
+		// How long another provider takes is not for us to judge.
+		if e.Summary = strings.TrimSpace(e.Summary + " " + schedulerSays(pod)); e.Provider == "" {
+			e.Cause = podcause.CauseUnsupported
+		}
 		return e
 	}
 	// Karpenter repeats a nomination every two minutes, for as long as it runs.
@@ -121,7 +147,7 @@ func (v *investigation) fromEvents(pods []*corev1.Pod) []Group {
 			e = wait.explain(pod)
 		case v.history.failure(pod) != "":
 			e = podcause.Unknown(podcause.Observed{Failure: v.history.failure(pod)})
-		case waited(pod) >= lo.Ternary(last.Reason == events.Nominated, otherPatience, schedulerPatience):
+		case waited(pod) >= lo.Ternary(last.Reason == events.Nominated, diagnose.StartupTime(pod.Spec.NodeSelector), schedulerPatience):
 			e = podcause.Explanation{Cause: podcause.CauseUnknown, Summary: strings.TrimSpace(fmt.Sprintf(
 				"The pod has had no node for %s, and no event says why. %s", duration.HumanDuration(waited(pod)), schedulerSays(pod)))}
 		}
