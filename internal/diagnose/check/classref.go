@@ -40,7 +40,8 @@ func classReference(p *poolPass) []Finding {
 	return findings
 }
 
-// missingClass is only a note where not every class can be seen, and then only if the name looks like a typo.
+// missingClass is only a note where not every class can be seen, and then only if the name looks like a typo, or
+// the class was to be expected among those that can.
 func missingClass(name string, facts Facts) []Finding {
 	if facts.Class != nil || slices.Contains(facts.ClassNames, name) {
 		return nil
@@ -61,6 +62,13 @@ func missingClass(name string, facts Facts) []Finding {
 	case meant != "":
 		finding.Severity = Note
 		finding.Problem = fmt.Sprintf("%s.name is %s. No EC2NodeClass here has that name, and %s is very near it.", refField, text.Quote(name), text.Quote(meant))
+	case facts.ClassesExpected:
+		finding.Severity = Note
+		finding.Problem = fmt.Sprintf("%s.name is %s. The input has classes, but none of that name, so the pool was checked against no class.", refField, text.Quote(name))
+		finding.Fix = "Correct the name, or pass that class's file too."
+		if len(facts.UnusedClasses) > 0 {
+			finding.Problem += fmt.Sprintf(" No pool here uses %s.", quotedList(facts.UnusedClasses))
+		}
 	default:
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
@@ -67,15 +68,18 @@ func instanceTypes(p *poolPass) []Finding {
 		return nil
 	}
 	judged := lo.Filter(constraints, func(c constraint, _ int) bool { return canJudge(c, facts, p.zonesVerified) })
-	conflict := smallestConflict(judged, func(subset []constraint) bool { return leavesTypes(merge(subset), types, facts.IgnoreMinValues) })
-	if len(conflict) > 0 {
-		return []Finding{noInstanceType(conflict, types, facts)}
+	p.newer = newerTypes(facts)
+	if conflict := smallestConflict(judged, func(subset []constraint) bool { return p.leavesAnyTypes(subset, types) }); len(conflict) > 0 {
+		return []Finding{noInstanceType(conflict, types, p.newer, facts)}
 	}
 	merged := merge(judged)
 	allowed := lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return it.Requirements.Intersects(merged) == nil })
-	if p.launchable = withImage(allowed, facts.Class); len(p.launchable) == 0 {
-		return []Finding{noImage(allowed, facts.Class)}
+	newer := newerAllowed(p.newer, types, judged)
+	p.launchable, p.newerLaunchable = withImage(allowed, facts.Class), withImage(newer, facts.Class)
+	if len(p.launchable)+len(p.newerLaunchable) == 0 {
+		return []Finding{noImage(slices.Concat(allowed, newer), facts.Class)}
 	}
+	p.imageless = lo.Without(allowed, p.launchable...)
 	p.satisfiable = true
 	return nil
 }
@@ -110,7 +114,7 @@ func leavesTypes(requirements scheduling.Requirements, types []*cloudprovider.In
 	return len(left) > 0 && err == nil
 }
 
-func noInstanceType(conflict []constraint, types []*cloudprovider.InstanceType, facts Facts) Finding {
+func noInstanceType(conflict []constraint, types, listed []*cloudprovider.InstanceType, facts Facts) Finding {
 	subject := "No instance type"
 	if leavesTypes(merge(conflict), types, true) {
 		subject = "No large enough set of instance types"
@@ -127,8 +131,9 @@ func noInstanceType(conflict []constraint, types []*cloudprovider.InstanceType, 
 		finding.Problem = fmt.Sprintf("%s satisfies %s.", subject, conflict[0])
 		finding.Fix, finding.Patch = correction(conflict[0], valuesOf(conflict[0].parsed.Key, types))
 	}
-	if newer := possiblyNewer(conflict, types); facts.Recorded && len(newer) > 0 {
-		finding.Severity = Note
+	if newer := possiblyNewer(conflict, slices.Concat(types, listed)); facts.Recorded && len(newer) > 0 {
+		finding.Severity, finding.Patch = Note, ""
+		finding.Problem = strings.Replace(finding.Problem, " satisfies", " in the catalogue satisfies", 1)
 		finding.Fix = fmt.Sprintf("The catalogue has no %s. If EC2 has, pass --instance-types to check against your region.", list(newer))
 	}
 	return finding
@@ -154,18 +159,6 @@ func valuesOf(key string, types []*cloudprovider.InstanceType) sets.Set[string] 
 		values.Insert(it.Requirements.Get(key).Values()...)
 	}
 	return values
-}
-
-// possiblyNewer returns the values in a conflict that no known type has, but a later one could.
-func possiblyNewer(conflict []constraint, types []*cloudprovider.InstanceType) []string {
-	var newer []string
-	for _, c := range conflict {
-		if form := growingKeys[c.parsed.Key]; form != nil && c.Operator == corev1.NodeSelectorOpIn {
-			known := valuesOf(c.parsed.Key, types)
-			newer = append(newer, lo.Filter(c.Values, func(value string, _ int) bool { return !known.Has(value) && form.MatchString(value) })...)
-		}
-	}
-	return newer
 }
 
 // withImage returns the types that one of the class's images can boot, or all of them if its images are not known.

@@ -28,6 +28,9 @@ type Facts struct {
 	ClassMissing bool
 	// ClassNames are those of the classes that the caller can see. They let a misspelled reference be corrected.
 	ClassNames []string
+	// ClassesExpected says that the caller was given classes, and could read all of their names. No pool names UnusedClasses.
+	ClassesExpected bool
+	UnusedClasses   []string
 	// InstanceTypes are those that suit the class. Only their requirements are read, so that a passing shortage of
 	// capacity is never taken for a mistake.
 	InstanceTypes []*cloudprovider.InstanceType
@@ -56,6 +59,10 @@ type poolPass struct {
 	// satisfiable says that instanceTypeRule found nothing wrong. launchable are the types left, if any are known.
 	satisfiable bool
 	launchable  []*cloudprovider.InstanceType
+	// imageless are the types that the pool allows and its class has no image for.
+	imageless []*cloudprovider.InstanceType
+	// newer are the types that the catalogue lacks, and newerLaunchable those of them that the pool may launch.
+	newer, newerLaunchable []*cloudprovider.InstanceType
 }
 
 // NodePool checks a NodePool. It leaves alone those of another provider, such as EKS Auto Mode.

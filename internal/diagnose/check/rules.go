@@ -19,6 +19,8 @@ import (
 var rules = []rule{
 	selectorRule,
 	imageFamilyRule,
+	imageSourceRule,
+	diskRule,
 	classRefRule,
 	invalidRule,
 	misspelledKeyRule,

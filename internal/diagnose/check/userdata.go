@@ -61,7 +61,9 @@ var (
 	yamlStart      = regexp.MustCompile(`^(---|\{|\w+:)`)
 	// foldedStart matches the first two lines of each form, once YAML's > style has joined them with a space.
 	foldedStart = regexp.MustCompile(`^\s*(#!\S*sh( +-\S+)* +[^-\s]\S* +\S|MIME-Version: 1.0 +Content-Type|\[settings[^\]\n]*\] +[^#\s]|apiVersion: \S+ +kind:)`)
-	base64Text  = regexp.MustCompile(`^[A-Za-z0-9+/]{16}[A-Za-z0-9+/\r\n]*=*$`)
+	// shellCommand matches what no line of TOML starts with: a path, or a command and its arguments.
+	shellCommand = regexp.MustCompile(`^(\.{0,2}/\w|[a-z][\w.-]*[ \t]+[^=\s.:]|[\w-]+\.sh(\s*$|\s+[^=\s])|[A-Z_]+=(\$\(|/))`)
+	base64Text   = regexp.MustCompile(`^[A-Za-z0-9+/]{16}[A-Za-z0-9+/\r\n]*=*$`)
 
 	// reads lists the forms that each family takes in spec.userData, and says what to write.
 	reads = map[string]struct {
@@ -99,6 +101,10 @@ func formOf(data string) form {
 		return encoded
 	}
 	return unknownForm
+}
+
+func startsWithCommand(data string) bool {
+	return shellCommand.MatchString(strings.TrimSpace(commentLine.ReplaceAllString(data, "")))
 }
 
 func startsArchive(data string) bool {
@@ -150,6 +156,10 @@ func unreadable(data, family string) []Finding {
 
 func wrongForm(data, family string) []Finding {
 	given, wanted := formOf(data), reads[family]
+	if family == awsv1.AMIFamilyBottlerocket && (given == shellScript || given == unknownForm && startsWithCommand(data)) {
+		return userDataFinding(Error, UserDataFormat, "spec.userData is a shell script or command, but the AMI family is Bottlerocket, which runs no scripts and joins the cluster by itself.",
+			"Remove it. "+wanted.fix+", if the node needs more.")
+	}
 	if given == unknownForm || slices.Contains(wanted.forms, given) || wanted.fix == "" {
 		return nil
 	}

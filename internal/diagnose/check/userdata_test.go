@@ -191,7 +191,7 @@ func TestCustomUserDataAgainstItsImage(t *testing.T) {
 		alias, data string
 		want        types.GomegaMatcher
 	}{
-		{"al2", script + bootstrap, BeEmpty()},
+		{"al2", script + bootstrap, oneNote(check.RetiredImage)},
 		{"al2023", script + bootstrap, oneNote(check.Bootstrap, "fails on the class's AL2023 image")},
 		{"bottlerocket", script, oneNote(check.UserDataFormat, "image is of Bottlerocket")},
 	} {

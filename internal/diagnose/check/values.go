@@ -43,15 +43,23 @@ type valueJudge struct {
 	judged []constraint
 	// launchable are the types that the pool and its class allow, and every is all that are known.
 	launchable, every []*cloudprovider.InstanceType
-	explained         int
+	// newer are the types beyond the catalogue that the pool may launch, and recorded leaves those out of every.
+	newer, recorded []*cloudprovider.InstanceType
+	// imageless would be launchable if the class had an image for them. lostToImages are the values that only they have.
+	imageless    []*cloudprovider.InstanceType
+	lostToImages []lostValue
+	explained    int
 }
+
+type lostValue struct{ field, value string }
 
 func deadValues(p *poolPass) []Finding {
 	if len(p.launchable) == 0 {
 		return nil
 	}
+	recorded := slices.Concat(p.facts.InstanceTypes, p.facts.AllInstanceTypes)
 	j := &valueJudge{
-		facts: p.facts, launchable: p.launchable, every: slices.Concat(p.facts.InstanceTypes, p.facts.AllInstanceTypes),
+		facts: p.facts, launchable: p.launchable, imageless: p.imageless, newer: p.newerLaunchable, recorded: recorded, every: slices.Concat(recorded, p.newer),
 		judged: lo.Filter(p.constraints, func(c constraint, _ int) bool { return canJudge(c, p.facts, false) }),
 	}
 	var findings []Finding
@@ -67,7 +75,34 @@ func deadValues(p *poolPass) []Finding {
 			findings = append(findings, j.neverExcluded(c)...)
 		}
 	}
-	return findings
+	return append(findings, j.withoutImage()...)
+}
+
+// withoutImage reports in one finding all the values that the class's images cancel, since they have one cause.
+func (j *valueJudge) withoutImage() []Finding {
+	if len(j.lostToImages) == 0 {
+		return nil
+	}
+	has, lacks := "has no image that suits their accelerators or architecture", "an image for them"
+	have, need := valuesOf(corev1.LabelArchStable, j.launchable), valuesOf(corev1.LabelArchStable, j.imageless)
+	if need = need.Difference(have); need.Len() == 1 && have.Len() == 1 {
+		inImageNames := strings.NewReplacer(karpv1.ArchitectureAmd64, "x86_64")
+		present, missing := inImageNames.Replace(sets.List(have)[0]), inImageNames.Replace(sets.List(need)[0])
+		has, lacks = fmt.Sprintf("has only %s images, so the %s types get none", present, missing), "an "+missing+" image"
+	}
+	values := lo.UniqMap(j.lostToImages, func(lost lostValue, _ int) string { return lost.value })
+	return []Finding{{
+		Severity: Note, Code: DeadValue, Field: j.lostToImages[0].field,
+		Problem: fmt.Sprintf("The requirements allow %s, which can never match: EC2NodeClass %s %s.", list(values), j.facts.Class.Name, has),
+		Fix:     fmt.Sprintf("Add %s to the class's spec.amiSelectorTerms, or remove those values.", lacks),
+	}}
+}
+
+// newerMayHave reports whether a type beyond the catalogue could give a node the value.
+func (j *valueJudge) newerMayHave(key, value string) bool {
+	return slices.ContainsFunc(j.newer, func(it *cloudprovider.InstanceType) bool {
+		return it.Requirements.Has(key) && it.Requirements.Get(key).Has(value)
+	})
 }
 
 // neverAllowed reports the values of an In that no node of the pool can have.
@@ -77,22 +112,28 @@ func (j *valueJudge) neverAllowed(c constraint, constraints []constraint) []Find
 		return nil // reported as a label that narrows the pool
 	}
 	onTypes, admitted, known := valuesOf(key, j.launchable), merge(constraints).Get(key), valuesOf(key, j.every)
+	imageless := valuesOf(key, j.imageless)
 	var dead, kept, corrections []string
 	causes := map[string]string{}
 	for _, value := range lo.Uniq(c.Values) {
+		switch {
 		// Reservations come and go, and a pool that allows them is ready for the next.
-		if onTypes.Has(value) && admitted.Has(value) || value == karpv1.CapacityTypeReserved {
-			kept = append(kept, value)
-		} else if !known.Has(value) {
-			dead, causes[value] = append(dead, value), j.unknown(key, value)
-			if len(dead) > mostExplained {
-				continue
+		case value == karpv1.CapacityTypeReserved, admitted.Has(value) && (onTypes.Has(value) || j.newerMayHave(key, value)):
+		case admitted.Has(value) && imageless.Has(value):
+			j.lostToImages = append(j.lostToImages, lostValue{c.field, value})
+		case known.Has(value):
+			causes[value] = j.excludedBy(c, value)
+		default:
+			causes[value] = j.unknown(key, value)
+			if len(dead) >= mostExplained {
+				break
 			}
 			if meant := meantValue(key, value, known); meant != "" {
 				kept, corrections = append(kept, meant), append(corrections, meant+" for "+value)
 			}
-		} else if cause := j.excludedBy(c, value); cause != "" {
-			dead, causes[value] = append(dead, value), cause
+		}
+		if causes[value] != "" {
+			dead = append(dead, value)
 		} else {
 			kept = append(kept, value)
 		}
@@ -100,6 +141,29 @@ func (j *valueJudge) neverAllowed(c constraint, constraints []constraint) []Find
 	if len(dead) == 0 {
 		return nil
 	}
+	finding := Finding{
+		Severity: Note, Code: DeadValue, Field: c.field, Fix: fixForDead(dead, corrections, known), Patch: c.patchValues(kept),
+		Problem: fmt.Sprintf("%s allows values of %s that can never match: %s.", c.field, c.Key, byCause(dead, causes)),
+	}
+	return []Finding{j.sparingNewer(finding, key, dead, known)}
+}
+
+// sparingNewer keeps a finding from removing, or calling impossible, what may only be newer than the catalogue.
+func (j *valueJudge) sparingNewer(finding Finding, key string, dead []string, known sets.Set[string]) Finding {
+	recorded := valuesOf(key, j.recorded)
+	newer := lo.Filter(dead, func(value string, _ int) bool { return !recorded.Has(value) && couldBeNew(key, value) })
+	if !j.facts.Recorded || len(newer) == 0 {
+		return finding
+	}
+	finding.Patch, finding.Fix = "", strings.Replace(finding.Fix, "remove the others", "check the others", 1)
+	if len(newer) == len(dead) && !known.HasAny(dead...) {
+		finding.Problem = strings.Replace(finding.Problem, "can never match", "match no known type", 1)
+		finding.Fix = "Check the spelling. A type that is newer than the catalogue needs no change."
+	}
+	return finding
+}
+
+func fixForDead(dead, corrections []string, known sets.Set[string]) string {
 	fix := "Remove " + lo.Ternary(len(dead) == 1, "it", "them")
 	switch {
 	case len(corrections) == len(dead):
@@ -111,10 +175,7 @@ func (j *valueJudge) neverAllowed(c constraint, constraints []constraint) []Find
 	default:
 		fix += ", or correct the spelling."
 	}
-	return []Finding{{
-		Severity: Note, Code: DeadValue, Field: c.field, Fix: fix, Patch: c.patchValues(kept),
-		Problem: fmt.Sprintf("%s allows values of %s that can never match: %s.", c.field, c.Key, byCause(dead, causes)),
-	}}
+	return fix
 }
 
 // excludedBy says why no node can have a value that some instance type has. It returns "" if that is not worth saying.
@@ -123,7 +184,12 @@ func (j *valueJudge) excludedBy(c constraint, value string) string {
 	if j.explained++; j.explained > mostExplained {
 		return lo.Ternary(sizeKeys.Has(key), "", "excluded by the rest of the pool")
 	}
-	having := lo.Filter(j.every, func(it *cloudprovider.InstanceType, _ int) bool { return it.Requirements.Get(key).Has(value) })
+	having := lo.Filter(j.every, func(it *cloudprovider.InstanceType, _ int) bool {
+		return it.Requirements.Has(key) && it.Requirements.Get(key).Has(value)
+	})
+	if !slices.Contains(keysInName, key) {
+		having = lo.Intersect(j.recorded, having) // of the newer ones, too little is known to name a cause
+	}
 	conflict := smallestConflict(j.judged, func(subset []constraint) bool {
 		merged := merge(subset)
 		return merged.Get(key).Has(value) && leavesTypes(merged, having, true)
@@ -180,12 +246,12 @@ func (j *valueJudge) unknown(key, value string) string {
 // otherKey returns the key that has the value, if it is not key.
 func (j *valueJudge) otherKey(key, value string) string {
 	// GPUs and families share names, such as t4g, and a retired family may be today's GPU.
-	if form := growingKeys[key]; form != nil && form.MatchString(value) || j.explained > mostExplained {
+	if couldBeNew(key, value) || j.explained > mostExplained {
 		return ""
 	}
 	j.explained++
 	other, _ := lo.Find(nameKeys, func(other string) bool {
-		return slices.ContainsFunc(j.every, func(it *cloudprovider.InstanceType) bool { return it.Requirements.Get(other).Has(value) })
+		return slices.ContainsFunc(j.recorded, func(it *cloudprovider.InstanceType) bool { return it.Requirements.Get(other).Has(value) })
 	})
 	return other
 }
@@ -193,7 +259,10 @@ func (j *valueJudge) otherKey(key, value string) string {
 // meantValue returns the known value that an unknown one is a typo of, or "". Names of real machines differ by a letter,
 // so one that has their form is not corrected.
 func meantValue(key, value string, known sets.Set[string]) string {
-	if form := growingKeys[key]; form != nil && form.MatchString(value) || sizeForm.MatchString(value) || !slices.Contains(nameKeys, key) {
+	if number := WithoutUnit(key, value); known.Has(number) {
+		return number
+	}
+	if couldBeNew(key, value) || sizeForm.MatchString(value) || !slices.Contains(nameKeys, key) {
 		return ""
 	}
 	if usual := usualNames[strings.ToLower(value)]; known.Has(usual) {

@@ -73,7 +73,7 @@ func TestAPoolWhoseClassHasNoImageForIt(t *testing.T) {
 	run(t, facts, map[string]types.GomegaMatcher{
 		"@category In m":   BeEmpty(),
 		"@gpu In t4":       oneError(check.NoImage, "such as g4dn."),
-		"@family In m5 g5": oneNote(check.DeadValue, "g5 is ruled out"),
+		"@family In m5 g5": oneNote(check.DeadValue, "g5, which can never match"),
 	})
 	facts.Class = classOf("AL2023", "")
 	facts.Class.Spec.AMISelectorTerms = []awsv1.AMISelectorTerm{{Name: "amazon-eks-node-al2023-x86_64-standard-1.33-*"}}

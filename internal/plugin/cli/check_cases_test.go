@@ -23,9 +23,23 @@ func TestCheckAnswersEachReportedCase(t *testing.T) {
 		code    int
 		phrases []string
 	}{
-		"al2-image.yaml":     {exitFindings, []string{":9: error:", "an image of AL2, but amiFamily is AL2023", "amazon-eks-node-al2023-..., or write amiFamily: AL2.", "1 error, 0 notes"}},
-		"auto-mode.yaml":     {exitClean, []string{"0 errors, 0 notes", "(eks.amazonaws.com) was not checked beyond the schema: auto-mode."}},
-		"bootstrap-al2.yaml": {exitClean, []string{"runs bootstrap.sh before Karpenter's own call", "0 errors, 1 note"}},
+		"al2-image.yaml":              {exitFindings, []string{":9: error:", "an image of AL2, but amiFamily is AL2023", "amazon-eks-node-al2023-..., or write amiFamily: AL2.", "1 error, 0 notes"}},
+		"auto-mode.yaml":              {exitClean, []string{"0 errors, 0 notes", "(eks.amazonaws.com) was not checked beyond the schema: auto-mode."}},
+		"bootstrap-al2.yaml":          {exitClean, []string{"runs bootstrap.sh before Karpenter's own call", "[RetiredImage]", "0 errors, 2 notes"}},
+		"al2-alias.yaml":              {exitClean, []string{"Kubernetes 1.33 and later", "al2023@latest", "0 errors, 1 note"}},
+		"class-not-here.yaml":         {exitClean, []string{"checked against no class", `No pool here uses "batch-spot"`, "0 errors, 1 note"}},
+		"hint-add-it.yaml":            {exitFindings, []string{"Add kind: EC2NodeClass.", "Add amiSelectorTerms: [{alias: al2023@latest}].", "2 errors, 0 notes"}},
+		"hint-gpu-key.yaml":           {exitFindings, []string{"Write karpenter.k8s.aws/instance-gpu-count", "instance-gpu-name", "1 error, 0 notes"}},
+		"hint-image-arch.yaml":        {exitClean, []string{"only x86_64 images", "Add an arm64 image", "0 errors, 1 note"}},
+		"hint-rule.yaml":              {exitFindings, []string{":12: error:", `"32Gi"`, "a whole number of MiB", `Write "32768".`, "1 error, 0 notes"}},
+		"hint-script-as-toml.yaml":    {exitFindings, []string{"runs no scripts and joins the cluster by itself", "Remove it.", "1 error, 0 notes"}},
+		"image-by-discovery-tag.yaml": {exitClean, []string{"AWS's images do not carry", "alias: al2023@latest", "0 errors, 1 note"}},
+		"nested-in-values.yaml":       {exitFindings, []string{":13: error:", "WhenEmptyOrUnderutilized", "1 error, 0 notes"}},
+		"newer-types.yaml":            {exitClean, []string{"0 errors, 0 notes"}},
+		"placeholder-noise.yaml":      {exitClean, []string{"0 errors, 0 notes"}},
+		"repo-with-terraform":         {exitFindings, []string{"pools.tf:9: error:", "Write karpenter.k8s.aws.", "1 error, 0 notes"}},
+		"resource-as-key.yaml":        {exitClean, []string{"instance-cpu", "instance-memory (in MiB)", "0 errors, 2 notes"}},
+		"wrong-disk.yaml":             {exitClean, []string{"read-only OS disk", "counts 20Gi", "Give the size to /dev/xvdb.", "0 errors, 1 note"}},
 		"dead-values.yaml": {exitClean, []string{
 			"m5, a1 are excluded by requirements[1] karpenter.k8s.aws/instance-generation Gt [5]; c7id is no instance family in the catalogue.", "0 errors, 1 note",
 		}},
@@ -41,6 +55,13 @@ func TestCheckAnswersEachReportedCase(t *testing.T) {
 		for _, phrase := range want.phrases {
 			g.Expect(r.Stdout).To(ContainSubstring(phrase))
 		}
+	}
+}
+
+func TestPlanRefusesWhatAnotherToolHasYetToRender(t *testing.T) {
+	for name, place := range map[string]string{"repo-with-terraform": "pools.tf:3: ", "nested-in-values.yaml": ".yaml:4: ", "placeholder-noise.yaml": ".yaml:3: "} {
+		NewWithT(t).Expect(execute(t, nil, "", "plan", "-f", "testdata/check/imagebuild.yaml", "-f", "testdata/check/"+name)).To(And(
+			HaveField("Code", exitFailed), HaveField("Stderr", ContainSubstring(place+"It is a"))))
 	}
 }
 

@@ -57,7 +57,7 @@ func TestCheckRaisesNoFalseAlarmInUpstreamsExamples(t *testing.T) {
 	examples := filepath.Join(strings.TrimSpace(string(module)), "examples", "v1")
 	found := reportOf(t, execute(t, nil, "", "check", "-o", "json", "-f", examples)).Findings
 	g.Expect(lo.FilterMap(found, func(f findings.Finding, _ int) (string, bool) {
-		return filepath.Base(f.File) + " " + string(f.Severity) + " " + string(f.Code), f.Code != check.UnexpandedVariable
+		return filepath.Base(f.File) + " " + string(f.Severity) + " " + string(f.Code), f.Code != check.UnexpandedVariable && f.Code != check.RetiredImage
 	})).To(ConsistOf(
 		"windows-custom-userdata.yaml error Invalid", // its nodeClassRef.group has a version
 		"custom-family.yaml note UnregisteredTaintMissing",
@@ -77,7 +77,7 @@ func TestCheckGivesTheSameFindingsHoweverAFileWasSaved(t *testing.T) {
 		return lo.Map(reportOf(t, execute(t, nil, content, "check", "-o", "json", "-f", "-")).Findings, func(f findings.Finding, _ int) check.Finding { return f.Finding })
 	}
 	want := found(plain)
-	NewWithT(t).Expect(want).To(HaveLen(4))
+	NewWithT(t).Expect(want).To(HaveLen(5))
 	for name, content := range map[string]string{
 		"CRLF":        crlf,
 		"UTF-8 mark":  "\ufeff" + plain,

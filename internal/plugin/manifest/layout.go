@@ -104,6 +104,9 @@ func (d document) place(value any, layout *yaml.Node, at position) *Node {
 	default:
 		n.Scalar = value
 		n.Variables = placeholdersIn(n.Text())
+		if layout.Style&yaml.LiteralStyle != 0 {
+			n.textLine = d.before + layout.Line + 1
+		}
 	}
 	return n
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -21,7 +23,8 @@ const (
 
 // Input is what the arguments of -f hold.
 type Input struct {
-	// Objects are Karpenter's, of any kind or version, in the order read.
+	// Objects are Karpenter's, of any kind or version, in the order read. Those that another tool has yet to render are
+	// among Unread, as drafts.
 	Objects []Object
 	// StorageClasses are those that restrict where their volumes go.
 	StorageClasses []Object
@@ -48,6 +51,8 @@ type Unread struct {
 	Line int
 	// Reason and Fix are sentences.
 	Reason, Fix string
+	// Draft is the object, if enough of it is known to check it.
+	Draft *Draft
 }
 
 // loader builds an Input.
@@ -105,11 +110,8 @@ func (s source) read(stdin io.Reader) (string, error) {
 func (l *loader) load(name, content string, named bool) error {
 	hasOthers := slices.ContainsFunc(l.otherKinds, func(kind string) bool { return strings.Contains(content, kind) })
 	if named || hasOthers || worthParsing(content) {
-		file, err := parse(content)
-		if err == nil {
-			return l.add(name, file)
-		}
-		if named || ourVersion.MatchString(content) {
+		err := l.add(name, content)
+		if err == nil || named || ourVersion.MatchString(content) || namesOurVersion.MatchString(content) {
 			return err
 		}
 		if hasOthers {
@@ -128,36 +130,100 @@ func (l *loader) load(name, content string, named bool) error {
 	return nil
 }
 
-func (l *loader) add(name string, file File) error {
-	objects := lo.Map(file.Objects, func(root *Node, _ int) Object { return Object{name, root} })
+var (
+	// terraformBlock tells Terraform that comes with no name, as from a pipe.
+	terraformBlock = regexp.MustCompile(`\A(\s*(#|//).*\n)*\s*(resource|data|module|locals|terraform|provider|variable)( +"[\w-]+")* *\{`)
+	kindField      = regexp.MustCompile(`\bkind["']?\s*[:=]\s*["']?(\w+)`)
+	// hclOnly matches a directive, an escape, or an interpolation that is more than a name.
+	hclOnly      = regexp.MustCompile(`%\{|\$\$\{|\$\{\w*[^\w}]`)
+	hclDirective = regexp.MustCompile(`%\{~?\s*(if|for)\b`)
+)
+
+// needsRendering is false for a file that is a template in name only.
+func needsRendering(content string) bool {
+	return HasPlaceholder(content) || strings.Contains(content, "${") || statement.MatchString(content) || !startsAsManifest.MatchString(content)
+}
+
+func (l *loader) add(name, content string) error {
+	x, format := &extractor{file: name}, formatOf(name)
+	switch {
+	case format == terraformFormat, format == 0 && terraformBlock.MatchString(content):
+		x.searchTerraform(content)
+	case format == templateFormat && needsRendering(content):
+		isHCL := strings.EqualFold(filepath.Ext(name), ".tftpl") || !strings.Contains(content, "{{") && hclOnly.MatchString(content)
+		if !isHCL || !x.searchTemplate(content) {
+			x.searchText(excerptAt(content, 1), surroundings{tool: Templating})
+		}
+	// Terraform's templates are often named .yaml.
+	case hclDirective.MatchString(content) && x.searchTemplate(content):
+	default:
+		file, err := parse(content)
+		if err != nil {
+			return err
+		}
+		return l.addManifest(x, file)
+	}
+	l.sawObject = l.sawObject || anyKind.MatchString(content)
+	for _, match := range kindField.FindAllStringSubmatchIndex(content, -1) {
+		if kind := content[match[2]:match[3]]; slices.Contains(l.otherKinds, kind) {
+			line := 1 + strings.Count(content[:match[0]], "\n")
+			l.OthersUnread = append(l.OthersUnread, Unread{File: name, Line: line, Reason: fmt.Sprintf("It is a %s in Terraform or a template.", kind)})
+			break
+		}
+	}
+	return l.addExtracted(x, false)
+}
+
+func (l *loader) addManifest(x *extractor, file File) error {
+	objects := lo.Map(file.Objects, func(root *Node, _ int) Object { return Object{x.file, root} })
 	ours := lo.Filter(objects, func(o Object, _ int) bool { return isKarpenters(o.Node) })
-	storage := lo.Filter(objects, func(o Object, _ int) bool { return o.Kind() == "StorageClass" && o.Field("allowedTopologies") != nil })
-	// Between Karpenter's objects, a broken document with no kind is probably a piece of one of them.
-	broken := lo.Filter(file.Broken, func(e *SyntaxError, _ int) bool {
-		return e.owner == karpenters || e.owner == nobodys && len(ours) > 0 && !e.Templated
-	})
+	storage := lo.Filter(objects, func(o Object, _ int) bool { return restrictsVolumes(o.Node) })
 	l.sawObject = l.sawObject || len(objects) > 0 || slices.ContainsFunc(file.Broken, func(e *SyntaxError) bool { return e.owner != nobodys })
 	if len(file.Broken) > 0 {
-		l.clue = fmt.Sprintf("; %s is not valid YAML or JSON: %v", name, file.Broken[0])
+		l.clue = fmt.Sprintf("; %s is not valid YAML or JSON: %v", x.file, file.Broken[0])
 	}
-	l.addBroken(name, broken)
-	kept := l.addOthers(name, objects, file.Broken)
-	switch {
-	case len(ours)+len(storage)+len(broken) == 0:
+	for _, broken := range file.brokenOfKarpenter() {
+		if broken.Templated {
+			x.skip(broken.Line, draftReasons[Templating], Helm.Fix())
+		} else {
+			x.broken = append(x.broken, broken)
+		}
+	}
+	x.searchDocuments(file, surroundings{})
+	kept := l.addOthers(x.file, objects, file.Broken)
+	if len(ours) > 0 && x.file != StdinName && l.patches.isPatch(x.file) {
+		x.skip(ours[0].Line, patchReason, "Build the overlay, and pass the result: kubectl kustomize DIR | kubectl plumbline check -f -")
+		ours, storage = nil, nil
+	}
+	l.StorageClasses = append(l.StorageClasses, storage...)
+	for _, object := range ours {
+		if isTemplate(object.Node) {
+			x.draft(object.Node, surroundings{tool: Templating})
+		} else {
+			l.Objects = append(l.Objects, object)
+		}
+	}
+	if kept || len(ours)+len(storage)+len(x.unread) > 0 {
+		x.values += file.values
+	}
+	return l.addExtracted(x, len(ours)+len(storage) > 0)
+}
+
+// addExtracted ends a file. hasOurs says that objects of it have been kept already.
+func (l *loader) addExtracted(x *extractor, hasOurs bool) error {
+	if x.err != nil {
+		return x.err
+	}
+	found := len(x.unread)+len(x.broken)+len(x.storage) > 0
+	if !found && !hasOurs {
 		l.PassedOver++
-	case len(ours) > 0 && name != StdinName && l.patches.isPatch(name):
-		l.Unread = append(l.Unread, Unread{
-			File: name, Line: ours[0].Line, Reason: patchReason,
-			Fix: "Build the overlay, and pass the result: kubectl kustomize DIR | kubectl plumbline check -f -",
-		})
-	default:
-		l.Objects, l.StorageClasses = append(l.Objects, ours...), append(l.StorageClasses, storage...)
-		kept = true
 	}
-	if kept {
-		l.values += file.values
+	l.sawObject = l.sawObject || x.sawObject || found
+	l.Unread, l.StorageClasses = append(l.Unread, x.unread...), append(l.StorageClasses, x.storage...)
+	for _, broken := range x.broken {
+		l.Broken = append(l.Broken, Broken{x.file, broken})
 	}
-	if l.values > maxValuesInAll {
+	if l.values += x.values; l.values > maxValuesInAll {
 		return fmt.Errorf("%w: with this file, the manifests have more than %d values; pass fewer at a time", ErrTooLarge, maxValuesInAll)
 	}
 	return nil
@@ -179,17 +245,4 @@ func (l *loader) addOthers(name string, objects []Object, broken []*SyntaxError)
 	}
 	l.Others = append(l.Others, others...)
 	return len(others) > 0
-}
-
-func (l *loader) addBroken(name string, broken []*SyntaxError) {
-	templates, mistakes := lo.FilterReject(broken, func(e *SyntaxError, _ int) bool { return e.Templated })
-	for _, mistake := range mistakes {
-		l.Broken = append(l.Broken, Broken{name, mistake})
-	}
-	if len(templates) > 0 {
-		l.Unread = append(l.Unread, Unread{
-			File: name, Line: templates[0].Line, Reason: "It is a template of a Karpenter object, whose fields are not known until it is rendered.",
-			Fix: "Render it, and pass the result: helm template DIR | kubectl plumbline check -f -",
-		})
-	}
 }

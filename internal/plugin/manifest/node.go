@@ -22,6 +22,10 @@ type Node struct {
 	Overrides int
 	// Private says that the node may be user data. Print neither its value nor, but through Printable, its key.
 	Private bool
+	// Conditional says that a template has the node only under a condition.
+	Conditional bool
+	// textLine is the first line of a text under |, or 0.
+	textLine int
 }
 
 // Field returns the node at a path of keys, or nil. It may be called on nil.

@@ -22,9 +22,18 @@ func isKarpenters(root *Node) bool {
 	return false
 }
 
+func restrictsVolumes(root *Node) bool {
+	return root.Field("kind").Text() == "StorageClass" && root.Field("allowedTopologies") != nil
+}
+
+// holdsOurObject reports whether a text has one of Karpenter's objects at any depth, and not only a reference to one.
+func holdsOurObject(text string) bool {
+	return ourVersion.MatchString(text) && (strings.Contains(text, "nodeClassRef") || strings.Contains(text, "SelectorTerms"))
+}
+
 // worthParsing is a quick test that is false for most of a repository's files, and never for one that is checked.
 func worthParsing(content string) bool {
-	return slices.ContainsFunc([]string{"karpenter.", "NodePool", "EC2NodeClass", "AWSNodeTemplate", "allowedTopologies"},
+	return slices.ContainsFunc([]string{"karpenter.", "NodePool", "EC2NodeClass", "AWSNodeTemplate", "allowedTopologies", "nodeClassRef", "amiSelectorTerms"},
 		func(word string) bool { return strings.Contains(content, word) })
 }
 

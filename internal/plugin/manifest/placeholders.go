@@ -2,7 +2,10 @@ package manifest
 
 import (
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 var (
@@ -19,6 +22,9 @@ var (
 		`<<? ?[A-Za-z][\w .:/-]*>>?`, `%%?[A-Za-z_]\w*%%?`, `@@?[A-Z_][A-Z0-9_]*@@?`, `__[A-Za-z]\w*__`,
 	}, "|"))
 
+	// surePlaceholder matches the forms that are not also ordinary text, as the address in "Ann <ann>" is.
+	surePlaceholder = regexp.MustCompile(`^(\$[${(A-Z]|\{\{|<[%<]|\(\(|__)`)
+
 	// statement matches a condition, a loop or a comment of a template language.
 	statement = regexp.MustCompile(`\{\{-?\s*(/\*|(if|else|end|range|with|define)\b|\$\w+ *:?=)|(\{%|%\{|<%)[-~]?\s*(if|else|for|set|end\w*)\b`)
 
@@ -31,6 +37,21 @@ var (
 
 // HasPlaceholder reports whether a key or a value holds something like ${NAME}, {{ .name }} or <<NAME>>.
 func HasPlaceholder(s string) bool { return placeholder.MatchString(s) }
+
+// isTemplate reports whether an object has an expression that is surely still to be filled in. User data and
+// annotations may hold one that is meant to stay.
+func isTemplate(root *Node) bool {
+	for path, n := range root.All() {
+		mayStay := path == "spec.userData" && strings.TrimSpace(n.Text()) != lo.FirstOrEmpty(n.Variables) ||
+			strings.Contains(path, "metadata.annotations") || strings.HasPrefix(path, "status")
+		// What follows user data may be stray lines of it, and those are reported as such.
+		stray := n.Private && HasPlaceholder(path)
+		if !mayStay && !stray && slices.ContainsFunc(n.Variables, func(v string) bool { return v == n.Text() || surePlaceholder.MatchString(v) }) {
+			return true
+		}
+	}
+	return false
+}
 
 func placeholdersIn(s string) []string {
 	// Most strings have none, and this is far quicker than the pattern.

@@ -1,5 +1,6 @@
-// Package manifest finds and reads Karpenter's manifests. It reads YAML and JSON with kubectl's reader, adds each
-// value's line, and tolerates placeholders, such as ${NAME}, that a later step will fill in.
+// Package manifest finds and reads Karpenter's manifests, also inside Terraform, templates and charts' values. It reads
+// YAML and JSON with kubectl's reader, adds each value's line, and
+// tolerates placeholders, such as ${NAME}, that a later step will fill in.
 package manifest
 
 import (
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/samber/lo"
@@ -49,7 +51,18 @@ type File struct {
 	Objects []*Node
 	// Broken are the documents that did not parse. They do not hide the others.
 	Broken []*SyntaxError
-	values int
+	// kindless are the other documents, such as a chart's values.
+	kindless []*Node
+	values   int
+}
+
+// brokenOfKarpenter leaves out the broken documents of other projects.
+func (f File) brokenOfKarpenter() []*SyntaxError {
+	// Between Karpenter's objects, a broken document with no kind is probably a piece of one of them.
+	hasOurs := slices.ContainsFunc(f.Objects, isKarpenters)
+	return lo.Filter(f.Broken, func(e *SyntaxError, _ int) bool {
+		return e.owner == karpenters || e.owner == nobodys && hasOurs && !e.Templated
+	})
 }
 
 // readText stops one byte past the limit.
@@ -73,6 +86,9 @@ func parse(content string) (File, error) {
 		root, err := document.parse(&aliased)
 		if broken, ok := errors.AsType[*SyntaxError](err); ok {
 			broken.owner, broken.kind = ownerOf(document.text), kindOf(document.text)
+			if broken.Templated && holdsOurObject(document.text) {
+				broken.owner = karpenters
+			}
 			file.Broken = append(file.Broken, broken)
 		} else if err != nil {
 			return File{}, err
@@ -102,6 +118,8 @@ func (f *File) add(n *Node) {
 		f.Objects = append(f.Objects, n)
 	case strings.HasPrefix(n.Field("apiVersion").Text(), "karpenter."):
 		f.Objects = append(f.Objects, n) // so that the missing kind can be reported
+	case n.Fields != nil:
+		f.kindless = append(f.kindless, n)
 	}
 	for _, item := range n.Items {
 		f.add(item)

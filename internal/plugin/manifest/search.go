@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -128,6 +127,21 @@ func realPath(path string) string {
 	return path
 }
 
-func isManifestName(path string) bool {
-	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path)))
+// format is how a file is read.
+type format int
+
+const (
+	plainFormat format = iota + 1
+	terraformFormat
+	templateFormat
+)
+
+var formats = map[string]format{
+	".yaml": plainFormat, ".yml": plainFormat, ".json": plainFormat,
+	".tf": terraformFormat, ".tofu": terraformFormat, ".tfvars": terraformFormat, ".hcl": terraformFormat,
+	".tftpl": templateFormat, ".tpl": templateFormat, ".tmpl": templateFormat, ".gotmpl": templateFormat, ".template": templateFormat, ".j2": templateFormat,
 }
+
+func formatOf(path string) format { return formats[strings.ToLower(filepath.Ext(path))] }
+
+func isManifestName(path string) bool { return formatOf(path) != 0 }

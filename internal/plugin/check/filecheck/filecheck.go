@@ -37,16 +37,24 @@ type class struct {
 // order of file and line. recorded says that the catalogue may lack newer instance types.
 func Run(ctx context.Context, input manifest.Input, catalog *instancetypes.Provider, recorded bool, report *findings.Report) {
 	objects := lo.Map(input.Objects, func(o manifest.Object, _ int) *object { return newObject(o) })
+	for _, unread := range input.Unread {
+		if draft := unread.Draft; draft != nil {
+			o := newObject(draft.Object)
+			o.draft = draft
+			objects = append(objects, o)
+		}
+	}
 	report.Objects, report.PassedOver = len(objects), input.PassedOver
 	pools, classes := decode(ctx, objects)
 	classesByName := lo.GroupBy(classes, func(c *class) string { return c.name })
 	classNames := lo.Uniq(lo.FilterMap(objects, func(o *object, _ int) (string, bool) { return o.name, o.kind == nodeClassKind }))
+	expected, unused := classesExpected(input, objects, classNames)
 	for _, p := range pools {
 		if provider := apis.OtherProvider(p.typed); provider != "" {
 			report.NotChecked = append(report.NotChecked, findings.OtherPool{Name: p.name, Provider: provider})
 			continue
 		}
-		facts := check.Facts{Recorded: recorded, ClassNames: classNames, AllInstanceTypes: catalog.Anywhere(ctx, nil)}
+		facts := check.Facts{Recorded: recorded, ClassNames: classNames, ClassesExpected: expected, UnusedClasses: unused, AllInstanceTypes: catalog.Anywhere(ctx, nil)}
 		facts.InstanceTypes = facts.AllInstanceTypes
 		if owner := classOf(p, classesByName); owner != nil {
 			owner.pools = append(owner.pools, p.typed)
@@ -81,6 +89,9 @@ func reportUnparsed(input manifest.Input, report *findings.Report) {
 		}}, nil)
 	}
 	for _, unread := range input.Unread {
+		if unread.Draft != nil {
+			continue
+		}
 		report.Add(findings.Finding{File: unread.File, Line: unread.Line, Finding: check.Finding{
 			Severity: check.Note, Code: check.NotChecked, Problem: "This was not checked. " + unread.Reason, Fix: unread.Fix,
 		}}, nil)
@@ -106,6 +117,22 @@ func decode(ctx context.Context, objects []*object) (pools []pool, classes []*cl
 	return pools, classes
 }
 
+// classesExpected reports whether a pool's class should be among names, which it need not be if some class has a name
+// that could not be read. unused are the classes that no pool names.
+func classesExpected(input manifest.Input, objects []*object, names []string) (expected bool, unused []string) {
+	hidden := len(input.Broken) > 0 || slices.ContainsFunc(input.Unread, func(u manifest.Unread) bool { return u.Draft == nil })
+	unnamed := slices.ContainsFunc(names, func(name string) bool {
+		return name == "" || manifest.HasPlaceholder(name) || wordPlaceholder.MatchString(name)
+	})
+	used := lo.Map(objects, func(o *object, _ int) string {
+		return o.root.Field("spec", "template", "spec", "nodeClassRef", "name").Text()
+	})
+	if !slices.ContainsFunc(used, manifest.HasPlaceholder) {
+		unused = lo.Without(names, used...)
+	}
+	return len(names) > 0 && !hidden && !unnamed, unused
+}
+
 // classOf prefers a class in the pool's own file, and then in its folder, since the input may hold several clusters.
 func classOf(p pool, byName map[string][]*class) *class {
 	named := byName[p.root.Field("spec", "template", "spec", "nodeClassRef", "name").Text()]
@@ -124,6 +151,9 @@ func classOf(p pool, byName map[string][]*class) *class {
 func noteDuplicates(objects []*object) {
 	first := map[[3]string]*object{}
 	for _, o := range objects {
+		if o.draft != nil && o.draft.Tool != manifest.Templating {
+			continue // the tool may choose between the two
+		}
 		key := [3]string{o.file, o.kind, o.name}
 		if earlier := first[key]; earlier == nil {
 			first[key] = o

@@ -101,7 +101,7 @@ func TestSchema(t *testing.T) {
 		"several at once":  with(`["2"]`, `[2]`, "use1-az1", "us-east-1a").gives(`16 Invalid`, `17 ZoneValue`),
 		"spec is text":     with("spec:\n  role", "spec: x\nother:\n  role").gives(`24 Invalid spec is "x"`, `25 UnknownField`),
 		"pool and class":   with("[linux]", "[windows]").gives(`18 NoInstanceType .*EC2NodeClass default`),
-		"class elsewhere":  with("[linux]", "[windows]", "name: default}", "name: other}"),
+		"class elsewhere":  with("[linux]", "[windows]", "name: default}", "name: other}").gives(`13 NodeClassRef .*checked against no class`),
 	})
 }
 
@@ -122,15 +122,19 @@ func TestAVariableSkipsOnlyItsOwnField(t *testing.T) {
 	edits := map[string]edit{
 		"beside a mistake in its list": with(`"2"`, "${GENERATION}", "use1-az1", "us-east-1a").gives(`16 UnexpandedVariable .*values\[0\] \(\$\{GENERATION\}\)`, `17 ZoneValue`),
 		"beside a misspelt key":        with("k8s.aws/zone-id", "kubernetes.io/zone-id", "use1-az1", "${ZONE}").gives(`17 UnexpandedVariable`, `17 MisspelledKey`),
-		"beside a broken rule":         with("role: nodes", "role: ${ROLE}", "alias: al2023@latest", "id: ami-0a").gives(`24 Invalid .*must specify amiFamily`, `25 UnexpandedVariable`),
+		"beside a broken rule":         with("role: nodes", "role: ${ROLE}", "alias: al2023@latest", "id: ami-0a").gives(`24 Invalid .*must specify amiFamily`),
 		"beside a malformed ID":        with("{id: subnet-0a}", `{id: ${SUBNET}}, {id: "subnet-0b "}`).gives(`27 UnexpandedVariable`, `27 MalformedID .*\[1\]`),
 		"in an alias's version":        with("latest", "${VERSION}", "[linux]", "[windows]").gives(`18 NoInstanceType`, `26 UnexpandedVariable`),
+		"where no check looks":         with("role: nodes", "role: ${ROLE}\n  tags: {team: $TEAM}", "discovery", "${KEY}", "prod", "${CLUSTER}"),
+		"for Helm":                     with("720h", "'{{ .Values.age }}'").gives(`12 UnexpandedVariable .*helm template`),
+		"for envsubst":                 with("720h", "${AGE}").gives(`12 UnexpandedVariable .*envsubst`),
+		"for a reader":                 with("720h", "<AGE>").gives(`12 UnexpandedVariable .*fill them in first, and pass`),
 		"in a script":                  with("role: nodes", "role: nodes\n  userData: echo ${HOME}"),
 		"for the family":               with("role: nodes", "role: nodes\n  amiFamily: ${FAMILY}", "[linux]", "[windows]").gives(`26 UnexpandedVariable`),
 	}
 	for _, value := range []string{
 		"main", "10", "100", "team", "{team: a}", "720h", "builds", "NoSchedule", "Gt", "use1-az1", "[linux]", "kubernetes.io/os", "default",
-		"al2023@latest", "al2023", "subnet-0a", "[{id: subnet-0a}]", "{id: subnet-0a}", "discovery", "prod", "110", "{maxPods: 110}",
+		"al2023@latest", "al2023", "subnet-0a", "[{id: subnet-0a}]", "{id: subnet-0a}", "110", "{maxPods: 110}",
 		"{key: kubernetes.io/os, operator: In, values: [linux]}", "[{key: builds, effect: NoSchedule}]",
 	} {
 		e := with(value, "${X}").gives(`\d+ UnexpandedVariable`)

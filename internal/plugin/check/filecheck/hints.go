@@ -9,6 +9,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/text"
@@ -177,6 +178,10 @@ func (o *object) fixForInvalid(path string, n *manifest.Node) string {
 		return fmt.Sprintf("Move it to spec.%s.", name)
 	case strings.HasSuffix(path, "nodeClassRef.group"):
 		return "Write karpenter.k8s.aws, with no version."
+	case boundValue.MatchString(path) && !n.Private:
+		if number := check.WithoutUnit(o.requirementKey(path), n.Text()); number != "" {
+			return fmt.Sprintf("Write %q.", number)
+		}
 	}
 	return retiredValues[[2]string{name, n.Text()}]
 }

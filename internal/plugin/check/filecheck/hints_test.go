@@ -76,7 +76,7 @@ func TestNeighbouringObjects(t *testing.T) {
 	}
 	run(t, map[string]edit{
 		"two of one name":               with("---\n", "---\n"+strings.Split(clean, "---\n")[0]+"---\n").gives(`23 Duplicate The NodePool at line 1`),
-		"a class of a series":           with("name: default}", "name: default2}"),
+		"a class of a series":           with("name: default}", "name: default2}").gives(`13 NodeClassRef .*No pool here uses "default". Correct the name`),
 		"an AZ ID that the class drops": with("  name: default", "  name: default\n  annotations: {plumbline/zone-ids: use1-az2}").gives(`17 ZoneWithoutSubnet`),
 		"storage by AZ ID":              storageWith("", "").gives(`23 StorageTopology .*cannot provision`),
 		"an AZ ID for a name":           storageWith("k8s.aws/zone-id", "ebs.csi.aws.com/zone").gives(`23 StorageTopology .*holds zone names`),

@@ -24,7 +24,10 @@ import (
 // mostListed bounds the findings of one step for one object.
 const mostListed = 100
 
-var listIndex = regexp.MustCompile(`\[[0-9]+\]`)
+var (
+	listIndex = regexp.MustCompile(`\[[0-9]+\]`)
+	foundType = regexp.MustCompile(`(must be of type [a-z,]+): "[a-z]+"$`)
+)
 
 // object is one of Karpenter's objects in a file, and what has been found in it.
 type object struct {
@@ -34,6 +37,8 @@ type object struct {
 	karpenter  line.Line
 	schema     *admission.Schema
 	findings   []check.Finding
+	// draft is nil for an object that is a manifest as it stands.
+	draft *manifest.Draft
 	// unexpanded nodes hold a placeholder, and invalid ones have an error already. Neither is checked any further.
 	unexpanded, invalid sets.Set[*manifest.Node]
 }
@@ -65,6 +70,7 @@ func (o *object) validate(ctx context.Context) bool {
 	}
 	o.noteVariables()
 	o.reportDuplicates()
+	o.convertScalars()
 
 	value := o.value(nil)
 	if o.kind == nodePoolKind || o.kind == nodeClassKind {
@@ -72,15 +78,15 @@ func (o *object) validate(ctx context.Context) bool {
 	}
 	metadataErrs, unknown := admission.ValidateMetadata(o.value(o.withoutVariablesInMetadata))
 	unknown = append(unknown, s.PruneAndDefault(value)...)
-	errs := lo.Reject(s.ValidateFields(value), func(err *field.Error, _ int) bool { return o.isUnexpanded(err.Field) })
+	errs := lo.Reject(s.ValidateFields(value), func(err *field.Error, _ int) bool { return o.isUnexpanded(err.Field) || o.mayBeSupplied(err) })
 	// A map in place of a string or a number has an error of its own, and its keys are no fields.
 	mistyped := sets.New(lo.FilterMap(errs, func(err *field.Error, _ int) (string, bool) { return err.Field, err.Type == field.ErrorTypeTypeInvalid })...)
 	o.reportUnknown(lo.Reject(unknown, func(path string, _ int) bool { return mistyped.Has(lo.T2(splitPath(path)).A) }))
 
 	if !admission.BlocksRules(errs) {
-		errs = append(errs, o.brokenRules(ctx)...)
+		errs = append(errs, o.atItems(ctx, o.brokenRules(ctx))...)
 	}
-	o.reportErrors(append(errs, metadataErrs...))
+	o.reportErrors(append(errs, lo.Reject(metadataErrs, func(err *field.Error, _ int) bool { return o.mayBeSupplied(err) })...))
 	return true
 }
 
@@ -152,7 +158,7 @@ func (o *object) reportErrors(errs field.ErrorList) {
 		}
 		if i < mostListed {
 			finding := schemaFinding(err, n)
-			finding.Fix = cmp.Or(o.fixForInvalid(err.Field, n), finding.Fix)
+			finding.Fix = cmp.Or(o.fixForInvalid(err.Field, n), o.fixForMissing(err), finding.Fix)
 			o.findings = append(o.findings, finding)
 		}
 	}
@@ -166,6 +172,11 @@ func schemaFinding(err *field.Error, n *manifest.Node) check.Finding {
 	if n.Scalar != nil && !isString && strings.Contains(detail, "must be of type string") {
 		finding.Fix = "Put the value in quotes."
 	}
+	if _, converts := converted(n.Scalar, err); converts && isString {
+		finding.Fix = "Remove the quotes."
+	}
+	// The validator ends with the type that it found, in quotes, which reads as if it were the value.
+	detail = foundType.ReplaceAllString(detail, "$1")
 	switch {
 	case err.Type == field.ErrorTypeRequired:
 		finding.Problem, finding.Fix = err.Field+" is required.", "Add it."

@@ -100,6 +100,11 @@ func (o *object) add(findings []check.Finding) {
 	}
 }
 
+// insertsLines reports whether a text has a placeholder with a line to itself, which may bring whatever it seems to lack.
+func insertsLines(n *manifest.Node) bool {
+	return slices.ContainsFunc(strings.Split(n.Text(), "\n"), func(line string) bool { return slices.Contains(n.Variables, strings.TrimSpace(line)) })
+}
+
 // restsOnSkipped reports whether a finding could be an effect of a field that was skipped.
 func (o *object) restsOnSkipped(finding check.Finding) bool {
 	n, _ := o.root.Find(finding.Field)
@@ -108,6 +113,13 @@ func (o *object) restsOnSkipped(finding check.Finding) bool {
 		budgets, _ := o.root.Find("spec.disruption.budgets")
 		return o.holdsSkipped(budgets)
 	case finding.Code == check.UserDataSyntax && len(n.Variables) > 0:
+		return true
+	case finding.Code == check.WrongDisk:
+		spec := o.root.Field("spec")
+		return o.holdsSkipped(n) || o.skipped(spec.Field("userData")) || o.skipped(spec.Field("instanceStorePolicy")) || hasVariableKey(spec)
+	case finding.Code == check.NodeClassRef && hasVariableKey(o.root.Field("spec", "template", "spec", "nodeClassRef")):
+		return true
+	case o.draft != nil && (finding.Code == check.UserDataFormat || finding.Code == check.UnregisteredTaintMissing) && insertsLines(n):
 		return true
 	case finding.Field == "spec.kubelet":
 		return o.holdsSkipped(n)

@@ -26,6 +26,10 @@ var (
 	// wordPlaceholder matches capitals that are left for sed or for a reader. Values such as ON_DEMAND are mistakes instead.
 	wordPlaceholder = regexp.MustCompile(`\b[A-Z0-9_]*(REPLACE|CHANGE_?ME|PLACEHOLDER|YOUR_|TODO)[A-Z0-9_]*|YYYYMMDD|[xX]{4,}|^\.\.\.$|` +
 		`\b([A-Z0-9]+_)*(NAME|IDS?|ARN|VERSION|REGION|ZONES?|TYPES?|FAMILY|ALIAS)(_[A-Z0-9]+)?\b|^your-[a-z-]+-id$`)
+	// neverJudged matches the fields whose values only AWS can judge, so that skipping them loses nothing.
+	neverJudged    = regexp.MustCompile(`^spec\.(role|instanceProfile|context|tags[.\[].*|\w+Terms\[[0-9]+\]\.tags([.\[].*)?|securityGroupSelectorTerms\[[0-9]+\]\.name|.*\.kmsKeyID)$`)
+	helmExpression = regexp.MustCompile(`^\{\{.*(\.(Values|Release|Chart)\b|\b(include|toYaml|tpl) )`)
+	shellVariable  = regexp.MustCompile(`^\$(\w+|\{\w+\})$`)
 	// freeText matches the fields in which such a word is as good a value as any.
 	freeText = regexp.MustCompile(`\.(labels|annotations|tags|userData|role|instanceProfile)\b|[tT]aints\[[0-9]+\]\.(key|value)$|\]\.key$`)
 )
@@ -45,28 +49,66 @@ func placeholdersAt(path string, n *manifest.Node) []string {
 	return n.Variables
 }
 
-// noteVariables marks the fields that hold a placeholder, and names them in one note.
+// noteVariables marks the fields that hold a placeholder or are under a condition, and names in one note those that a
+// check would have judged.
 func (o *object) noteVariables() {
-	var fields []string
-	first := ""
+	var fields, all []string
+	first, conditional := "", ""
 	for path, n := range o.root.All() {
-		if placeholders := placeholdersAt(path, n); len(placeholders) > 0 {
+		placeholders := placeholdersAt(path, n)
+		if n.Conditional {
 			o.unexpanded.Insert(n)
-			first = lo.CoalesceOrEmpty(first, path)
-			field, _ := o.root.Printable(path, isFieldName)
-			if !n.Private {
-				field += fmt.Sprintf(" (%s)", strings.Join(lo.Uniq(placeholders), ", "))
+			if conditional != "" && (strings.HasPrefix(path, conditional+".") || strings.HasPrefix(path, conditional+"[")) {
+				continue
 			}
-			fields = append(fields, cmp.Or(field, "a field at the top"))
+			conditional, placeholders = path, []string{"under a condition"}
 		}
+		if len(placeholders) == 0 {
+			continue
+		}
+		if o.unexpanded.Insert(n); neverJudged.MatchString(path) {
+			continue
+		}
+		first, all = cmp.Or(first, path), append(all, placeholders...)
+		field, _ := o.root.Printable(path, isFieldName)
+		if !n.Private {
+			field += fmt.Sprintf(" (%s)", strings.Join(lo.Uniq(placeholders), ", "))
+		}
+		fields = append(fields, cmp.Or(field, "a field at the top"))
 	}
 	if len(fields) > 0 {
 		o.findings = append(o.findings, check.Finding{
 			Severity: check.Note, Code: check.UnexpandedVariable, Field: first,
 			Problem: fmt.Sprintf("Skipped fields that hold a variable or a placeholder: %s.", text.Truncate(strings.Join(lo.Uniq(fields), ", "), 600)),
-			Fix:     "To check them too, fill them in first, as in: envsubst < FILE | kubectl plumbline check -f -",
+			Fix:     o.fixForVariables(all),
 		})
 	}
+}
+
+// fixForVariables names a tool only if it can fill these placeholders in.
+func (o *object) fixForVariables(placeholders []string) string {
+	switch {
+	case o.draft != nil && o.draft.Tool == manifest.Terraform:
+		return "To check them too, have Terraform write the manifest out, and pass that with -f."
+	case slices.ContainsFunc(placeholders, helmExpression.MatchString):
+		return "To check them too, render them first, as in: helm template DIR | kubectl plumbline check -f -"
+	case lo.EveryBy(placeholders, shellVariable.MatchString):
+		return "To check them too, fill them in first, as in: envsubst < FILE | kubectl plumbline check -f -"
+	}
+	return "To check them too, fill them in first, and pass the result with -f -."
+}
+
+func hasVariableKey(n *manifest.Node) bool {
+	return n != nil && slices.ContainsFunc(lo.Keys(n.Fields), manifest.HasPlaceholder)
+}
+
+// mayBeSupplied reports whether an error is for a missing field that a variable key may bring, or a name that a chart may.
+func (o *object) mayBeSupplied(err *field.Error) bool {
+	if err.Type != field.ErrorTypeRequired {
+		return false
+	}
+	parent, _ := o.root.Find(err.Field)
+	return hasVariableKey(parent) || err.Field == "metadata.name" && o.draft != nil && o.draft.Tool == manifest.Helm
 }
 
 // isUnexpanded reports whether path leads to, or through, a field that holds a variable.
@@ -88,19 +130,14 @@ func (o *object) isVariableKey(path string) bool {
 // brokenRules runs the CEL rules. A rule spans many fields, so its failure counts only if no trial value for the variables
 // clears it: one variable does not then hide a mistake beside it.
 func (o *object) brokenRules(ctx context.Context) field.ErrorList {
-	run := func(replace func(*manifest.Node) (any, bool)) field.ErrorList {
-		value := o.value(replace)
-		o.schema.PruneAndDefault(value)
-		return o.schema.ValidateRules(ctx, value)
-	}
-	errs := lo.Reject(run(nil), func(err *field.Error, _ int) bool {
+	errs := lo.Reject(o.runRules(ctx, nil), func(err *field.Error, _ int) bool {
 		return o.isUnexpanded(err.Field) || o.hasVariableKeyOrList(err.Field)
 	})
 	for _, trial := range trialValues {
 		if len(errs) == 0 || len(o.unexpanded) == 0 {
 			break
 		}
-		still := run(func(n *manifest.Node) (any, bool) { return trial, o.unexpanded.Has(n) && n.Scalar != nil })
+		still := o.runRules(ctx, func(n *manifest.Node) (any, bool) { return trial, o.unexpanded.Has(n) && n.Scalar != nil })
 		errs = lo.Filter(errs, func(err *field.Error, _ int) bool {
 			return slices.ContainsFunc(still, func(other *field.Error) bool { return other.Field == err.Field && other.Detail == err.Detail })
 		})
@@ -109,9 +146,14 @@ func (o *object) brokenRules(ctx context.Context) field.ErrorList {
 }
 
 // hasVariableKeyOrList reports whether the collection at path has a variable for a whole member, where no scalar can
-// stand in.
+// stand in, or anything that may not be there.
 func (o *object) hasVariableKeyOrList(path string) bool {
 	n, _ := o.root.Find(path)
+	for _, child := range n.All() {
+		if child.Conditional {
+			return true
+		}
+	}
 	for key, child := range n.Fields {
 		if o.unexpanded.Has(child) && (manifest.HasPlaceholder(key) || strings.HasSuffix(key, "Terms")) {
 			return true

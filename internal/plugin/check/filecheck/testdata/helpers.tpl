@@ -1,0 +1,4 @@
+{{- define "pool" -}} # want NotChecked
+apiVersion: karpenter.sh/v1
+kind: NodePool
+{{- end }}
