@@ -13,6 +13,7 @@ import (
 	"github.com/onsi/gomega/gbytes"
 	"github.com/samber/lo"
 	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
 // dripping answers each request with one byte after each of its pauses.
@@ -62,6 +63,62 @@ func TestOnlySilenceEndsACommandUnlessATimeoutIsGiven(t *testing.T) {
 			}
 			time.Sleep(time.Hour)
 			g.Expect(errors.Join(err, ctx.Err())).To(Succeed(), name)
+		})
+	}
+}
+
+// busy turns away that many requests, and answers the next.
+type busy struct {
+	refusals, status int
+	retryAfter       string
+}
+
+func (b *busy) RoundTrip(*http.Request) (*http.Response, error) {
+	if b.refusals--; b.refusals < 0 {
+		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+	}
+	return &http.Response{StatusCode: b.status, Header: http.Header{"Retry-After": {b.retryAfter}}, Body: http.NoBody}, nil
+}
+
+func TestBeingToldToRetryIsNoAnswer(t *testing.T) {
+	for name, c := range map[string]struct {
+		server busy
+		status int
+		cause  string
+	}{
+		"for a while":   {busy{1, 429, "20"}, 200, ""},
+		"for ever":      {busy{1000, 429, "20"}, 0, "turned a request away for 30s, with 429 Too Many Requests"},
+		"in an hour":    {busy{1, 503, "3600"}, 0, "turned a request away for 30s, with 503 Service Unavailable"},
+		"over and over": {busy{1000, 429, "1"}, 429, ""},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			g, stderr, config := NewWithT(t), gbytes.NewBuffer(), &rest.Config{}
+			ctx := watchRequests(t.Context(), config, false, startProgress(stderr, false, 0))
+			response, err := config.WrapTransport(&c.server).RoundTrip(&http.Request{})
+			g.Expect(string(stderr.Contents())).To(HavePrefix("Waiting for the API server, which is busy, for up to 30s"), name)
+			if c.cause != "" {
+				g.Expect(err).To(HaveOccurred(), name)
+				g.Expect(context.Cause(ctx)).To(MatchError(ContainSubstring(c.cause)), name)
+				return
+			}
+			g.Expect(errors.Join(err, ctx.Err(), response.Body.Close())).To(Succeed(), name)
+			g.Expect(response).To(And(HaveField("StatusCode", c.status), HaveField("Header", BeEmpty())), name)
+		})
+	}
+}
+
+func TestACredentialPluginIsNamedAndGivenItsTime(t *testing.T) {
+	for takes, notice := range map[time.Duration]string{time.Second: "", time.Hour: "Waiting for the kubeconfig's credential plugin, aws\n"} {
+		synctest.Test(t, func(t *testing.T) {
+			g, stderr := NewWithT(t), gbytes.NewBuffer()
+			config := &rest.Config{ExecProvider: &clientcmdapi.ExecConfig{Command: "/usr/bin/aws"}}
+			ctx := watchRequests(t.Context(), config, false, startProgress(stderr, false, 0))
+			time.Sleep(takes)
+			response, err := config.WrapTransport(&busy{}).RoundTrip(&http.Request{})
+			g.Expect(errors.Join(err, response.Body.Close())).To(Succeed())
+			time.Sleep(time.Hour)
+			g.Expect(ctx.Err()).To(Succeed())
+			g.Expect(string(stderr.Contents())).To(Equal(notice))
 		})
 	}
 }

@@ -50,3 +50,19 @@ func TestAKubeconfigMayUseOIDC(t *testing.T) {
 	got := execute(t, nil, "", "zones", "--kubeconfig", config)
 	NewWithT(t).Expect(presented).To(Receive(Equal("Bearer "+token)), got.Stderr)
 }
+
+func TestACommandGivesUpOnASilentOIDCIssuer(t *testing.T) {
+	over := make(chan struct{})
+	issuer := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		select {
+		case <-over:
+		case <-time.After(10 * time.Second):
+		}
+	}))
+	defer issuer.Close()
+	defer close(over)
+	config := kubeconfigFor(t, fmt.Sprintf(`{auth-provider: {name: oidc, config: {idp-issuer-url: %q, client-id: me, refresh-token: r}}}`, issuer.URL), http.NotFound)
+	got := execute(t, nil, "", "zones", "--kubeconfig", config, "--request-timeout", "400ms")
+	NewWithT(t).Expect(got).To(And(HaveField("Code", exitFailed), HaveField("Stderr", HaveSuffix(
+		"error: the OIDC issuer at %s did not answer within the --request-timeout of 400ms\n", issuer.URL))))
+}
