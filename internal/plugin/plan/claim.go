@@ -62,7 +62,7 @@ func (s *scenario) reasonsFor(ctx context.Context, claim *karpv1.NodeClaim) ([]R
 	if !slices.ContainsFunc(reasons, func(r Reason) bool { return r.Action == Replace }) {
 		reasons = slices.Concat(reasons, q.poolDoubts(), q.classDoubts(ctx, pool), q.undoneDrift(reasons))
 	}
-	return reasons, nil
+	return append(reasons, q.ownerDoubts(q.pool, q.class)...), nil
 }
 
 // ownClass returns nil if the pool has moved on to another class. Its hash says so, and to compare would add only noise.

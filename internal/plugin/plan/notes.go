@@ -30,6 +30,9 @@ func (s *scenario) notes(ctx context.Context, in input) []string {
 		default:
 			own = s.classNotes(e, s.after.classes[e.Name])
 		}
+		for _, doubt := range s.ownerDoubts(e.Object) {
+			own = append(own, doubt.Message)
+		}
 		if field, found := lo.Find(e.changes, specdiff.Change.HasPlaceholder); found {
 			own = append(own, field.Field()+" gains what looks like a ${VARIABLE}, and is planned as written. If a later step expands it, plan that step's output.")
 		}
