@@ -25,6 +25,8 @@ type Subject struct {
 	Pods       []corev1.Pod
 	// DaemonPod is optional. It finds a current pod of a DaemonSet on any node, which shows what admission adds to its template.
 	DaemonPod func(*appsv1.DaemonSet) *corev1.Pod
+	// FreshDaemonPod is optional. It finds such a pod that was admitted moments ago, and since the pool took its template.
+	FreshDaemonPod func(*appsv1.DaemonSet) *corev1.Pod
 	// Volumes are those that are bound to each pod's claims.
 	Volumes map[client.ObjectKey][]*corev1.PersistentVolume
 	// Arrivals take the place of Pods while there is no Node.

@@ -36,6 +36,8 @@ const (
 	AntiAffinity HarmKind = "AntiAffinity"
 	// SizeUnknown means that a DaemonSet's pod would arrive, and none exists to show what admission adds to its template.
 	SizeUnknown HarmKind = "SizeUnknown"
+	// SizeOutdated means that a DaemonSet's pod would arrive and could preempt, and admission may have changed since its others were made.
+	SizeOutdated HarmKind = "SizeOutdated"
 )
 
 // Harm is what a change to a Node would do to a pod.
@@ -76,6 +78,9 @@ func (h Harm) String() string {
 		return fmt.Sprintf("%s that needs host port %d, as %s does", arrival, h.Port, pod)
 	case AntiAffinity:
 		return fmt.Sprintf("%s that anti-affinity keeps apart from %s", arrival, pod)
+	case SizeOutdated:
+		return fmt.Sprintf("%s would bring a DaemonSet's pod that may not fit, as DaemonSet %s can preempt %s, and has no new pod in this pool "+
+			"to show what a LimitRange, a webhook or a RuntimeClass adds to it today", cause, h.DaemonSet, pod)
 	default:
 		return fmt.Sprintf("%s would bring a DaemonSet's pod that may not fit, as DaemonSet %s has no pod yet to show what a LimitRange, "+
 			"a webhook or a RuntimeClass adds to it", cause, h.DaemonSet)

@@ -1,10 +1,10 @@
 package nodetemplate
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/samber/lo"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
@@ -26,16 +26,12 @@ func crowding(s Subject, daemons []daemon, pods []*corev1.Pod, c change) *Harm {
 		if taken == nil {
 			taken = occupy(s, daemons, pods, c.after)
 		}
-		pod, requests, sized := d.expected(s)
+		pod, requests, doubt := d.expected(s, pods)
 		if !taken.admit(pod, requests, &harm) {
 			return &harm
 		}
-		if !sized {
-			taken.unsized = d.set
-		}
-		// Where nothing can be preempted, it is safe to find out. The pod that results then sizes the other nodes.
-		if taken.unsized != nil && slices.ContainsFunc(pods, preemptible) {
-			harm.Kind, harm.DaemonSet = SizeUnknown, client.ObjectKeyFromObject(taken.unsized)
+		if doubt = cmp.Or(doubt, taken.doubt); doubt != nil {
+			harm.Kind, harm.DaemonSet, harm.Pod = doubt.Kind, doubt.DaemonSet, doubt.Pod
 			return &harm
 		}
 	}
@@ -47,6 +43,17 @@ func preemptible(pod *corev1.Pod) bool {
 	return pod.Spec.PriorityClassName != "system-node-critical"
 }
 
+// canPreempt takes a pod that has been admitted. The victim may be a template, whose class has no value yet.
+func canPreempt(pod, victim *corev1.Pod) bool {
+	if lo.FromPtr(pod.Spec.PreemptionPolicy) == corev1.PreemptNever {
+		return false
+	}
+	if victim.Spec.Priority == nil && victim.Spec.PriorityClassName != "" {
+		return preemptible(victim)
+	}
+	return lo.FromPtr(pod.Spec.Priority) > lo.FromPtr(victim.Spec.Priority)
+}
+
 // requestsOf counts init containers, sidecars, overhead and a resize in progress, as kube-scheduler does.
 func requestsOf(pod *corev1.Pod) corev1.ResourceList {
 	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})
@@ -54,24 +61,46 @@ func requestsOf(pod *corev1.Pod) corev1.ResourceList {
 	return requests
 }
 
-// expected returns the DaemonSet's next pod, and its requests. Admission can make a pod larger than its template, by a
-// LimitRange, a webhook or a RuntimeClass, and a pod on another node shows by how much. Without one, it is not sized.
-func (d daemon) expected(s Subject) (pod *corev1.Pod, requests corev1.ResourceList, sized bool) {
+// expected returns the DaemonSet's next pod, and its requests. The doubt is set if it may be larger, at the cost of one of pods.
+func (d daemon) expected(s Subject, pods []*corev1.Pod) (pod *corev1.Pod, requests corev1.ResourceList, doubt *Harm) {
 	// A limit is also the request where there is none. Karpenter's helper writes that into its argument.
 	pod = daemonsetutils.PodForDaemonSet(d.set.DeepCopy())
 	pod.Labels = d.next.Labels
 	requests = lo.Assign(lo.FromPtr(pod.Spec.Resources).Limits, requestsOf(pod))
-	if s.DaemonPod == nil {
-		return pod, requests, false
-	}
-	elsewhere := s.DaemonPod(d.set)
+	elsewhere, doubt := d.sample(s, pods)
 	if elsewhere == nil {
-		return pod, requests, false
+		return pod, requests, doubt
 	}
 	// For their ports.
 	pod.Spec.Containers = append(pod.Spec.Containers, elsewhere.Spec.Containers...)
 	pod.Spec.InitContainers = append(pod.Spec.InitContainers, elsewhere.Spec.InitContainers...)
-	return pod, resources.MaxResources(requests, requestsOf(elsewhere)), true
+	return pod, resources.MaxResources(requests, requestsOf(elsewhere)), doubt
+}
+
+// sample returns a pod on another node, if there is one, which shows what admission adds to the template. A LimitRange,
+// a RuntimeClass or a webhook can change at any time, and we may read none of them. Nor do requests in the template bind
+// a webhook. So where a larger pod could preempt, only a fresh one is proof. Anywhere else it is safe to find out, and
+// the pod that results then sizes the other nodes.
+func (d daemon) sample(s Subject, pods []*corev1.Pod) (sample *corev1.Pod, doubt *Harm) {
+	if s.DaemonPod != nil {
+		sample = s.DaemonPod(d.set)
+	}
+	if sample == nil {
+		if slices.ContainsFunc(pods, preemptible) {
+			doubt = &Harm{Kind: SizeUnknown, DaemonSet: client.ObjectKeyFromObject(d.set)}
+		}
+		return nil, doubt
+	}
+	victim, atRisk := lo.Find(pods, func(pod *corev1.Pod) bool { return canPreempt(sample, pod) })
+	if !atRisk {
+		return sample, nil
+	}
+	if s.FreshDaemonPod != nil {
+		if fresh := s.FreshDaemonPod(d.set); fresh != nil {
+			return fresh, nil
+		}
+	}
+	return sample, &Harm{Kind: SizeOutdated, DaemonSet: client.ObjectKeyFromObject(d.set), Pod: client.ObjectKeyFromObject(victim)}
 }
 
 // room is a node and the pods that have a place on it. It has no taints: those are judged apart.
@@ -79,8 +108,8 @@ type room struct {
 	podspec.Host
 	// requests are those of each of Pods.
 	requests []corev1.ResourceList
-	// unsized is a DaemonSet among them whose pod may be larger than the place that it has.
-	unsized *appsv1.DaemonSet
+	// doubt names a DaemonSet among them whose pod may be larger than the place that it has.
+	doubt *Harm
 }
 
 func newRoom(node *corev1.Node, pods []*corev1.Pod) *room {
@@ -103,8 +132,8 @@ func occupy(s Subject, daemons []daemon, pods []*corev1.Pod, node *corev1.Node) 
 		if !d.due {
 			continue
 		}
-		if pod, requests, sized := d.expected(s); r.admit(pod, requests, &Harm{}) && !sized {
-			r.unsized = d.set
+		if pod, requests, doubt := d.expected(s, pods); r.admit(pod, requests, &Harm{}) && doubt != nil {
+			r.doubt = doubt
 		}
 	}
 	return r

@@ -5,6 +5,8 @@ package fetch
 import (
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
@@ -71,19 +73,38 @@ func WithPods(ctx context.Context, reader client.Reader, subject nodetemplate.Su
 			return subject, err
 		}
 	}
-	subject.DaemonPod = func(set *appsv1.DaemonSet) *corev1.Pod { return daemonPod(ctx, reader, set) }
+	subject.DaemonPod = func(set *appsv1.DaemonSet) *corev1.Pod {
+		return lo.FirstOrEmpty(daemonPods(ctx, reader, set, client.Limit(1)))
+	}
+	subject.FreshDaemonPod = func(set *appsv1.DaemonSet) *corev1.Pod { return freshDaemonPod(ctx, reader, set, subject.Pool) }
 	return subject, nil
 }
 
-// daemonPod returns nil unless it finds a pod that the DaemonSet made from its present template.
-func daemonPod(ctx context.Context, reader client.Reader, set *appsv1.DaemonSet) *corev1.Pod {
+// freshFor is how long a pod is taken to show what admission does. Each node that is edited brings a newer one.
+const freshFor = 5 * time.Minute
+
+// freshDaemonPod returns the newest pod on a node that has the pool's present template, unless that is old. A DaemonSet
+// that an edit attracts can have come to such a node only after the edit, so a plan and the controller start out alike.
+func freshDaemonPod(ctx context.Context, reader client.Reader, set *appsv1.DaemonSet, pool *karpv1.NodePool) *corev1.Pod {
+	young := lo.Filter(daemonPods(ctx, reader, set), func(pod *corev1.Pod, _ int) bool { return time.Since(pod.CreationTimestamp.Time) < freshFor })
+	slices.SortFunc(young, func(a, b *corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	hash := pool.Hash()
+	pod, _ := lo.Find(young, func(pod *corev1.Pod) bool {
+		node := &corev1.Node{}
+		return reader.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, node, client.UnsafeDisableDeepCopy) == nil &&
+			node.Labels[karpv1.NodePoolLabelKey] == pool.Name && node.Annotations[karpv1.NodePoolHashAnnotationKey] == hash
+	})
+	return pod
+}
+
+// daemonPods returns those that the DaemonSet made from its present template.
+func daemonPods(ctx context.Context, reader client.Reader, set *appsv1.DaemonSet, options ...client.ListOption) []*corev1.Pod {
 	// The DaemonSet controller adds this label, whose only constant is in a deprecated API group.
 	current := lo.Assign(set.Spec.Template.Labels, map[string]string{"pod-template-generation": set.Annotations[appsv1.DeprecatedTemplateGeneration]})
 	var pods corev1.PodList
-	if reader.List(ctx, &pods, client.InNamespace(set.Namespace), client.MatchingLabels(current), client.Limit(1), client.UnsafeDisableDeepCopy) != nil {
+	if reader.List(ctx, &pods, append(options, client.InNamespace(set.Namespace), client.MatchingLabels(current), client.UnsafeDisableDeepCopy)...) != nil {
 		// The same reader has just listed pods, and a cache that has them does not fail.
 		return nil
 	}
-	pod, _ := lo.Find(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) })
-	return pod
+	return lo.Filter(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod, _ int) bool { return metav1.IsControlledBy(pod, set) })
 }

@@ -67,7 +67,6 @@ var _ = Describe("An edit that would cost a pod", Ours, func() {
 		Start()
 		pool, big, scanner := smallPool(), Pods("big", 1, CPU("1500m")), daemonSet("scanner", CPU("900m"), Selecting("scan", "yes"), anyTaint, critical)
 		full, roomy := pair(pool, big, Pods("small", 1, CPU("500m")))
-		// Its pod in another pool shows how large it really is.
 		scanned := NodePool("scanned", "e2e")
 		scanned.Spec.Template.Labels = map[string]string{"scan": "yes"}
 		Create(scanner)
@@ -75,7 +74,12 @@ var _ = Describe("An edit that would cost a pod", Ours, func() {
 		pod := PodsOf(big)[0]
 
 		editTemplate(pool, func(t *karpv1.NodeClaimTemplate) { t.Labels["scan"] = "yes" })
-		Eventually(func() int32 { return Get(scanner).Status.NumberReady }, soon).Should(BeEquivalentTo(2))
+		Eventually(Messages("TemplateNeedsReplacement", claimOf(roomy).Name), soon).Should(ContainElement(ContainSubstring("has no new pod in this pool")))
+		Expect(labelsOf(roomy)()).NotTo(HaveKey("scan"), "its pod in another pool is from before the edit")
+
+		By("going by its pod on the pool's first new node")
+		Create(Pods("late", 1, CPU("500m"), Selecting("scan", "yes"), Selecting(karpv1.NodePoolLabelKey, pool.Name), anyTaint))
+		Eventually(func() int32 { return Get(scanner).Status.NumberReady }, 2*soon).Should(BeEquivalentTo(3))
 		Eventually(Nodes, soon).Should(HaveEach(HaveField("Spec.Unschedulable", false)))
 		Expect(labelsOf(roomy)()).To(HaveKeyWithValue("scan", "yes"))
 		Consistently(PodsOf, "3s").WithArguments(big).Should(ConsistOf(HaveField("UID", pod.UID)))
