@@ -79,7 +79,7 @@ var _ = Describe("An edit that would cost a pod", Ours, func() {
 
 		By("going by its pod on the pool's first new node")
 		Create(Pods("late", 1, CPU("500m"), Selecting("scan", "yes"), Selecting(karpv1.NodePoolLabelKey, pool.Name), anyTaint))
-		Eventually(func() int32 { return Get(scanner).Status.NumberReady }, 2*soon).Should(BeEquivalentTo(3))
+		Eventually(func() int32 { return Get(scanner).Status.NumberReady }, soon).Should(BeEquivalentTo(3))
 		Eventually(Nodes, soon).Should(HaveEach(HaveField("Spec.Unschedulable", false)))
 		Expect(labelsOf(roomy)()).To(HaveKeyWithValue("scan", "yes"))
 		Consistently(PodsOf, "3s").WithArguments(big).Should(ConsistOf(HaveField("UID", pod.UID)))
