@@ -60,6 +60,7 @@ type Plan struct {
 }
 
 // WritesClaim tells whether [Stamp] has anything to do. An Edit whose first write is done has only the Node left.
+// A Replace has a record to write if the claim was still joining when its pool was edited.
 func (p Plan) WritesClaim() bool {
 	return p.hash != ""
 }
@@ -109,7 +110,12 @@ func assessClaim(s Subject) Plan {
 	if current, err = startingPoint(s.Pool, s.Claim); err != nil {
 		return Plan{Action: Replace, Reason: err.Error()}
 	}
-	return planEdit(s, current, hash)
+	plan := planEdit(s, current, hash)
+	// Pods come and go. Without a record, the drift would pass for one from before Plumbline's time, and never be undone.
+	if plan.Harm != nil && s.Node != nil && !lo.HasKey(s.Claim.Annotations, apis.TemplateRecordAnnotation) {
+		plan.record, plan.hash = record{Version: apis.TemplateRecordVersion, Template: current.Template}, claimHash
+	}
+	return plan
 }
 
 // startingPoint returns the record to edit from, provided that only editable fields have changed since.
@@ -181,7 +187,7 @@ func drifted(claim *karpv1.NodeClaim) bool {
 	return apis.Holds(claim, karpv1.ConditionTypeDrifted)
 }
 
-// Stamp returns the claim with an Adopt or Edit plan carried out: its labels, annotations, record and Karpenter's own hash.
+// Stamp returns the claim with a plan carried out: its labels, annotations, record and Karpenter's own hash.
 // They must be stored in one write, and before the Node is changed.
 func Stamp(claim *karpv1.NodeClaim, plan Plan) *karpv1.NodeClaim {
 	claim = claim.DeepCopy()

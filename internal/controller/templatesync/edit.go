@@ -60,7 +60,7 @@ func (c *Controller) nextClaim(ctx context.Context, subject nodetemplate.Subject
 	switch {
 	case nodetemplate.HidesDrift(subject, plan):
 		return nodetemplate.Withdraw(subject)
-	case plan.WritesClaim() && (plan.Action == nodetemplate.Adopt || c.settled(ctx, subject.Pool)):
+	case plan.WritesClaim() && (plan.Action != nodetemplate.Edit || c.settled(ctx, subject.Pool)):
 		return nodetemplate.Stamp(subject.Claim, plan)
 	}
 	return subject.Claim

@@ -121,3 +121,20 @@ func TestARepairWaitsUntilItIsHarmless(t *testing.T) {
 	r.Expect(r.node.Labels).To(HaveKeyWithValue("team", "b"))
 	r.Expect(r.claim.Annotations).To(HaveKeyWithValue(karpv1.NodePoolHashAnnotationKey, r.pool.Hash()))
 }
+
+func TestANodeThatJoinedDuringAnEditIsRecordedBeforeItDrifts(t *testing.T) {
+	r := newRig(t, apis.InPlace)
+	delete(r.claim.Annotations, apis.TemplateRecordAnnotation)
+	r.Expect(r.cluster.Update(r.ctx, r.claim)).To(Succeed())
+	pod := r.bind("web", "a")
+	r.edit(relabel)
+	r.Expect(r.drift()).To(BeEmpty(), "a claim that drifts with no record is taken for one that the official controller left")
+	r.step()
+	r.expectLeftToDrift()
+
+	r.claim.StatusConditions().SetTrue(karpv1.ConditionTypeDrifted)
+	r.Expect(r.cluster.Status().Update(r.ctx, r.claim)).To(Succeed())
+	r.Expect(r.cluster.Delete(r.ctx, pod)).To(Succeed())
+	r.step()
+	r.Expect(r.node.Labels).To(HaveKeyWithValue("team", "b"))
+}

@@ -76,5 +76,6 @@ func (c shieldClient) staticallyDrifted(ctx context.Context, claim *karpv1.NodeC
 		return nodetemplate.Assess(subject).Action == nodetemplate.Replace, nil
 	}
 	plan, err := fetch.Assess(ctx, c.Client, subject)
-	return plan.Action == nodetemplate.Replace, err
+	// A claim gets its record first, and that write brings it back here.
+	return plan.Action == nodetemplate.Replace && !plan.WritesClaim(), err
 }
