@@ -3,6 +3,7 @@ package text
 
 import (
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -53,7 +54,17 @@ func Line(s string, limit int) string {
 // Quote shows a value inside a sentence, so that stray spaces can be seen and a huge value cannot crowd out the fix.
 func Quote(value string) string {
 	const longest = 100
-	return strconv.Quote(Truncate(value, longest))
+	return strconv.Quote(Truncate(withoutUserData(value), longest))
+}
+
+var userDataKey = regexp.MustCompile(`(?i)user[-_ ]?data["']?\s*:`)
+
+// withoutUserData cuts a value after a key for user data. A quote that is left open makes the fields after it part of its text.
+func withoutUserData(value string) string {
+	if at := userDataKey.FindStringIndex(value); at != nil {
+		return value[:at[1]] + " " + ellipsis
+	}
+	return value
 }
 
 // Decode returns UTF-8 for a file that may start with a UTF-8 or UTF-16 byte-order mark.

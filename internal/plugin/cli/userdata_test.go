@@ -132,3 +132,28 @@ func TestPlanAnswersForALargeMapOrRefusesItAtTheLimit(t *testing.T) {
 	g.Expect(withTags(3000)).To(And(HaveField("Code", exitFindings), HaveField("Stdout", ContainSubstring("spec.tags differs in 3000 entries"))))
 	g.Expect(withTags(50_000)).To(And(HaveField("Code", exitFailed), HaveField("Stderr", ContainSubstring("more than 10000 cannot be planned"))))
 }
+
+func TestUserDataThatAnOpenQuoteSwallowsIsNotPrinted(t *testing.T) {
+	const head = "apiVersion: karpenter.k8s.aws/v1\nkind: EC2NodeClass\nmetadata: {name: main}\nspec:\n"
+	for _, field := range []string{
+		`instanceStorePolicy: "RAID0`, `amiFamily: "AL2023`, `context: "a`, `role: "a`, `instanceProfile: "$NAME`, `detailedMonitoring: "true`, `unknown: "a`,
+		"tags:\n    a: \"b", "tags:\n    karpenter.sh/nodepool: \"b", "kubelet:\n    maxPods: \"1", "kubelet:\n    kubeReserved:\n      cpu: \"1",
+		"kubelet:\n    evictionHard:\n      memory.available: \"1", "kubelet:\n    clusterDNS:\n    - \"1", "blockDeviceMappings:\n  - deviceName: \"/dev/a",
+		"amiSelectorTerms:\n  - alias: \"al2023@", "amiSelectorTerms:\n  - name: \"a", "amiSelectorTerms:\n  - id: \"ami-1", "amiSelectorTerms:\n  - ssmParameter: \"/a",
+		"subnetSelectorTerms:\n  - id: \"subnet-1", "subnetSelectorTerms:\n  - tags:\n      a: \"b,", "securityGroupSelectorTerms:\n  - name: \"sg-1",
+	} {
+		key, _, _ := strings.Cut(field, ":")
+		others := lo.Reject(strings.SplitAfter(strings.TrimPrefix(classBeforeUserData, head), "\n"), func(line string, _ int) bool { return strings.HasPrefix(line, "  "+key+":") })
+		for _, userData := range []string{"echo S3CR3T", "a,S3CR3T@S3CR3T ${S3CR3T}"} {
+			expectNoSecret(t, head+strings.Join(others, "")+"  "+field+"\n  userData: |\n    "+userData+"\"\n", jsonFormats)
+		}
+	}
+	// On one line it is no slip of YAML's, so the object is read.
+	for _, r := range expectNoSecret(t, classBeforeUserData+"  instanceStorePolicy: 'RAID0 userData: | S3CR3T'\n", jsonFormats) {
+		NewWithT(t).Expect(r.Stdout).To(ContainSubstring("spec.instanceStorePolicy"))
+	}
+	spec := strings.TrimPrefix(classBeforeUserData, head)
+	for _, field := range []string{`name: "main`, "name: main\n  annotations:\n    plumbline/zone-ids: \"use1-az1"} {
+		expectNoSecret(t, "apiVersion: karpenter.k8s.aws/v1\nkind: EC2NodeClass\nspec:\n"+spec+"metadata:\n  "+field+"\n  userData: |\n    a,S3CR3T\"\n", jsonFormats)
+	}
+}

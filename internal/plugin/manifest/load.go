@@ -109,7 +109,7 @@ func (s source) read(stdin io.Reader) (string, error) {
 // load adds one file. One that was only found in a directory cannot fail the run unless it is Karpenter's.
 func (l *loader) load(name, content string, named bool) error {
 	hasOthers := slices.ContainsFunc(l.otherKinds, func(kind string) bool { return strings.Contains(content, kind) })
-	if named || hasOthers || worthParsing(content) {
+	if named || hasOthers || worthParsing(content) || formatOf(name) == plainFormat && respelled.MatchString(content) {
 		err := l.add(name, content)
 		if err == nil || named || ourVersion.MatchString(content) || namesOurVersion.MatchString(content) {
 			return err
@@ -232,7 +232,7 @@ func (l *loader) addExtracted(x *extractor, hasOurs bool) error {
 // addOthers reports whether it kept any of the objects.
 func (l *loader) addOthers(name string, objects []Object, broken []*SyntaxError) bool {
 	for _, document := range broken {
-		if slices.Contains(l.otherKinds, document.kind) {
+		if slices.Contains(l.otherKinds, strings.TrimSuffix(document.kind, "List")) {
 			l.OthersUnread = append(l.OthersUnread, Unread{
 				File: name, Line: document.Line, Reason: fmt.Sprintf("It is a %s that cannot be read: %s.", document.kind, document.Cause),
 			})

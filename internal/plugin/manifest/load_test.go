@@ -119,3 +119,30 @@ func TestObjectsOfOtherKindsAreKeptIfAskedFor(t *testing.T) {
 		HaveField("File", "a.yaml"), HaveField("Line", 3), HaveField("APIVersion()", "apps/v1"), HaveField("Namespace()", "logs"))))
 	g.Expect(in.OthersUnread).To(HaveExactElements(HaveField("File", "broken.yaml"), HaveField("File", "patch.yaml")))
 }
+
+func TestWhatKubectlAppliesFromADirectoryIsRead(t *testing.T) {
+	const item = `{"metadata": {"name": "main"}}`
+	const whole = `{"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": "main"}}`
+	const ours, theirs = "karpenter.sh/v1 NodePool main", "apps/v1 DaemonSet main"
+	for name, c := range map[string]struct{ file, content, want string }{
+		"a typed list":          {"a.json", `{"apiVersion": "karpenter.sh/v1", "kind": "NodePoolList", "items": [` + item + `]}`, ours},
+		"one of DaemonSets":     {"a.json", `{"apiVersion": "apps/v1", "kind": "DaemonSetList", "items": [` + item + `]}`, theirs},
+		"any kind with items":   {"a.json", `{"apiVersion": "v1", "kind": "ConfigMap", "items": [` + whole + `]}`, ours},
+		"a pool with items":     {"a.json", `{"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "items": [` + item + `]}`, ours},
+		"a hidden file":         {".a.yaml", pool, ours},
+		"a hidden directory":    {".d/a.yaml", pool, ours},
+		"escapes in JSON":       {"a.json", `{"apiVersion": "k\u0061rpenter.sh/v1", "kind": "N\u006fdePool", "metadata": {"name": "main"}}`, ours},
+		"escapes in YAML":       {"a.yaml", `{apiVersion: apps/v1, kind: "D\x61emonSet", metadata: {name: main}}`, theirs},
+		"an escaped line break": {"a.yaml", "{apiVersion: apps/v1, kind: \"Daemon\\\n  Set\", metadata: {name: main}}", theirs},
+		"base64":                {"a.yaml", "apiVersion: apps/v1\nkind: !!binary RGFlbW9uU2V0\nmetadata: {name: main}", theirs},
+		"but not Git's files":   {".git/a.yaml", pool, ""},
+		"nor Terraform's cache": {".terraform/modules/a.yaml", pool, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			repository(t, map[string]string{"service.yaml": "kind: Service", c.file: c.content})
+			in := lo.Must(manifest.Load([]string{"."}, nil, "DaemonSet"))
+			got := lo.Map(append(in.Objects, in.Others...), func(o manifest.Object, _ int) string { return o.APIVersion() + " " + o.Kind() + " " + o.Name() })
+			NewWithT(t).Expect(strings.Join(got, ", ")).To(Equal(c.want))
+		})
+	}
+}

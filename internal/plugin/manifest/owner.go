@@ -37,6 +37,10 @@ func worthParsing(content string) bool {
 		func(word string) bool { return strings.Contains(content, word) })
 }
 
+// respelled matches the ways in which YAML and JSON can hide a word from a search of the text: an escaped ASCII letter or
+// dot, an escaped line break, and base64.
+var respelled = regexp.MustCompile(`\\((x|u00|U000000)[2-7]|[\r\n])|!\S*binary`)
+
 // owner is whose a document is, as far as text that does not parse can show.
 type owner int
 

@@ -110,11 +110,10 @@ func countValues(content string) (count int) {
 }
 
 func (f *File) add(n *Node) {
-	kind := n.Field("kind").Text()
-	switch items := n.Field("items"); {
-	case items != nil && strings.HasSuffix(kind, "List"):
-		n = items
-	case kind != "":
+	switch items, isList := unpack(n); {
+	case isList:
+		n = &Node{Items: items}
+	case n.Field("kind").Text() != "":
 		f.Objects = append(f.Objects, n)
 	case strings.HasPrefix(n.Field("apiVersion").Text(), "karpenter."):
 		f.Objects = append(f.Objects, n) // so that the missing kind can be reported

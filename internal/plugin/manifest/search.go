@@ -59,13 +59,17 @@ func (s *search) argument(path string) error {
 	return nil
 }
 
+// toolsOwn are the folders that a search leaves out: they hold a tool's copies of other projects, examples included.
+// Any other hidden file or folder is read, as kubectl reads it.
+var toolsOwn = sets.New(".git", ".terraform", ".terragrunt-cache")
+
 func (s *search) directory(path string) error {
 	if !s.isNew(path) {
 		return nil
 	}
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
-		if err == nil && !strings.HasPrefix(entry.Name(), ".") {
+		if err == nil && !toolsOwn.Has(entry.Name()) {
 			err = s.entry(filepath.Join(path, entry.Name()), entry.Type())
 		}
 	}

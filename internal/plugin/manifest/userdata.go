@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -53,6 +54,36 @@ func (d document) userDataInField(key, value *yaml.Node, parent string) (*positi
 		return new(d.positionOf(key)), nil
 	}
 	return d.findUserData(value, key.Value)
+}
+
+// holdsClass tells whether a document is an EC2NodeClass, or a list with one.
+func holdsClass(value any) bool {
+	fields, _ := value.(map[string]any)
+	kind, _ := fields["kind"].(string)
+	items, _ := fields["items"].([]any)
+	return strings.HasPrefix(kind, "EC2NodeClass") || slices.ContainsFunc(items, holdsClass)
+}
+
+var keyInText = regexp.MustCompile(`(?i)(^|\s)user[-_ ]?data\s*:`)
+
+// refuseSwallowedKey fails where a quote that was left open has made user data a part of another field's value. Checks
+// quote values whole and in pieces, so none may see that one.
+func (d document) refuseSwallowedKey(n *yaml.Node, lines []string) error {
+	if n.Kind == yaml.ScalarNode && n.Style&yaml.LiteralStyle == 0 && keyInText.MatchString(n.Value) {
+		// Words on the value's own first line were written there on purpose.
+		if !strings.Contains(lo.NthOrEmpty(lines, n.Line-1), strings.TrimSpace(keyInText.FindString(n.Value))) {
+			return &SyntaxError{Line: d.before + n.Line, Cause: "the value that starts here runs on over userData; close its quote"}
+		}
+	}
+	for i, child := range n.Content {
+		if n.Kind == yaml.MappingNode && i%2 == 1 && userDataKey.MatchString(n.Content[i-1].Value) {
+			continue
+		}
+		if err := d.refuseSwallowedKey(child, lines); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // refuseRepeatedKey fails where a line of user data may have taken the place of a field. Any value of the object, even

@@ -75,6 +75,12 @@ func (d document) read(aliased *int) (*Node, error) {
 	if d.userData, err = d.findUserData(layout, ""); err != nil {
 		return nil, err
 	}
+	// JSON has no text of several lines, and another project's object may hold a whole manifest in one.
+	if layout != nil && !d.isJSON && holdsClass(value) {
+		if err := d.refuseSwallowedKey(layout, strings.Split(d.text, "\n")); err != nil {
+			return nil, err
+		}
+	}
 	start := position{line: d.before + 1}
 	if layout != nil {
 		start = d.positionOf(layout)
