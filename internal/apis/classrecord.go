@@ -12,6 +12,8 @@ const (
 	ClassRecordAnnotation = "plumbline/class-record"
 	// ClassRecordVersion is the only version so far.
 	ClassRecordVersion = 1
+	// WithheldHash is what a snapshot has for a claim's hash of its class, if that may have had other user data.
+	WithheldHash = "withheld"
 )
 
 // ClassRecord is what a claim's EC2NodeClass was at its launch, in just enough detail to tell which fields have changed.

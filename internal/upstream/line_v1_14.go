@@ -2,8 +2,6 @@
 
 package upstream
 
-// This file is the adapter for Karpenter v1.14. Every line's adapter exports the same names.
-
 import (
 	"context"
 	"strconv"
@@ -28,6 +26,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/events"
+	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 )
@@ -131,3 +130,6 @@ func NewGauge(options prometheus.GaugeOpts, labels ...string) opmetrics.GaugeMet
 
 // AddDefaultSpreads does nothing: the scheduler has no default spreads.
 func AddDefaultSpreads(context.Context, client.Client, *corev1.Pod) {}
+
+// SetSchedulerConfig does nothing: this line has no SCHEDULER_CONFIG.
+func SetSchedulerConfig(*coreoptions.Options, string) bool { return false }

@@ -2,8 +2,6 @@
 
 package upstream
 
-// This file is the adapter for Karpenter v1.15. Every line's adapter exports the same names.
-
 import (
 	"context"
 	"fmt"
@@ -28,6 +26,7 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/events"
+	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 )
@@ -147,4 +146,11 @@ func NewGauge(options prometheus.GaugeOpts, labels ...string) opmetrics.GaugeMet
 // AddDefaultSpreads gives a pod that has no spread of its own those that the scheduler would.
 func AddDefaultSpreads(ctx context.Context, kube client.Client, pod *corev1.Pod) {
 	scheduler.NewDefaultTopologySpreadInjector(kube).Inject(ctx, []*corev1.Pod{pod})
+}
+
+// SetSchedulerConfig takes the value of SCHEDULER_CONFIG, and tells whether the controller would.
+func SetSchedulerConfig(settings *coreoptions.Options, value string) bool {
+	config, err := coreoptions.ParseSchedulerConfiguration(value)
+	settings.SchedulerConfig = config
+	return err == nil
 }

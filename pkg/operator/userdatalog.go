@@ -3,7 +3,6 @@ package operator
 import (
 	"context"
 	"fmt"
-	"regexp"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/launchtemplate"
@@ -11,11 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-)
 
-// unparsedUserData matches upstream's errors for user data that it cannot parse. They have no type, and go on to quote
-// a line of it, or a whole MIME part.
-var unparsedUserData = regexp.MustCompile(`(?i)(parsing custom|unreadable|invalid|constructing toml) user ?data|user data does not define`)
+	"github.com/plumbline/plumbline/internal/text"
+)
 
 // userDataHidden keeps user data out of what a provider logs and of its errors, which upstream puts in the log, in
 // events and in a NodeClaim's conditions.
@@ -25,7 +22,7 @@ func (p userDataHidden) EnsureAll(ctx context.Context, class *awsv1.EC2NodeClass
 	instanceTypes []*cloudprovider.InstanceType, capacityType string, tags map[string]string, tenancy string,
 ) ([]*launchtemplate.LaunchTemplate, error) {
 	templates, err := p.Provider.EnsureAll(withoutUserDataInLog(ctx), class, claim, instanceTypes, capacityType, tags, tenancy)
-	if err != nil && unparsedUserData.MatchString(err.Error()) {
+	if err != nil && text.QuotesUserData(err.Error()) {
 		return nil, fmt.Errorf("creating launch template, spec.userData of EC2NodeClass %s does not parse; 'kubectl plumbline check' says why", class.Name)
 	}
 	return templates, err

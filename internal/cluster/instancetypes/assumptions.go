@@ -10,6 +10,7 @@ import (
 	"github.com/aws/karpenter-provider-aws/pkg/providers/pricing"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -31,23 +32,8 @@ func WithDefaults(ctx context.Context) context.Context {
 // unlistedPrice sorts a type that is newer than upstream's static list after all the others.
 const unlistedPrice = 10_000
 
-// prices are upstream's static list. The controller fetches live ones, so a gap in the list does not rule a type out.
-type prices struct{ pricing.Provider }
-
-func newPrices(region string) prices {
-	return prices{pricing.NewDefaultProvider(nil, nil, region, true)}
-}
-
-func (p prices) OnDemandPrice(name ec2types.InstanceType) (float64, bool) {
-	if price, ok := p.Provider.OnDemandPrice(name); ok {
-		return price, true
-	}
-	return unlistedPrice, true
-}
-
-func (p prices) SpotPrice(name ec2types.InstanceType, _ string) (float64, bool) {
-	return p.OnDemandPrice(name)
-}
+// IsPrice is false for what an offering has in place of a price that is not known, even after a NodeOverlay's discount.
+func IsPrice(hourly float64) bool { return hourly > 0 && hourly < unlistedPrice/10 }
 
 type reservations struct{ capacityreservation.Provider }
 
@@ -57,4 +43,22 @@ type placementGroups struct{}
 
 func (placementGroups) Get(context.Context, placementgroup.NodeClass) (*placementgroup.PlacementGroup, error) {
 	return nil, nil
+}
+
+// builtInPrices give every offering a price, so that upstream rules none out for want of one. They put types in a
+// likely order. [prices.List.Price] tells which are true.
+type builtInPrices struct {
+	pricing.Provider
+	region string
+}
+
+func (p builtInPrices) OnDemandPrice(name ec2types.InstanceType) (float64, bool) {
+	if price, listed := prices.BuiltIn(string(name), p.region); listed {
+		return price, true
+	}
+	return unlistedPrice, true
+}
+
+func (p builtInPrices) SpotPrice(name ec2types.InstanceType, _ string) (float64, bool) {
+	return p.OnDemandPrice(name)
 }

@@ -12,13 +12,16 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	awscache "github.com/aws/karpenter-provider-aws/pkg/cache"
+	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/arczonalshift"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype/offering"
 	"github.com/patrickmn/go-cache"
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"
@@ -34,6 +37,10 @@ type Provider struct {
 	infos   []ec2types.InstanceTypeInfo
 	byName  map[ec2types.InstanceType]ec2types.InstanceTypeInfo
 	offered map[string]sets.Set[string]
+	// list is the controller's prices, or nil. unrecorded are the types that the catalogue lacked, and estimated those of them that no claim describes.
+	list       *prices.List
+	unrecorded sets.Set[ec2types.InstanceType]
+	estimated  sets.Set[string]
 	// Classes mostly differ in ways that do not reach instance types, so fifty of them cost little more than one.
 	resolved, offerings *cache.Cache
 }
@@ -65,8 +72,8 @@ func (p *Provider) Recorded(zoneID string) bool { return p.offered[zoneID] != ni
 // InstanceTypes returns the types for a class, in the zones of its status.subnets. The slice and its elements are the
 // caller's, but what they point to is shared. Upstream's settings are read from ctx; see WithDefaults.
 //
-// What only AWS knows is assumed to be in the pod's favour: every type has a price and capacity, every reservation has
-// room for one more instance, and no zone is shifted. Placement groups are ignored.
+// What only AWS knows is assumed to be in the pod's favour: every type has capacity, and a price unless the list says otherwise,
+// every reservation has room for one more instance, and no zone is shifted. Placement groups are ignored.
 func (p *Provider) InstanceTypes(ctx context.Context, class *awsv1.EC2NodeClass) (_ []*cloudprovider.InstanceType, err error) {
 	// Upstream trusts the API server and EC2 to have validated its inputs, and panics on others.
 	defer func() {
@@ -94,9 +101,13 @@ func (p *Provider) InstanceTypes(ctx context.Context, class *awsv1.EC2NodeClass)
 	for _, zone := range zones {
 		names.Insert(zone.Zone)
 	}
-	offerings := offering.NewDefaultProvider(newPrices(region), reservations{}, placementGroups{},
+	offerings := offering.NewDefaultProvider(builtInPrices{region: region}, reservations{}, placementGroups{},
 		awscache.NewUnavailableOfferings(), p.offerings, arczonalshift.NewNoopProvider(), nil)
-	return offerings.InjectOfferings(ctx, types, p.byName, class, names), nil
+	types = offerings.InjectOfferings(ctx, types, p.byName, class, names)
+	if p.list != nil {
+		lo.ForEach(types, func(it *cloudprovider.InstanceType, _ int) { p.reprice(it) })
+	}
+	return types, nil
 }
 
 func (p *Provider) resolve(ctx context.Context, class *awsv1.EC2NodeClass, region string, zones []awsv1.ZoneInfo) ([]*cloudprovider.InstanceType, error) {
@@ -104,7 +115,8 @@ func (p *Provider) resolve(ctx context.Context, class *awsv1.EC2NodeClass, regio
 	if err != nil {
 		return nil, err
 	}
-	key := resolver.CacheKey
+	settings := awsoptions.FromContext(ctx)
+	key := fmt.Sprint(resolver.CacheKey, " ", settings.VMMemoryOverheadPercent, settings.ReservedENIs)
 	for _, zone := range zones {
 		key += " " + zone.Zone + "=" + zone.ZoneID
 	}
@@ -115,7 +127,7 @@ func (p *Provider) resolve(ctx context.Context, class *awsv1.EC2NodeClass, regio
 	for _, info := range p.infos {
 		var offeredIn []string
 		for _, zone := range zones {
-			if !p.Recorded(zone.ZoneID) || p.offered[zone.ZoneID].Has(string(info.InstanceType)) {
+			if p.offers(string(info.InstanceType), zone) {
 				offeredIn = append(offeredIn, zone.Zone)
 			}
 		}

@@ -13,27 +13,34 @@ import (
 	"github.com/plumbline/plumbline/internal/version"
 )
 
+// The variables by which the controller and its leader are found.
+const (
+	serviceVariable        = "KARPENTER_SERVICE"
+	portVariable           = "METRICS_PORT"
+	noElectionVariable     = "DISABLE_LEADER_ELECTION"
+	leaseNameVariable      = "LEADER_ELECTION_NAME"
+	leaseNamespaceVariable = "LEADER_ELECTION_NAMESPACE"
+)
+
 // containerOf goes by a variable that the official chart always sets, since names and labels can be overridden.
 func containerOf(pod corev1.PodSpec) (corev1.Container, bool) {
 	return lo.Find(pod.Containers, func(container corev1.Container) bool {
-		return slices.ContainsFunc(container.Env, func(e corev1.EnvVar) bool { return e.Name == "KARPENTER_SERVICE" })
+		return slices.ContainsFunc(container.Env, func(e corev1.EnvVar) bool { return e.Name == serviceVariable })
 	})
 }
 
 func describe(container corev1.Container) Controller {
-	c := Controller{Image: container.Image, Variables: map[string]string{}, gatesHidden: len(container.EnvFrom) > 0}
+	c := Controller{Image: container.Image, Variables: map[string]string{}, hasEnvFrom: len(container.EnvFrom) > 0}
 	for _, variable := range slices.Concat(container.Env, asVariables(slices.Concat(container.Command, container.Args))) {
 		// The kubelet expands $(NAME).
-		hidden := variable.ValueFrom != nil || strings.Contains(variable.Value, "$(")
-		if hidden {
+		if variable.ValueFrom != nil || strings.Contains(variable.Value, "$(") {
 			delete(c.Variables, variable.Name)
+			c.hidden = append(c.hidden, variable.Name)
 		} else {
-			c.Variables[variable.Name] = variable.Value
-		}
-		if variable.Name == settings.GatesVariable {
-			c.gatesHidden = hidden
+			c.Variables[variable.Name], c.hidden = variable.Value, lo.Without(c.hidden, variable.Name)
 		}
 	}
+	c.gatesHidden = c.hides(settings.GatesVariable)
 	name := withoutDigest(container.Image)
 	_, tag, _ := strings.Cut(name[strings.LastIndex(name, "/")+1:], ":")
 	_, upstream, ours := strings.Cut(tag, version.TagInfix)
@@ -47,7 +54,7 @@ func describe(container corev1.Container) Controller {
 	} else {
 		c.WhyUnknown = "its image has no tag that names a version of Karpenter"
 	}
-	c.BestEffortMinValues = c.Variables["MIN_VALUES_POLICY"] == string(coreoptions.MinValuesPolicyBestEffort)
+	c.BestEffortMinValues = c.Variables[minValuesVariable] == string(coreoptions.MinValuesPolicyBestEffort)
 	c.ZoneIDTopology = c.Plumbline && c.ConfiguredGates().ZoneIDTopology
 	return c
 }

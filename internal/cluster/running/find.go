@@ -24,7 +24,9 @@ func Find(ctx context.Context, reader client.Reader) Controller {
 	wanted := describe(container)
 
 	c := wanted
-	if replicas, err := readReplicas(ctx, reader, deployment); err == nil {
+	lease := readLease(ctx, reader, deployment, wanted.Variables)
+	replicas, err := readReplicas(ctx, reader, deployment, lease)
+	if err == nil {
 		c = inCharge(deployment, wanted, replicas)
 	} else if rolling(deployment) {
 		// The old pods may run anything.
@@ -34,6 +36,7 @@ func Find(ctx context.Context, reader client.Reader) Controller {
 		// The official controller ignores our gates. After a swap they would be the Deployment's.
 		c.Variables = lo.Assign(c.Variables, map[string]string{settings.GatesVariable: wanted.Variables[settings.GatesVariable]})
 	}
+	c.health = health{deployment, replicas, lease}
 	c.Deployment, c.ChartVersion = deployment.Namespace+"/"+deployment.Name, deployment.Labels["app.kubernetes.io/version"]
 	return c
 }

@@ -12,7 +12,7 @@ import (
 
 // Line finds the line of Karpenter that a cluster runs. The hash version that the controller stamps on its classes
 // tells it, even to someone who may not list Deployments. Failing that the image's tag does, or it is the plugin's own.
-func Line(ctx context.Context, reader client.Reader) line.Line {
+func (c Controller) Line(ctx context.Context, reader client.Reader) line.Line {
 	var classes awsv1.EC2NodeClassList
 	_ = reader.List(ctx, &classes) // The command's own read reports an error.
 	stamping := lo.Filter(line.Served, func(l line.Line, _ int) bool {
@@ -23,6 +23,6 @@ func Line(ctx context.Context, reader client.Reader) line.Line {
 	if len(stamping) == 1 {
 		return stamping[0]
 	}
-	tagged, served := line.Of(Find(ctx, reader).Karpenter)
+	tagged, served := line.Of(c.Karpenter)
 	return lo.Ternary(served, tagged, line.Built)
 }

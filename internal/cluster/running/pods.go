@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/samber/lo"
@@ -17,12 +18,14 @@ import (
 // A replica is one pod of the controller.
 type replica struct {
 	Controller
+	pod    *corev1.Pod
+	status corev1.ContainerStatus
 	// failing is set if the kubelet cannot pull or start its container, and leads if the Lease names it.
 	running, failing, stopping, leads bool
 }
 
-// readReplicas returns the Deployment's pods, and the leader even if it is not one of them.
-func readReplicas(ctx context.Context, reader client.Reader, deployment *appsv1.Deployment) ([]replica, error) {
+// readReplicas returns the Deployment's pods, and the leader even if it is not one of them. lease may be nil.
+func readReplicas(ctx context.Context, reader client.Reader, deployment *appsv1.Deployment, lease *coordinationv1.Lease) ([]replica, error) {
 	selector, err := metav1.LabelSelectorAsSelector(deployment.Spec.Selector)
 	if err != nil {
 		return nil, err
@@ -31,7 +34,8 @@ func readReplicas(ctx context.Context, reader client.Reader, deployment *appsv1.
 	if err := reader.List(ctx, &pods, client.InNamespace(deployment.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
 		return nil, err
 	}
-	leader := readLeader(ctx, reader, deployment)
+	// A holder signs with its host name, an underscore and a UUID.
+	leader, _, _ := strings.Cut(lo.FromPtr(lo.FromPtr(lease).Spec.HolderIdentity), "_")
 	if leader != "" && !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Name == leader }) {
 		// The holder may be gone. On the host's network, it has signed with its node's name.
 		var pod corev1.Pod
@@ -39,32 +43,26 @@ func readReplicas(ctx context.Context, reader client.Reader, deployment *appsv1.
 			pods.Items = append(pods.Items, pod)
 		}
 	}
-	return lo.FilterMap(pods.Items, func(pod corev1.Pod, _ int) (replica, bool) {
+	return lo.FilterMap(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod, _ int) (replica, bool) {
 		container, isKarpenter := containerOf(pod.Spec)
-		r := replica{Controller: describe(container), failing: failsToStart(pod, container.Name), stopping: pod.DeletionTimestamp != nil, leads: pod.Name == leader}
+		r := replica{Controller: describe(container), pod: pod, stopping: pod.DeletionTimestamp != nil, leads: pod.Name == leader}
+		r.status, _ = lo.Find(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool { return status.Name == container.Name })
+		r.failing = !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, lo.FromPtr(r.status.State.Waiting).Reason)
 		r.running = pod.Status.Phase == corev1.PodRunning && !r.failing
 		return r, isKarpenter
 	}), nil
 }
 
-func failsToStart(pod corev1.Pod, container string) bool {
-	status, _ := lo.Find(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool { return status.Name == container })
-	waiting := status.State.Waiting
-	return waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason)
-}
-
-// readLeader returns the name of the pod that holds the Lease, or "" if that cannot be read.
-func readLeader(ctx context.Context, reader client.Reader, deployment *appsv1.Deployment) string {
-	container, _ := containerOf(deployment.Spec.Template.Spec)
-	variables := describe(container).Variables
-	name := cmp.Or(variables["LEADER_ELECTION_NAME"], "karpenter-leader-election")
-	// A plan asks for no verb but list.
-	var leases coordinationv1.LeaseList
-	if reader.List(ctx, &leases, client.InNamespace(cmp.Or(variables["LEADER_ELECTION_NAMESPACE"], deployment.Namespace))) != nil {
-		return ""
+// readLease returns nil if the controller holds no election, or its Lease cannot be read.
+func readLease(ctx context.Context, reader client.Reader, deployment *appsv1.Deployment, variables map[string]string) *coordinationv1.Lease {
+	if off, _ := strconv.ParseBool(variables[noElectionVariable]); off {
+		return nil
 	}
-	lease, _ := lo.Find(leases.Items, func(lease coordinationv1.Lease) bool { return lease.Name == name })
-	// A holder signs with its host name, an underscore and a UUID.
-	pod, _, _ := strings.Cut(lo.FromPtr(lease.Spec.HolderIdentity), "_")
-	return pod
+	name := cmp.Or(variables[leaseNameVariable], "karpenter-leader-election")
+	// The plugin asks for no verb but list.
+	var leases coordinationv1.LeaseList
+	if reader.List(ctx, &leases, client.InNamespace(cmp.Or(variables[leaseNamespaceVariable], deployment.Namespace))) != nil {
+		return nil
+	}
+	return lo.FindOrElse(lo.ToSlicePtr(leases.Items), nil, func(lease *coordinationv1.Lease) bool { return lease.Name == name })
 }

@@ -37,6 +37,10 @@ type Controller struct {
 	imageKnown, gatesHidden bool
 	// successors are the controllers that may take over in a rollout.
 	successors []Controller
+	// hidden are the variables that come from a ConfigMap or a Secret. With hasEnvFrom, any that is not spelled out may.
+	hidden     []string
+	hasEnvFrom bool
+	health     health
 }
 
 // As returns the controller with the user's word for which image it is.

@@ -1,8 +1,12 @@
 package snapshot
 
 import (
+	"fmt"
+
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -15,6 +19,10 @@ type index struct {
 	byLabel map[string]map[string][]client.Object
 	// unusable are in none of the above.
 	unusable []Unusable
+	// stored is set for pools and classes: see [Snapshot.Stored].
+	stored []map[string]any
+	// err is why the kind could not be read. Then there is nothing else.
+	err error
 }
 
 func newIndex(objects []client.Object) *index {
@@ -29,10 +37,17 @@ func newIndex(objects []client.Object) *index {
 }
 
 // narrowest returns the fewest objects that an index gives for the options. They still have to be matched.
-func (s *index) narrowest(o *client.ListOptions) []client.Object {
+func (s *index) narrowest(o *client.ListOptions) ([]client.Object, error) {
+	if _, ofEvents := lo.FirstOrEmpty(s.all).(*corev1.Event); o.FieldSelector != nil && len(s.all) > 0 && !ofEvents {
+		node, ok := o.FieldSelector.RequiresExactMatch(NodeNameField)
+		if !ok {
+			return nil, fmt.Errorf("cannot select by %s, only by %s", o.FieldSelector, NodeNameField)
+		}
+		return s.byNode[node], nil
+	}
 	candidates := lo.Ternary(o.Namespace == "", s.all, s.byNamespace[o.Namespace])
 	if o.LabelSelector == nil {
-		return candidates
+		return candidates, nil
 	}
 	requirements, _ := o.LabelSelector.Requirements()
 	for _, requirement := range requirements {
@@ -45,5 +60,13 @@ func (s *index) narrowest(o *client.ListOptions) []client.Object {
 			candidates = labelled
 		}
 	}
-	return candidates
+	return candidates, nil
+}
+
+func matches(object client.Object, o *client.ListOptions) bool {
+	if e, isEvent := object.(*corev1.Event); isEvent && o.FieldSelector != nil &&
+		!o.FieldSelector.Matches(fields.Set{"reason": e.Reason, "involvedObject.kind": e.InvolvedObject.Kind, "involvedObject.name": e.InvolvedObject.Name}) {
+		return false
+	}
+	return (o.Namespace == "" || object.GetNamespace() == o.Namespace) && (o.LabelSelector == nil || o.LabelSelector.Matches(labels.Set(object.GetLabels())))
 }

@@ -21,7 +21,7 @@ import (
 var mapper = sync.OnceValue(func() meta.RESTMapper {
 	m := meta.NewDefaultRESTMapper(nil)
 	add := func(example runtime.Object, scope meta.RESTScope, shortNames ...string) {
-		kind := kindOf(example)
+		kind := KindOf(example)
 		plural, _ := meta.UnsafeGuessKindToResource(kind)
 		for _, name := range shortNames {
 			m.AddSpecific(kind, plural, kind.GroupVersion().WithResource(name), scope)
@@ -53,8 +53,8 @@ func ListOf(kind schema.GroupVersionKind) schema.GroupVersionKind {
 	return kind.GroupVersion().WithKind(kind.Kind + "List")
 }
 
-// kindOf gives a list the kind of its items.
-func kindOf(object runtime.Object) schema.GroupVersionKind {
+// KindOf gives a list the kind of its items.
+func KindOf(object runtime.Object) schema.GroupVersionKind {
 	kind := lo.Must(apiutil.GVKForObject(object, scheme.Scheme))
 	kind.Kind = strings.TrimSuffix(kind.Kind, "List")
 	return kind

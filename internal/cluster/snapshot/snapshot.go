@@ -4,28 +4,35 @@ package snapshot
 
 import (
 	"context"
-	"fmt"
 	"reflect"
+	"sync"
 
 	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// NodeNameField is the one field that a Snapshot can select by.
+// NodeNameField is the one field by which a Snapshot can select pods.
 const NodeNameField = "spec.nodeName"
 
-// Snapshot holds whole kinds in memory. It is not safe for concurrent use.
+// Snapshot holds whole kinds in memory.
 type Snapshot struct {
 	// Client is nil, so a write panics. Upstream asks for a whole client where it only reads.
 	client.Client
 	// source is nil if the objects were given.
 	source client.Reader
-	kinds  map[schema.GroupVersionKind]*index
+	// Clock is stopped if the objects come from a file.
+	Clock clock.Clock
+	// Redacted is set if they do, as they then lack the fields that no answer needs.
+	Redacted bool
+
+	// mu guards kinds, and what each index adds as it is used.
+	mu    sync.Mutex
+	kinds map[schema.GroupVersionKind]*index
 }
 
 // New returns a snapshot that lists each kind from the API server when it is first needed, and then serves it from
@@ -35,13 +42,13 @@ func New(source client.Reader) *Snapshot {
 	if s, isSnapshot := source.(*Snapshot); isSnapshot {
 		return s
 	}
-	return &Snapshot{source: source, kinds: map[schema.GroupVersionKind]*index{}}
+	return &Snapshot{source: source, Clock: clock.RealClock{}, kinds: map[schema.GroupVersionKind]*index{}}
 }
 
 // Of returns a snapshot that holds just the given objects.
 func Of(objects ...client.Object) *Snapshot {
 	s := New(nil)
-	for kind, ofKind := range lo.GroupBy(objects, func(o client.Object) schema.GroupVersionKind { return kindOf(o) }) {
+	for kind, ofKind := range lo.GroupBy(objects, func(o client.Object) schema.GroupVersionKind { return KindOf(o) }) {
 		s.kinds[kind] = newIndex(ofKind)
 	}
 	return s
@@ -49,15 +56,14 @@ func Of(objects ...client.Object) *Snapshot {
 
 // Get implements client.Reader.
 func (s *Snapshot) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
-	if err := s.Load(ctx, into); err != nil {
+	all, err := s.indexOf(ctx, into)
+	if err != nil {
 		return err
 	}
-	kind := kindOf(into)
-	byKey := s.kinds[kind].byKey
 	// Upstream gives a namespace when it gets a PersistentVolume, which real clients ignore.
-	found := lo.CoalesceOrEmpty(byKey[key], byKey[client.ObjectKey{Name: key.Name}])
+	found := lo.CoalesceOrEmpty(all.byKey[key], all.byKey[client.ObjectKey{Name: key.Name}])
 	if found == nil {
-		resource, _ := meta.UnsafeGuessKindToResource(kind)
+		resource, _ := meta.UnsafeGuessKindToResource(KindOf(into))
 		return apierrors.NewNotFound(resource.GroupResource(), key.Name)
 	}
 	reflect.ValueOf(into).Elem().Set(reflect.ValueOf(found.DeepCopyObject()).Elem())
@@ -66,22 +72,20 @@ func (s *Snapshot) Get(ctx context.Context, key client.ObjectKey, into client.Ob
 
 // List implements client.Reader.
 func (s *Snapshot) List(ctx context.Context, into client.ObjectList, opts ...client.ListOption) error {
-	if err := s.Load(ctx, into); err != nil {
+	all, err := s.indexOf(ctx, into)
+	if err != nil {
 		return err
 	}
 	o := new(client.ListOptions).ApplyOptions(opts)
-	all := s.kinds[kindOf(into)]
-	candidates := all.narrowest(o)
-	if o.FieldSelector != nil {
-		node, ok := o.FieldSelector.RequiresExactMatch(NodeNameField)
-		if !ok {
-			return fmt.Errorf("cannot select by %s, only by %s", o.FieldSelector, NodeNameField)
-		}
-		candidates = all.byNode[node]
+	s.mu.Lock()
+	candidates, err := all.narrowest(o)
+	s.mu.Unlock()
+	if err != nil {
+		return err
 	}
 	var items []runtime.Object
 	for _, object := range candidates {
-		if (o.Namespace != "" && object.GetNamespace() != o.Namespace) || (o.LabelSelector != nil && !o.LabelSelector.Matches(labels.Set(object.GetLabels()))) {
+		if !matches(object, o) {
 			continue
 		}
 		if items = append(items, object); !lo.FromPtr(o.UnsafeDisableDeepCopy) {
@@ -96,9 +100,9 @@ func All[T any, P interface {
 	*T
 	client.Object
 }](ctx context.Context, s *Snapshot) ([]P, error) {
-	example := P(new(T))
-	if err := s.Load(ctx, example); err != nil {
+	all, err := s.indexOf(ctx, P(new(T)))
+	if err != nil {
 		return nil, err
 	}
-	return lo.Map(s.kinds[kindOf(example)].all, func(object client.Object, _ int) P { return object.(P) }), nil
+	return lo.Map(all.all, func(object client.Object, _ int) P { return object.(P) }), nil
 }

@@ -9,11 +9,12 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // State builds what Karpenter's state controllers would have. It sets Karpenter's node count metric, so it is not for
@@ -29,9 +30,12 @@ func (s *Snapshot) State(ctx context.Context) (*state.Cluster, error) {
 	}
 	pods, err := All[corev1.Pod](ctx, s)
 	errs := []error{err, s.List(ctx, &claims), s.List(ctx, &nodes), s.List(ctx, &daemons)}
-	cluster := state.NewCluster(clock.RealClock{}, stateClient{s}, nil)
+	cluster := state.NewCluster(s.Clock, stateClient{s}, nil)
 	for _, claim := range lo.ToSlicePtr(claims.Items) {
-		cluster.UpdateNodeClaim(claim)
+		// Karpenter does not see another provider's claims, and takes their nodes for nobody's.
+		if !apis.IsOthers(claim) {
+			cluster.UpdateNodeClaim(claim)
+		}
 	}
 	for _, node := range lo.ToSlicePtr(nodes.Items) {
 		errs = append(errs, cluster.UpdateNode(ctx, node))

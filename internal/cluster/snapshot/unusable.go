@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,7 +8,6 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,16 +23,12 @@ import (
 type Unusable struct {
 	Kind, Namespace, Name string
 	Cause                 error
+	object                runtime.Object
 }
 
 // String is a sentence without its full stop.
 func (u Unusable) String() string {
 	return fmt.Sprintf("%s %s is not one that Karpenter can use: %v", u.Kind, strings.TrimPrefix(u.Namespace+"/"+u.Name, "/"), u.Cause)
-}
-
-// Unusable returns what was left out of the examples' kinds. It is empty for a kind that has not been read.
-func (s *Snapshot) Unusable(examples ...runtime.Object) []Unusable {
-	return lo.FlatMap(examples, func(example runtime.Object, _ int) []Unusable { return lo.FromPtr(s.kinds[kindOf(example)]).unusable })
 }
 
 // Decode fills in an object from JSON text, as the controller does. It fails for an object that is unusable.
@@ -75,7 +69,7 @@ func indexUsable(objects []client.Object) *index {
 	usable := newIndex(lo.Filter(objects, func(object client.Object, _ int) bool {
 		fault := faultOf(object)
 		if fault != nil {
-			unusable = append(unusable, Unusable{kindOf(object).Kind, object.GetNamespace(), object.GetName(), fault})
+			unusable = append(unusable, Unusable{KindOf(object).Kind, object.GetNamespace(), object.GetName(), fault, object})
 		}
 		return fault == nil
 	}))
@@ -83,26 +77,23 @@ func indexUsable(objects []client.Object) *index {
 	return usable
 }
 
-// decodeEach is for a list that failed with listErr. A CRD admits values that its Go type does not, such as a
-// duration that overflows, and one such value fails the whole list.
-func (s *Snapshot) decodeEach(ctx context.Context, kind schema.GroupVersionKind, listErr error) (*index, error) {
-	if !strings.Contains(kind.Group, "karpenter") || errors.As(listErr, new(apierrors.APIStatus)) {
-		return nil, listErr
-	}
-	example := lo.Must(scheme.Scheme.New(kind))
-	stored, err := s.Stored(ctx, example)
-	if err != nil {
-		return nil, listErr
-	}
+// Unusable returns what was left out of the examples' kinds. It is empty for a kind that has not been read.
+func (s *Snapshot) Unusable(examples ...runtime.Object) []Unusable {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return lo.FlatMap(examples, func(example runtime.Object, _ int) []Unusable { return lo.FromPtr(s.kinds[KindOf(example)]).unusable })
+}
+
+func indexStored(kind schema.GroupVersionKind, stored []map[string]any) *index {
 	var unusable []Unusable
 	usable := newIndex(lo.FilterMap(stored, func(content map[string]any, _ int) (client.Object, bool) {
-		object, written := example.DeepCopyObject().(client.Object), unstructured.Unstructured{Object: content}
+		object, written := lo.Must(scheme.Scheme.New(kind)).(client.Object), unstructured.Unstructured{Object: content}
 		fault := Decode(content, object)
 		if fault != nil {
-			unusable = append(unusable, Unusable{kind.Kind, written.GetNamespace(), written.GetName(), fault})
+			unusable = append(unusable, Unusable{kind.Kind, written.GetNamespace(), written.GetName(), fault, &written})
 		}
 		return object, fault == nil
 	}))
-	usable.unusable = unusable
-	return usable, nil
+	usable.unusable, usable.stored = unusable, stored
+	return usable
 }

@@ -39,6 +39,7 @@ var rules = []rule{
 	nodeDivergedRule,
 	storageTopologyRule,
 	fileRule,
+	controllerRule,
 }
 
 // A rule is one check, or a few that the same search tells apart. It has a function for each kind that it applies to.

@@ -17,8 +17,13 @@ func ClassHashAfter(before, after *awsv1.EC2NodeClass) string {
 	if from == to {
 		return today
 	}
+	return JoinHashes(today, from, to)
+}
+
+// JoinHashes is their XOR.
+func JoinHashes(parts ...string) string {
 	var hash uint64
-	for _, part := range []string{today, from, to} {
+	for _, part := range parts {
 		number, _ := strconv.ParseUint(part, 10, 64) // what is not a hash counts as zero, and then no claim matches
 		hash ^= number
 	}

@@ -60,7 +60,7 @@ type Oracle struct {
 // NewOracle returns an oracle that serves any number of questions.
 func NewOracle() *Oracle {
 	s := &Subject{}
-	kube := subjectClient{subject: s}
+	kube := snapshot.WithoutStatusWrites(subjectClient{subject: s})
 	provider := awsprovider.New(subjectTypes{subject: s}, subjectInstances{subject: s}, snapshot.NoEvents{}, kube, nil, nil, nil, subjectPlacement{s}, nil, nil)
 	return &Oracle{subject: s, controller: disruption.NewController(clock.RealClock{}, kube, provider)}
 }

@@ -39,14 +39,6 @@ func (c subjectClient) Get(_ context.Context, key client.ObjectKey, into client.
 	return apierrors.NewNotFound(schema.GroupResource{}, key.Name)
 }
 
-func (subjectClient) Status() client.SubResourceWriter { return discardedStatus{} }
-
-type discardedStatus struct{ client.SubResourceWriter }
-
-func (discardedStatus) Patch(context.Context, client.Object, client.Patch, ...client.SubResourcePatchOption) error {
-	return nil
-}
-
 type subjectTypes struct {
 	instancetype.Provider
 	subject *Subject

@@ -126,3 +126,30 @@ func writtenSince(class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) []string {
 	}
 	return sets.List(names)
 }
+
+// Rehashed returns the hash and the record that a claim would have, had its class always had standIn's user data.
+// The difference between two hashes is that of the fields that differ. So it is kept only where user data is not among them.
+func Rehashed(claim *karpv1.NodeClaim, class, standIn *awsv1.EC2NodeClass) (annotations map[string]string) {
+	key, userData := awsv1.AnnotationEC2NodeClassHash, "userData"
+	own, hash := claim.Annotations[key], apis.WithheldHash
+	record, recorded := apis.ClassRecordOf(claim)
+	recorded = recorded && record.Hash == own
+	sameUserData := recorded && record.Fields[userData] == digests(class)[userData]
+	if own == class.Annotations[key] {
+		hash = standIn.Annotations[key]
+	} else if field, added := addedField(class, own); field == userData {
+		past := standIn.DeepCopy()
+		past.Spec.UserData = nil
+		hash = drift.ClassHashAfter(standIn, past)
+	} else if added || sameUserData {
+		hash = drift.JoinHashes(own, class.Annotations[key], standIn.Annotations[key])
+	}
+	annotations = map[string]string{key: hash}
+	if recorded {
+		if record.Hash = hash; record.Fields[userData] != "" {
+			record.Fields[userData] = lo.Ternary(sameUserData, digests(standIn)[userData], apis.WithheldHash)
+		}
+		annotations[apis.ClassRecordAnnotation] = record.String()
+	}
+	return annotations
+}

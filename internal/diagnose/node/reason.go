@@ -25,6 +25,9 @@ const (
 	None    Cause = "None"
 	Unknown Cause = "Unknown"
 
+	// ControllerDown holds every node, at any stage.
+	ControllerDown Cause = "ControllerDown"
+
 	// What keeps a node from being disrupted.
 	DoNotDisrupt        Cause = "DoNotDisrupt"
 	PodDisruptionBudget Cause = "PodDisruptionBudget"
@@ -123,7 +126,7 @@ const (
 // State returns the subject's stage.
 func (s Subject) State() State {
 	switch {
-	case s.Claim == nil:
+	case s.Claim == nil || apis.IsOthers(s.Claim):
 		return Unmanaged
 	case !s.Claim.DeletionTimestamp.IsZero():
 		return Deleting

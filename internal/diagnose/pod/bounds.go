@@ -45,7 +45,9 @@ func (q *inquiry) stopped(ctx context.Context) bool {
 	return q.err != nil
 }
 
-func (q *inquiry) timeLeft() time.Duration { return longestAnalysis - q.cluster.Clock.Since(q.began) }
+func (q *inquiry) timeLeft() time.Duration {
+	return longestAnalysis - q.cluster.Stopwatch.Since(q.began)
+}
 
 func checkCount(object diagnose.Object, count int, what string, limit int) error {
 	if count <= limit {

@@ -142,8 +142,7 @@ func (d smallNode) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 	p := q.poolOf(node)
 	out := diagnosis{field: "status.allocatable", gist: "has less " + string(d.name), waiting: WaitingUnlikely,
 		predicate: fmt.Sprintf("has %s allocatable %s, not the %s that Karpenter expected", amount(d.name, d.real), d.name, amount(d.name, d.expected))}
-	settings := lo.Ternary(d.name == corev1.ResourcePods, []string{"maxPods", "max-pods"},
-		[]string{"kubeReserved", "kube-reserved", "systemReserved", "system-reserved", "evictionHard", "eviction-hard"})
+	settings := lo.Ternary(d.name == corev1.ResourcePods, settingsOfPods, settingsOfRoom)
 	setting, mentioned := lo.Find(settings, p.userDataMentions)
 	switch {
 	case mentioned:

@@ -50,6 +50,8 @@ type Cluster struct {
 	ZoneIDTopology bool
 	// Clock defaults to the real one.
 	Clock clock.Clock
+	// Stopwatch bounds the time of an analysis. It defaults to Clock, and is for callers whose Clock is stopped.
+	Stopwatch clock.PassiveClock
 }
 
 // Observed is what the running controller last made of a pod. The zero value means that nothing is known.
@@ -97,6 +99,9 @@ func New(ctx context.Context, cluster Cluster) (*Explainer, error) {
 	ctx = quiet(ctx)
 	if cluster.Clock == nil {
 		cluster.Clock = clock.RealClock{}
+	}
+	if cluster.Stopwatch == nil {
+		cluster.Stopwatch = cluster.Clock
 	}
 	e := &Explainer{
 		cluster:          cluster,
@@ -159,7 +164,7 @@ type inquiry struct {
 }
 
 func (e *Explainer) newInquiry(ctx context.Context, pod *corev1.Pod) *inquiry {
-	q := &inquiry{Explainer: e, pod: pod.DeepCopy(), began: e.cluster.Clock.Now()}
+	q := &inquiry{Explainer: e, pod: pod.DeepCopy(), began: e.cluster.Stopwatch.Now()}
 	upstream.AddDefaultSpreads(ctx, e.client, q.pod)
 	q.avoiders = q.findAvoiders()
 	return q

@@ -98,7 +98,7 @@ type Explanation struct {
 	Workload *diagnose.Object `json:"workload,omitempty"`
 	// TooEarly is set, with CauseNone, if the answer depends on an object that is only seconds old.
 	TooEarly bool `json:"tooEarly,omitempty"`
-	// Unexamined is set, with CauseUnknown, if a limit of size or time ended the analysis. The pod may not be stuck.
+	// Unexamined is set, with CauseUnknown, if a limit of size or time ended the analysis, or an unknown type would decide it. The pod may not be stuck.
 	Unexamined bool `json:"-"`
 	// Expected is set, with CauseNone, if the pod is to get a node that does not run yet.
 	Expected Expectation `json:"expected,omitempty"`

@@ -161,7 +161,7 @@ func (p *problem) undecided(names constraints) Explanation {
 	if c, found := lo.Find(names, func(c *constraint) bool { return len(p.unrecorded(constraints{c})) > 0 }); found {
 		names = constraints{c}
 	}
-	return Explanation{Cause: CauseUnknown, NodePool: p.pool.Name,
+	return Explanation{Cause: CauseUnknown, Unexamined: true, NodePool: p.pool.Name,
 		Summary: fmt.Sprintf("Plumbline cannot tell: %s, which may be met by a type that is newer than its catalogue.", p.zones.join(names)),
 		Fixes:   []diagnose.Fix{{Text: "Pass --instance-types <(aws ec2 describe-instance-types --output json)."}}}
 }

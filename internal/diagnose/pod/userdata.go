@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
@@ -42,6 +43,21 @@ func (p *pool) userDataFault() *userDataFact {
 	}
 	return f
 }
+
+// UserDataFault tells whether Karpenter fails on a class's user data, and all else that an explanation says of that.
+func UserDataFault(class *awsv1.EC2NodeClass) (line int, folded, faulty bool) {
+	fault := (&pool{class: class}).userDataFault()
+	return lo.FromPtr(fault).line, lo.FromPtr(fault).folded, fault != nil
+}
+
+// The kubelet's settings that make a node smaller than Karpenter expects, in both spellings.
+var (
+	settingsOfPods = []string{"maxPods", "max-pods"}
+	settingsOfRoom = []string{"kubeReserved", "kube-reserved", "systemReserved", "system-reserved", "evictionHard", "eviction-hard"}
+)
+
+// SettingsOfSize are the words that an explanation looks for in user data, beside the keys of labels and taints.
+func SettingsOfSize() []string { return slices.Concat(settingsOfPods, settingsOfRoom) }
 
 func (f *userDataFact) explanation(p *pool) Explanation {
 	statement := fmt.Sprintf("the userData of EC2NodeClass %s is not %s", f.class,

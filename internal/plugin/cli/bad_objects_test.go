@@ -55,6 +55,9 @@ func (c *twoPools) mount(spec *corev1.PersistentVolumeClaimSpec) {
 
 func (c *twoPools) reader() client.Reader {
 	cluster := fake.NewClientBuilder().WithObjects(c.Objects...).
+		WithIndex(&corev1.Event{}, "involvedObject.kind", func(client.Object) []string { return nil }).
+		WithIndex(&corev1.Event{}, "involvedObject.name", func(client.Object) []string { return nil }).
+		WithIndex(&corev1.Event{}, "reason", func(client.Object) []string { return nil }).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).Build()
 	if c.overflowing {
 		return overflowingPool{cluster}

@@ -4,19 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
-	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/check/clustercheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/filecheck"
@@ -35,11 +29,10 @@ type checkReport struct {
 }
 
 type checkOptions struct {
-	files         []string
-	ignore        []string
-	instanceTypes string
-	karpenter     string
-	swap          bool
+	files     []string
+	ignore    []string
+	karpenter string
+	swap      bool
 }
 
 func (a *app) checkCommand() *cobra.Command {
@@ -66,15 +59,18 @@ Errors exit 1. Notes may be intended, and exit 0.`,
 			return a.runCheck(cmd.Context(), options)
 		},
 	}
-	cmd.Flags().StringArrayVarP(&options.files, "filename", "f", nil, "A manifest, a directory to search for .yaml, .yml and .json files, or - for standard input; may be repeated")
-	cmd.Flags().StringVar(&options.instanceTypes, "instance-types", "", "A file holding the JSON output of 'aws ec2 describe-instance-types', to use in place of the embedded catalogue")
+	cmd.Flags().StringArrayVarP(&options.files, "filename", "f", nil, "A manifest, a Terraform file or a template, a directory to search for them, or - for standard input; may be repeated")
+	a.addClusterFlags(cmd)
+	a.addInstanceTypesFlag(cmd)
 	cmd.Flags().StringVar(&options.karpenter, "karpenter", "", "With -f, the line of Karpenter that the files are for: "+line.Choices()+"; the default is the newest")
 	lo.Must0(cmd.RegisterFlagCompletionFunc("karpenter", cobra.FixedCompletions(lo.Map(line.Served, func(l line.Line, _ int) string { return l.Name }), cobra.ShellCompDirectiveNoFileComp)))
 	cmd.Flags().BoolVar(&options.swap, "swap", false, "Exit 1 only if it is not known to be safe to swap the controller's image")
 	cmd.Flags().StringSliceVar(&options.ignore, "ignore", nil, "Checks to silence for this run, by the names shown in brackets; for one object, use the annotation "+apis.IgnoreChecksAnnotation)
 	lo.Must0(cmd.RegisterFlagCompletionFunc("ignore", cobra.FixedCompletions(check.Names(), cobra.ShellCompDirectiveNoFileComp)))
 	a.offerFormats(cmd, formatSARIF, formatGitHub)
-	cmd.MarkFlagsMutuallyExclusive("filename", "swap")
+	for _, ofCluster := range []string{"swap", "from", "prices"} {
+		cmd.MarkFlagsMutuallyExclusive("filename", ofCluster)
+	}
 	return cmd
 }
 
@@ -89,19 +85,16 @@ func (a *app) runCheck(ctx context.Context, options checkOptions) error {
 	if ctx, err = options.withLine(ctx); err != nil {
 		return err
 	}
-	catalog, err := openCatalog(options.instanceTypes)
-	if err != nil {
-		return err
-	}
-	report := checkReport{header: newHeader("Check"), Report: findings.NewReport(ignored)}
-	if recorded := options.instanceTypes == ""; len(options.files) > 0 {
-		err = a.checkFiles(ctx, options.files, catalog, recorded, report.Report)
+	report := checkReport{Report: findings.NewReport(ignored)}
+	if len(options.files) > 0 {
+		err = a.checkFiles(ctx, options.files, report.Report)
 	} else {
-		report.Swap, err = a.checkCluster(ctx, catalog, recorded, report.Report)
+		report.Swap, err = a.checkCluster(ctx, report.Report)
 	}
 	if err != nil {
 		return err
 	}
+	report.header = a.newHeader("Check")
 	if err := a.printCheck(report); err != nil {
 		return err
 	}
@@ -124,51 +117,27 @@ func (o checkOptions) withLine(ctx context.Context) (context.Context, error) {
 	return line.Into(ctx, chosen), nil
 }
 
-func (a *app) checkFiles(ctx context.Context, arguments []string, catalog *instancetypes.Provider, recorded bool, report *findings.Report) error {
+func (a *app) checkFiles(ctx context.Context, arguments []string, report *findings.Report) error {
+	catalog, err := openCatalog(a.instanceTypes)
+	if err != nil {
+		return err
+	}
 	input, err := manifest.Load(arguments, a.In)
 	if err == nil {
-		filecheck.Run(ctx, input, catalog, recorded, report)
+		filecheck.Run(ctx, input, catalog, a.instanceTypes == "", report)
 	}
 	return err
 }
 
-func (a *app) checkCluster(ctx context.Context, catalog *instancetypes.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
+func (a *app) checkCluster(ctx context.Context, report *findings.Report) (*swap.Report, error) {
 	var verdict *swap.Report
-	err := a.withCluster(ctx, func(ctx context.Context, reader client.Reader, _ func(string)) (err error) {
-		if verdict, err = clustercheck.Run(ctx, reader, catalog, recorded, report); err != nil {
-			return err
-		}
-		return reportUnusable(ctx, reader, report)
+	err := a.withCluster(ctx, func(ctx context.Context, picture *cluster.Picture, _ func(string)) (err error) {
+		picture.Prefetch()
+		verdict, err = clustercheck.Run(ctx, picture, lo.FromPtr(a.file).Findings, report)
+		return err
 	})
 	if errors.Is(err, errNoCluster) {
 		return nil, fmt.Errorf("%w; to check files with no cluster, pass -f", err)
 	}
 	return verdict, err
-}
-
-// reportUnusable adds a finding for each pool and class that a snapshot leaves out, and that no other check has seen.
-func reportUnusable(ctx context.Context, reader client.Reader, report *findings.Report) error {
-	view, kinds := snapshot.New(reader), []runtime.Object{&karpv1.NodePool{}, &awsv1.EC2NodeClass{}}
-	err := view.Load(ctx, kinds...)
-	for _, bad := range view.Unusable(kinds...) {
-		report.Add(findings.Finding{Kind: bad.Kind, Name: bad.Name, Finding: check.Finding{Severity: check.Error, Code: "Invalid",
-			Problem: fmt.Sprintf("Karpenter cannot use it: %v.", bad.Cause), Fix: "Correct that value. Nothing else in the object was checked."}}, nil)
-	}
-	return err
-}
-
-// openCatalog reads the file that --instance-types names, or returns the embedded catalogue.
-func openCatalog(path string) (*instancetypes.Provider, error) {
-	if path == "" {
-		return instancetypes.Embedded(), nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("--instance-types: %w", err)
-	}
-	catalog, err := instancetypes.Read(file)
-	if err = errors.Join(err, file.Close()); err != nil {
-		return nil, fmt.Errorf("--instance-types %s: %w", path, err)
-	}
-	return catalog, nil
 }

@@ -8,23 +8,15 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"time"
 
+	_ "github.com/aws/karpenter-provider-aws/pkg/operator" // Its init functions register Karpenter's kinds, well-known labels and label aliases.
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/cli-runtime/pkg/printers"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // It registers the auth providers that kubectl takes in a kubeconfig, such as oidc.
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	// Its init functions register Karpenter's kinds, well-known labels and label aliases.
-	_ "github.com/aws/karpenter-provider-aws/pkg/operator"
-	// It registers the auth providers that kubectl takes in a kubeconfig, such as oidc.
-	_ "k8s.io/client-go/plugin/pkg/client/auth"
-
-	"github.com/plumbline/plumbline/internal/cluster/running"
-	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 var errNoCluster = errors.New("no cluster is configured: set KUBECONFIG or pass --kubeconfig")
@@ -53,22 +45,6 @@ func (a *app) connect(ctx context.Context, progress *progress) (context.Context,
 	return ctx, reader, nil
 }
 
-// clusterWork is the part of a command that reads the cluster. It must print nothing, and may tell progress what it is at.
-type clusterWork func(ctx context.Context, reader client.Reader, progress func(step string)) error
-
-// withCluster runs work while it shows progress. work's context has the cluster's own line of Karpenter.
-func (a *app) withCluster(ctx context.Context, work clusterWork) error {
-	progress := startProgress(a.ErrOut, printers.IsTerminal(a.ErrOut), time.Second)
-	defer progress.stop()
-	ctx, reader, err := a.connect(ctx, progress)
-	if err != nil {
-		return err
-	}
-	err = work(line.Into(ctx, running.Line(ctx, reader)), reader, progress.report)
-	// Commands do without some reads that fail, but what is left once the server has hung is no answer.
-	return cmp.Or(context.Cause(ctx), err)
-}
-
 // listForCompletion leaves the list empty if it cannot be read. It is silent, as the shell is showing a command line.
 func (a *app) listForCompletion(ctx context.Context, list client.ObjectList, options ...client.ListOption) {
 	if ctx, reader, err := a.connect(ctx, startProgress(io.Discard, false, 0)); err == nil {
@@ -80,6 +56,9 @@ func (a *app) listForCompletion(ctx context.Context, list client.ObjectList, opt
 func (a *app) namespace() (string, error) {
 	if given := lo.FromPtr(a.kube.Namespace); given != "" {
 		return given, nil
+	}
+	if a.file != nil {
+		return cmp.Or(a.file.Namespace, corev1.NamespaceDefault), nil
 	}
 	namespace, _, err := a.kube.ToRawKubeConfigLoader().Namespace()
 	return namespace, err

@@ -43,12 +43,12 @@ func TestEachLinesClusterIsRecognisedAndGivenItsImage(t *testing.T) {
 	for _, l := range line.Served {
 		g, cluster := NewWithT(t), newSoundCluster(apis.Report).running("karpenter/controller:"+l.Name+".0")
 		delete(cluster.class.Annotations, awsv1.AnnotationEC2NodeClassHashVersion)
-		g.Expect(running.Line(t.Context(), cluster.reader())).To(Equal(l), "by the tag")
+		g.Expect(running.Find(t.Context(), cluster.reader()).Line(t.Context(), cluster.reader())).To(Equal(l), "by the tag")
 		g.Expect(reportOf(t, execute(t, cluster.reader(), "", "check", "--swap", "-o", "json")).Swap).To(And(
 			HaveField("Verdict", swap.Safe), HaveField("ImageTag", "dev-karpenter-"+l.Provider())))
 		g.Expect(execute(t, cluster.reader(), "", "check").Stdout).To(ContainSubstring("make push KARPENTER=" + l.Name))
 
 		cluster.running("mirror/controller@sha256:00").class.Annotations = map[string]string{awsv1.AnnotationEC2NodeClassHashVersion: l.ClassHashVersion}
-		g.Expect(running.Line(t.Context(), cluster.reader())).To(Equal(l), "by the hash version")
+		g.Expect(running.Find(t.Context(), cluster.reader()).Line(t.Context(), cluster.reader())).To(Equal(l), "by the hash version")
 	}
 }

@@ -19,9 +19,13 @@ import (
 type header struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
+	// ControllerProblem says why Karpenter is not at work.
+	ControllerProblem string `json:"controllerProblem,omitempty"`
 }
 
-func newHeader(kind string) header { return header{APIVersion: apis.OutputVersion, Kind: kind} }
+func (a *app) newHeader(kind string) header {
+	return header{APIVersion: apis.OutputVersion, Kind: kind, ControllerProblem: a.problem()}
+}
 
 func (a *app) printJSON(document any) error {
 	var encoded, safe strings.Builder

@@ -6,21 +6,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
+	"github.com/plumbline/plumbline/internal/plugin/whypod"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -32,9 +29,9 @@ type planReport struct {
 }
 
 type planOptions struct {
-	files, deletions          []string
-	controller, instanceTypes string
-	changesOnly               bool
+	files, deletions []string
+	controller       string
+	changesOnly      bool
 }
 
 func (a *app) planCommand() *cobra.Command {
@@ -68,7 +65,8 @@ It exits 1 if a node is replaced, deleted or unknown, a pod is stranded, or the 
 	flags.StringSliceVar(&options.deletions, "delete", nil, "A nodepool, ec2nodeclass, nodeclaim or node to delete, as KIND/NAME; may be repeated")
 	flags.StringVar(&options.controller, "controller", "", "The controller that is running, official or plumbline, if its Deployment does not tell")
 	flags.BoolVar(&options.changesOnly, "changes-only", false, "Do not exit 1 for nodes that have drifted already, or are being deleted")
-	flags.StringVar(&options.instanceTypes, "instance-types", "", "A file holding the JSON output of 'aws ec2 describe-instance-types', to use in place of the embedded catalogue")
+	a.addClusterFlags(cmd)
+	a.addInstanceTypesFlag(cmd)
 	lo.Must0(cmd.RegisterFlagCompletionFunc("controller", cobra.FixedCompletions([]string{"official", "plumbline"}, cobra.ShellCompDirectiveNoFileComp)))
 	a.offerFormats(cmd, formatMarkdown)
 	return cmd
@@ -87,34 +85,28 @@ func (a *app) runPlan(ctx context.Context, options planOptions) error {
 	case formatJSON:
 		err = a.printJSON(report)
 	case formatMarkdown:
-		_, err = fmt.Fprint(a.Out, planMarkdown(report.Plan))
+		_, err = fmt.Fprint(a.Out, a.planMarkdown(report.Plan))
 	default:
-		_, err = fmt.Fprint(a.Out, a.planText(report.Plan))
+		err = a.printText(a.planText(report.Plan))
 	}
-	if err == nil && !report.Harmless(options.changesOnly) {
+	if err == nil && (!report.Harmless(options.changesOnly) || a.problem() != "" && !options.changesOnly) {
 		return errFindings
 	}
 	return err
 }
 
 func (a *app) makePlan(ctx context.Context, change plan.Change, options planOptions) (planReport, error) {
-	// The embedded catalogue takes a while to decode, and most plans never need it. A file that is named must be sound.
-	catalog := sync.OnceValues(func() (*instancetypes.Provider, error) { return openCatalog(options.instanceTypes) })
-	if options.instanceTypes != "" {
-		if _, err := catalog(); err != nil {
-			return planReport{}, err
-		}
-	}
-	report := planReport{header: newHeader("Plan")}
-	err := a.withCluster(ctx, func(ctx context.Context, reader client.Reader, progress func(string)) (err error) {
-		report.Controller = running.Find(ctx, reader)
+	var report planReport
+	err := a.withCluster(ctx, func(ctx context.Context, picture *cluster.Picture, progress func(string)) (err error) {
+		report.header, report.Controller = a.newHeader("Plan"), picture.Controller
 		if options.controller != "" {
 			report.Controller = report.Controller.As(options.controller == "plumbline")
 		}
-		report.Plan, err = plan.Make(ctx, plan.Cluster{Snapshot: snapshot.New(reader), Controller: report.Controller, Now: time.Now(), Progress: progress,
-			InstanceTypes: func(ctx context.Context, class *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error) {
-				return lo.Must(catalog()).InstanceTypes(ctx, class)
-			}}, change)
+		if a.file != nil {
+			a.file.Align(ctx, a.view, change)
+		}
+		report.Plan, err = plan.Make(ctx, plan.Cluster{Snapshot: picture.Snapshot, Controller: report.Controller, Progress: progress, InstanceTypes: picture.Sold,
+			Recording: func(ctx context.Context) *podcause.Recording { return whypod.Recording(ctx, picture) }}, change)
 		return err
 	})
 	return report, err

@@ -43,9 +43,15 @@ func (a *app) planText(p plan.Plan) string {
 }
 
 // planMarkdown puts the totals first. If the plan is too long, it is the objects that are cut, since the rest is bounded.
-func planMarkdown(p plan.Plan) string {
+func (a *app) planMarkdown(p plan.Plan) string {
 	objects, rest := outline(p)
-	head, tail := fmt.Sprintf("### Karpenter plan\n\n**%s**\n", planTotals(p)), sectionMarkdown(rest)
+	head, tail := "### Karpenter plan\n\n", sectionMarkdown(rest)
+	if problem := a.problem(); problem != "" {
+		head += codeSpan(problem) + "\n\n"
+	}
+	if head += fmt.Sprintf("**%s**\n", planTotals(p)); a.file != nil {
+		head += "\n" + a.asOf() + "\n"
+	}
 	if len(objects)+len(p.Refused) == 0 {
 		head += "\n" + noChanges + "\n"
 	}

@@ -86,7 +86,7 @@ func TestMarkdownIsBoundedAndKeepsTextAsText(t *testing.T) {
 	g := NewWithT(t)
 	const hostile = "``` @all <img src=x>\n# [link](x) \x1b[31m"
 	many := lo.Times(2000, func(i int) string { return fmt.Sprint(i, strings.Repeat(hostile, 50)) })
-	markdown := planMarkdown(plan.Plan{
+	markdown := new(app).planMarkdown(plan.Plan{
 		Objects: lo.Map(many, func(s string, _ int) plan.ObjectChange {
 			return plan.ObjectChange{Object: diagnose.Object{Kind: diagnose.KindPool, Name: s}, Operation: plan.Created}
 		}),

@@ -32,14 +32,17 @@ func startProgress(out io.Writer, terminal bool, delay time.Duration) *progress 
 	return p
 }
 
+// report takes "" for a step that has the terminal to itself.
 func (p *progress) report(step string) { p.step.Store(step) }
 
 func (p *progress) reportSlow(step string) {
 	p.report(step)
 	if !p.terminal {
-		p.slowOnce.Do(func() { _, _ = fmt.Fprintln(p.out, step) })
+		p.printOnce(step)
 	}
 }
+
+func (p *progress) printOnce(line string) { p.slowOnce.Do(func() { _, _ = fmt.Fprintln(p.out, line) }) }
 
 // stop must be called before anything else is printed.
 func (p *progress) stop() {
@@ -50,13 +53,16 @@ func (p *progress) stop() {
 
 func (p *progress) draw(delay time.Duration) {
 	const clearLine, interval, width = "\r\x1b[K", 200 * time.Millisecond, 70
-	for wait, drawn := delay, ""; ; wait, drawn = interval, clearLine {
+	for wait, drawn := delay, ""; ; wait = interval {
 		select {
 		case <-p.stopped:
 			_, _ = fmt.Fprint(p.out, drawn)
 			return
 		case <-time.After(wait):
-			_, _ = fmt.Fprint(p.out, clearLine, text.Line(p.step.Load().(string), width))
+			if step := p.step.Load().(string); step != "" {
+				drawn = clearLine
+				_, _ = fmt.Fprint(p.out, clearLine, text.Line(step, width))
+			}
 		}
 	}
 }

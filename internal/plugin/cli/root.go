@@ -1,4 +1,4 @@
-// Package cli is `kubectl plumbline`. Every command only reads.
+// Package cli is `kubectl plumbline`. No command changes the cluster.
 package cli
 
 import (
@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -38,6 +39,9 @@ type app struct {
 	output format
 	// reader, if it is set, is used in place of the kubeconfig's cluster.
 	reader client.Reader
+	sources
+	// picture is set once a command has read the cluster.
+	picture *cluster.Picture
 }
 
 // Run runs the command line in argv, whose first element is the program's name, and returns the exit code.
@@ -80,9 +84,10 @@ func (a *app) rootCommand() *cobra.Command {
 
 It only reads, needs no AWS credentials, and works with the official controller too.
 Exit codes: 0 nothing is wrong, 1 there are findings, 2 it could not run.`,
-		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl plumbline"},
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl plumbline"},
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: a.openSnapshot,
 	}
 	root.SetIn(a.In)
 	root.SetOut(a.Out)
@@ -100,6 +105,7 @@ Exit codes: 0 nothing is wrong, 1 there are findings, 2 it could not run.`,
 	root.AddCommand(a.planCommand())
 	root.AddCommand(a.checkCommand())
 	root.AddCommand(a.zonesCommand())
+	root.AddCommand(a.snapshotCommand())
 	root.AddCommand(a.versionCommand())
 	return root
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,7 +18,17 @@ type result struct {
 }
 
 // execute runs a command line against reader. With a nil reader there is no cluster.
+// An answer from a cluster that can be read whole must also come from a snapshot of it.
 func execute(t *testing.T, reader client.Reader, stdin string, args ...string) result {
+	t.Helper()
+	live := executeOnce(t, reader, stdin, args...)
+	if reader != nil && live.Code != exitFailed && (args[0] != "check" || !slices.Contains(args, "-f")) && slices.Contains([]string{"why", "plan", "check", "zones"}, args[0]) {
+		expectTheSameFromASnapshot(t, reader, live, stdin, args)
+	}
+	return live
+}
+
+func executeOnce(t *testing.T, reader client.Reader, stdin string, args ...string) result {
 	t.Helper()
 	t.Setenv("KUBECONFIG", t.TempDir()+"/absent")
 	streams, in, out, errOut := genericiooptions.NewTestIOStreams()

@@ -18,7 +18,7 @@ func (a *app) versionCommand() *cobra.Command {
 				return a.printJSON(struct {
 					header
 					version.Info
-				}{newHeader("Version"), info})
+				}{a.newHeader("Version"), info})
 			}
 			return a.printTable([][]string{
 				{"Plumbline:", info.Plumbline},

@@ -13,11 +13,12 @@ import (
 // config wraps, so this must be called after the last of those is added.
 func (w *watchdog) watchCredentials(config *rest.Config) {
 	if config.ExecProvider != nil {
-		// A plugin may be waiting for the user to log in, so it has no limit.
+		// A plugin may be waiting for the user to log in, so it has no limit, and nothing is drawn over its prompt.
+		w.progress.report("")
 		notice := "Waiting for the kubeconfig's credential plugin, " + filepath.Base(config.ExecProvider.Command)
 		time.AfterFunc(slowAfter, func() {
 			if !w.sent.Load() {
-				w.progress.reportSlow(notice)
+				w.progress.printOnce(notice)
 			}
 		})
 	}

@@ -11,14 +11,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/whypod"
 )
 
 type whyOptions struct {
 	allNamespaces bool
-	instanceTypes string
 }
 
 // whyReport is the JSON document of `why`.
@@ -51,42 +50,37 @@ create its pods. If you may read only your namespace, it gives the controller's 
 		},
 	}
 	cmd.Flags().BoolVarP(&options.allNamespaces, "all-namespaces", "A", false, "Explain the pending pods of every namespace")
-	cmd.Flags().StringVar(&options.instanceTypes, "instance-types", "", "A file holding the JSON output of 'aws ec2 describe-instance-types', to use in place of the embedded catalogue")
-	lo.Must0(cmd.MarkFlagFilename("instance-types", "json"))
+	a.addClusterFlags(cmd)
+	a.addInstanceTypesFlag(cmd)
 	return a.withNodeTargets(cmd, &options)
 }
 
 func (a *app) why(ctx context.Context, target string, options whyOptions) error {
-	question := whypod.Question{Target: target, OwnCatalog: options.instanceTypes != "", Catalog: loadCatalog(options.instanceTypes)}
+	question := whypod.Question{Target: target}
 	var report whypod.Report
-	err := a.withCluster(ctx, func(ctx context.Context, reader client.Reader, progress func(string)) (err error) {
+	err := a.withCluster(ctx, func(ctx context.Context, picture *cluster.Picture, progress func(string)) (err error) {
+		picture.Prefetch()
 		if !options.allNamespaces {
 			if question.Namespace, err = a.namespace(); err != nil {
 				return err
 			}
 		}
 		question.Progress = progress
-		report, err = whypod.Pods(ctx, reader, question)
+		report, err = whypod.Pods(ctx, picture, question)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	if a.output == formatJSON {
-		err = a.printJSON(whyReport{newHeader("Why"), report})
+		err = a.printJSON(whyReport{a.newHeader("Why"), report})
 	} else {
 		err = a.printWhy(report)
 	}
-	if err == nil && report.Stuck() {
+	if err == nil && (report.Stuck() || a.problem() != "") {
 		return errFindings
 	}
 	return err
-}
-
-// loadCatalog decodes a catalogue in the background, as that takes about as long as reading a small cluster.
-func loadCatalog(path string) func() (*instancetypes.Provider, error) {
-	loading := lo.Async2(func() (*instancetypes.Provider, error) { return openCatalog(path) })
-	return func() (*instancetypes.Provider, error) { return (<-loading).Unpack() }
 }
 
 func (a *app) completePendingPods(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {

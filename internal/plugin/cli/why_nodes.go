@@ -3,14 +3,13 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 )
@@ -42,7 +41,7 @@ come up, and why it has its type. With nodepool/NAME or nodes, it groups them by
 		case options.allNamespaces:
 			return errors.New("nodes have no namespace: leave out --all-namespaces")
 		}
-		return a.whyNodes(cmd.Context(), question, options.instanceTypes)
+		return a.whyNodes(cmd.Context(), question)
 	}
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if question, aboutNodes := whynode.ParseTarget(typed); aboutNodes && question.Kind != whynode.Fleet && len(args) == 0 {
@@ -53,23 +52,23 @@ come up, and why it has its type. With nodepool/NAME or nodes, it groups them by
 	return cmd
 }
 
-func (a *app) whyNodes(ctx context.Context, question whynode.Question, instanceTypes string) error {
-	question.Catalog = loadCatalog(instanceTypes)
+func (a *app) whyNodes(ctx context.Context, question whynode.Question) error {
 	var report whynode.Report
-	err := a.withCluster(ctx, func(ctx context.Context, reader client.Reader, progress func(string)) (err error) {
+	err := a.withCluster(ctx, func(ctx context.Context, picture *cluster.Picture, progress func(string)) (err error) {
+		picture.Prefetch()
 		question.Progress = progress
-		report, err = whynode.Ask(ctx, reader, question)
+		report, err = whynode.Ask(ctx, picture, question)
 		return err
 	})
 	switch {
 	case err != nil:
 		return err
 	case a.output == formatJSON:
-		err = a.printJSON(whyNodesReport{newHeader("WhyNodes"), report})
+		err = a.printJSON(whyNodesReport{a.newHeader("WhyNodes"), report})
 	default:
-		_, err = fmt.Fprint(a.Out, a.describeNodes(question, report))
+		err = a.printText(a.describeNodes(question, report))
 	}
-	if err == nil && report.Stuck() {
+	if err == nil && (report.Stuck() || a.problem() != "") {
 		return errFindings
 	}
 	return err

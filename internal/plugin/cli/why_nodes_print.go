@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -8,15 +9,11 @@ import (
 
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
-	"github.com/plumbline/plumbline/internal/plugin/whypod"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
-const (
-	listPriceNote = "at us-east-1's on-demand list prices"
-	// mostRemovals is how many are printed. The JSON has them all.
-	mostRemovals = 10
-)
+// mostRemovals is how many are printed. The JSON has them all.
+const mostRemovals = 10
 
 // nodeLines is the text of an answer about nodes. Each value is escaped as it is added.
 type nodeLines struct{ strings.Builder }
@@ -67,7 +64,7 @@ func (a *app) describeNodes(question whynode.Question, report whynode.Report) st
 			return fmt.Sprintf("%s: %s; %d more may go, beside %d going or not Ready", b.Reason, b.Message, b.Allowed, b.Disrupting)
 		}))
 	}
-	removals := lo.Map(lo.Slice(report.Removals, 0, mostRemovals), func(q whynode.Quote, _ int) string { return whypod.Ago(q.Time) + ": " + q.Message })
+	removals := lo.Map(lo.Slice(report.Removals, 0, mostRemovals), func(q whynode.Quote, _ int) string { return a.picture.Ago(q.Time) + ": " + q.Message })
 	if more := len(report.Removals) - mostRemovals; more > 0 {
 		removals = append(removals, fmt.Sprintf("and %d more; -o json has them all", more))
 	} else if report.NodePool != nil && len(removals) == 0 {
@@ -89,7 +86,9 @@ func (a *app) describeNode(out *nodeLines, answer whynode.Answer) {
 	}
 	out.add("Node", strings.Join(facts, ", "))
 	if answer.Price != nil && lo.FromPtr(answer.Waste) > 0 {
-		out.add("Waste", fmt.Sprintf("$%.3f of its $%.3f an hour, %s", *answer.Waste, *answer.Price, listPriceNote))
+		out.add("Waste", fmt.Sprintf("$%.3f of its $%.3f an hour, at %s", *answer.Waste, *answer.Price, answer.PriceSource.Words()))
+	} else if answer.Price != nil {
+		out.add("Price", fmt.Sprintf("$%.3f an hour, at %s", *answer.Price, answer.PriceSource.Words()))
 	}
 	for _, reason := range answer.Drift {
 		out.WriteString("\n")
@@ -100,9 +99,9 @@ func (a *app) describeNode(out *nodeLines, answer whynode.Answer) {
 		out.addReason("Cause", reason)
 	}
 	if word := answer.Controller; word != nil && (answer.Verdict == whynode.Undecided || answer.Waste == nil) {
-		fmt.Fprintf(&out.Builder, "\n  The controller said, %s: %s\n", whypod.Ago(word.Time), text.Escape(word.Message))
+		fmt.Fprintf(&out.Builder, "\n  The controller said, %s: %s\n", a.picture.Ago(word.Time), text.Escape(word.Message))
 	}
-	out.addList("Why this type, "+listPriceNote, lo.Map(answer.Type, func(r nodecause.Reason, _ int) string { return r.Message }))
+	out.addList("Why this type, at "+cmp.Or(answer.PriceSource.Words(), "a guess at the order of prices"), lo.Map(answer.Type, func(r nodecause.Reason, _ int) string { return r.Message }))
 }
 
 func (a *app) describeGroups(out *nodeLines, report whynode.Report) {
@@ -111,7 +110,11 @@ func (a *app) describeGroups(out *nodeLines, report whynode.Report) {
 		waste := lo.Ternary(g.Unpriced == len(g.Nodes), "unknown", fmt.Sprintf("$%.2f", g.Waste)+lo.Ternary(g.Unpriced > 0, "+", ""))
 		rows = append(rows, []string{string(g.State), string(g.Cause) + lo.Ternary(g.Stuck, " (stuck)", ""), fmt.Sprint(len(g.Nodes)), waste, fmt.Sprintf("%.1f", g.IdleCPU)})
 	}
-	fmt.Fprintf(&out.Builder, "%sWaste is what would be saved if nothing held the nodes, %s.\n", layOut(rows), listPriceNote)
+	basis := ""
+	if priced, found := lo.Find(report.Nodes, func(n whynode.Answer) bool { return n.Price != nil }); found {
+		basis = ", at " + priced.PriceSource.Words()
+	}
+	fmt.Fprintf(&out.Builder, "%sWaste is what would be saved if nothing held the nodes%s.\n", layOut(rows), basis)
 	answers := lo.KeyBy(report.Nodes, whynode.Answer.Title)
 	for _, g := range report.Groups {
 		first := answers[g.Nodes[0]]

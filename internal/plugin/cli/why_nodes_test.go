@@ -50,7 +50,7 @@ func TestWhyForNodes(t *testing.T) {
 		code int
 		want string
 	}{
-		"node/held": {exitClean, `^held: It stays. Otherwise Karpenter would replace it with one as cheap as c6g.large.\n.*\n  Waste  \$0.316 of its \$0.384 an hour, at us-east-1's.*\n\n` +
+		"node/held": {exitClean, `^held: It stays. Otherwise Karpenter would replace it with one as cheap as c6g.large.\n.*\n  Waste  \$0.316 of its \$0.384 an hour, at Karpenter's built-in.*\n\n` +
 			`  Cause  PodDisruptionBudget shop/web .*\n  From .*\n  Fix .*\n  Cost .*\n\nWhy this type`},
 		"no/spot":                        {exitClean, `(?s)cannot be told from here.*The controller said, .* ago: Can't replace with a cheaper node`},
 		"nodeclaim.karpenter.sh/failing": {exitFindings, `The launch fails with Unauthorized: no\\x1b\[2J`},

@@ -35,8 +35,7 @@ func (a *app) printWhy(report whypod.Report) error {
 	for _, unknown := range report.Unknowns {
 		fmt.Fprintln(out, "  -", text.Escape(unknown))
 	}
-	_, err := fmt.Fprint(a.Out, out.String())
-	return err
+	return a.printText(out.String())
 }
 
 func (a *app) printAnswer(out *strings.Builder, group whypod.Group) {
@@ -67,16 +66,16 @@ func (a *app) printAnswer(out *strings.Builder, group whypod.Group) {
 	for i, c := range lo.Filter(e.Conflict, func(c podcause.Constraint, _ int) bool { return c.Field != "" }) {
 		line(lo.Ternary(i == 0, "From", ""), fmt.Sprintf("%s %s, %s", c.Kind, c.Name, c.Field))
 	}
-	printControllerAnswer(out, group)
+	a.printControllerAnswer(out, group)
 }
 
-func printControllerAnswer(out *strings.Builder, group whypod.Group) {
+func (a *app) printControllerAnswer(out *strings.Builder, group whypod.Group) {
 	switch word := group.Controller; {
 	case word == nil:
 	case group.ControllerAgrees():
-		fmt.Fprintf(out, "  The controller said the same %s.\n", whypod.Ago(word.Time))
+		fmt.Fprintf(out, "  The controller said the same %s.\n", a.picture.Ago(word.Time))
 	default:
-		fmt.Fprintf(out, "  The controller said, %s: %s\n", whypod.Ago(word.Time), text.Escape(word.Message))
+		fmt.Fprintf(out, "  The controller said, %s: %s\n", a.picture.Ago(word.Time), text.Escape(word.Message))
 	}
 }
 

@@ -69,7 +69,7 @@ func TestWhyGivesTheCauseTheFixAndATableOfPools(t *testing.T) {
 		HavePrefix("shop/web-1: stuck (Resources)\n  Cause  The pod requests 12 cpu"),
 		ContainSubstring("Fix    Lower the request to 7910m."),
 		MatchRegexp(`small +resources +1,\d\d\d -> 7 -> 0 +pool requirements, resources\n +ci +taints +1,\d\d\d -> 0`),
-		ContainSubstring("Not known from here:\n  - EC2's capacity")))))
+		ContainSubstring("Not known from here:\n  - the controller's prices")))))
 }
 
 func TestWhySelectsPods(t *testing.T) {

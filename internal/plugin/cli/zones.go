@@ -9,16 +9,15 @@ import (
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/cli/zonetable"
-	"github.com/plumbline/plumbline/internal/text"
 )
 
 func (a *app) zonesCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:               "zones",
 		Short:             "List each zone's name, ID, subnets, NodePools and node count",
 		Args:              cobra.NoArgs,
@@ -26,8 +25,7 @@ func (a *app) zonesCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var fleet snapshot.Fleet
 			var unusable []snapshot.Unusable
-			err := a.withCluster(cmd.Context(), func(ctx context.Context, reader client.Reader, _ func(string)) (err error) {
-				view := snapshot.New(reader)
+			err := a.withCluster(cmd.Context(), func(ctx context.Context, view *cluster.Picture, _ func(string)) (err error) {
 				fleet, err = view.Fleet(ctx)
 				unusable = view.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{})
 				return err
@@ -35,12 +33,15 @@ func (a *app) zonesCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			a.warn(a.problem())
 			for _, bad := range unusable {
-				_, _ = fmt.Fprintf(a.ErrOut, "warning: %s. It is left out.\n", text.Escape(bad.String()))
+				a.warn(bad.String() + ". It is left out.")
 			}
 			return a.printZones(zonetable.Rows(fleet))
 		},
 	}
+	a.addClusterFlags(cmd)
+	return cmd
 }
 
 func (a *app) printZones(zones []*zonetable.Row) error {
@@ -48,7 +49,7 @@ func (a *app) printZones(zones []*zonetable.Row) error {
 		return a.printJSON(struct {
 			header
 			Zones []*zonetable.Row `json:"zones"`
-		}{newHeader("Zones"), zones})
+		}{a.newHeader("Zones"), zones})
 	}
 	if len(zones) == 0 {
 		_, err := fmt.Fprintln(a.ErrOut, "No zones found: no EC2NodeClass has a subnet, and no node has a zone label.")

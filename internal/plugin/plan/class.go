@@ -43,6 +43,12 @@ func (q *inquiry) classReasons(ctx context.Context, pool *karpv1.NodePool) []Rea
 	if doubt, doubted := q.kubeletDoubt(ctx); doubted {
 		reasons, causes = []Reason{doubt}, lo.Without(causes, drift.Finding{Cause: drift.ClassHash})
 	}
+	if q.claim.Annotations[awsv1.AnnotationEC2NodeClassHash] == apis.WithheldHash && len(lo.FromPtr(q.classEdit).hashed) > 0 &&
+		slices.Contains(q.drifted, drift.Finding{Cause: drift.ClassHash}) {
+		doubt := q.unknown(q.class, "spec", "It was launched from an earlier version of the class. The snapshot does not tell whether this edit brings that back.")
+		doubt.Already = true
+		reasons, causes = append(reasons, doubt), lo.Without(causes, drift.Finding{Cause: drift.ClassHash})
+	}
 	for _, finding := range causes {
 		if finding.Cause == drift.ClassHash {
 			reasons = append(reasons, hashReasons(q.class, q.classEdit, finding, slices.Contains(q.drifted, finding))...)

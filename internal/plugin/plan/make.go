@@ -2,7 +2,6 @@ package plan
 
 import (
 	"context"
-	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
@@ -12,6 +11,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/settings"
 )
 
@@ -19,9 +19,10 @@ import (
 type Cluster struct {
 	Snapshot   *snapshot.Snapshot
 	Controller running.Controller
-	// InstanceTypes returns the types that a class with that status can launch. It is called only to look for stranded pods.
-	InstanceTypes func(context.Context, *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error)
-	Now           time.Time
+	// InstanceTypes returns what a pool can launch from a class with that status, and Recording what it may leave out.
+	// They are called only to look for stranded pods.
+	InstanceTypes func(context.Context, *karpv1.NodePool, *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error)
+	Recording     func(context.Context) *podcause.Recording
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
 }
@@ -71,8 +72,8 @@ func Make(ctx context.Context, cluster Cluster, change Change) (Plan, error) {
 	if p.Cheaper, err = s.cheaperWays(ctx, cluster, in.variant(0), nodes); err != nil {
 		return Plan{}, err
 	}
-	p.Pace = s.pace(nodes, cluster.Now)
-	if p.Blocked, err = s.blocked(ctx, nodes, cluster.Now); err != nil {
+	p.Pace = s.pace(nodes, f.snapshot.Clock.Now())
+	if p.Blocked, err = s.blocked(ctx, nodes, f.snapshot.Clock.Now()); err != nil {
 		return Plan{}, err
 	}
 	movers, err := s.movers(ctx, nodes)

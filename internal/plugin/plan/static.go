@@ -6,7 +6,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/clock"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
@@ -56,7 +55,7 @@ func (f *fleet) deprovisioningRank(claim *karpv1.NodeClaim) int {
 	switch {
 	case claim.Status.ProviderID == "":
 		return 0
-	case lo.SomeBy(pods, func(pod *corev1.Pod) bool { return podutils.IsDoNotDisruptActive(pod, clock.RealClock{}, nil) }):
+	case lo.SomeBy(pods, func(pod *corev1.Pod) bool { return podutils.IsDoNotDisruptActive(pod, f.snapshot.Clock, nil) }):
 		return 3
 	case lo.EveryBy(pods, podutils.IsOwnedByDaemonSet):
 		return 1

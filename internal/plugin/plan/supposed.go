@@ -3,7 +3,6 @@ package plan
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -28,7 +27,7 @@ import (
 // sides answer whether a pool could make a node for a pod, before and after the change. Both see the nodes that stay as
 // full: they count against limits, and take no pod.
 func (s *scenario) sides(ctx context.Context, cluster Cluster, nodes []Node) (before, after side, err error) {
-	full, inUse := state.NewCluster(clock.RealClock{}, s.snapshot, nil), map[string]sets.Set[string]{}
+	full, inUse := state.NewCluster(s.snapshot.Clock, s.snapshot, nil), map[string]sets.Set[string]{}
 	for i, claim := range s.claims {
 		inUse[apis.PoolName(claim)] = inUse[apis.PoolName(claim)].Union(sets.New(claim.Labels[corev1.LabelInstanceTypeStable]))
 		if !nodes[i].Action.Loses() {
@@ -37,20 +36,13 @@ func (s *scenario) sides(ctx context.Context, cluster Cluster, nodes []Node) (be
 			full.UpdateNodeClaim(claim)
 		}
 	}
-	// Most classes are the same on both sides.
-	types := map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType{}
 	open := func(workloads client.Reader, c configuration, quick bool) *podcause.Explainer {
 		explainer, failure := podcause.New(ctx, podcause.Cluster{Client: newSupposed(workloads, c), State: full, ZoneIDTopology: s.to.ZoneIDTopology,
-			InstanceTypes: func(ctx context.Context, pool *karpv1.NodePool) (_ []*cloudprovider.InstanceType, err error) {
-				class := c.classOf(pool)
-				if class == nil {
-					return nil, fmt.Errorf("NodePool %s has no EC2NodeClass", pool.Name)
-				}
-				if types[class] == nil {
-					types[class], err = cluster.InstanceTypes(ctx, class)
-				}
-				used := lo.Filter(types[class], func(it *cloudprovider.InstanceType, _ int) bool { return quick && inUse[pool.Name].Has(it.Name) })
-				return lo.CoalesceSliceOrEmpty(used, types[class]), err
+			Recording: lo.Ternary(quick, nil, cluster.Recording(ctx)), Clock: s.snapshot.Clock, Stopwatch: clock.RealClock{},
+			InstanceTypes: func(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
+				types, err := cluster.InstanceTypes(ctx, c.pools[pool.Name], c.classOf(pool))
+				used := lo.Filter(types, func(it *cloudprovider.InstanceType, _ int) bool { return quick && inUse[pool.Name].Has(it.Name) })
+				return lo.CoalesceSliceOrEmpty(used, types), err
 			}})
 		err = errors.Join(err, failure)
 		return explainer

@@ -34,6 +34,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -48,6 +49,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
@@ -215,8 +217,12 @@ func (w *world) launch(poolName, instanceType, subnetID, reservation string) boo
 }
 
 func (w *world) cluster() plan.Cluster {
-	return plan.Cluster{Snapshot: snapshot.New(w.client()), Controller: w.controller, InstanceTypes: fewTypes().InstanceTypes,
-		Now: time.Date(2026, time.March, 4, 12, 0, 0, 0, time.UTC)}
+	view := snapshot.New(w.client())
+	view.Clock = clocktesting.NewFakeClock(time.Date(2026, time.March, 4, 12, 0, 0, 0, time.UTC))
+	return plan.Cluster{Snapshot: view, Controller: w.controller, Recording: func(context.Context) *podcause.Recording { return &podcause.Recording{} },
+		InstanceTypes: func(ctx context.Context, _ *karpv1.NodePool, class *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error) {
+			return fewTypes().InstanceTypes(ctx, class)
+		}}
 }
 
 func (w *world) plan(manifests ...object) plan.Plan {

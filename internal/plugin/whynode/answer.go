@@ -10,6 +10,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
@@ -23,7 +25,7 @@ func describe(m *fleetNode) Answer {
 	return Answer{
 		Name: lo.FromPtr(m.Node).Name, NodeClaim: lo.FromPtr(m.Claim).Name, NodePool: m.label(karpv1.NodePoolLabelKey), State: m.State(), Verdict: Keep,
 		InstanceType: m.label(corev1.LabelInstanceTypeStable), CapacityType: m.label(karpv1.CapacityTypeLabelKey), Zone: m.label(corev1.LabelTopologyZone),
-		Price: m.price(), Waste: new(0.0), IdleCPU: float64(max(m.host.Free.Cpu().MilliValue(), 0)) / 1000,
+		Price: m.price, PriceSource: m.priceSource, Waste: new(0.0), IdleCPU: float64(max(m.host.Free.Cpu().MilliValue(), 0)) / 1000,
 	}
 }
 
@@ -32,8 +34,7 @@ func (c *cluster) answer(ctx context.Context, m *fleetNode, inFull bool) (a Answ
 	a = describe(m)
 	switch a.State {
 	case nodecause.Unmanaged:
-		a.Summary = "It stays."
-		a.Reasons = []nodecause.Reason{{Cause: nodecause.NotManaged, Source: diagnose.Source{Kind: "Node", Name: a.Name}, Message: "The node has no NodeClaim, so Karpenter never removes it."}}
+		a.Summary, a.Reasons = "Karpenter leaves it alone.", []nodecause.Reason{notManaged(m)}
 	case nodecause.Starting:
 		a.Summary, a.Reasons = "It has not come up yet.", nodecause.Startup(m.Subject)
 	case nodecause.Deleting:
@@ -43,6 +44,9 @@ func (c *cluster) answer(ctx context.Context, m *fleetNode, inFull bool) (a Answ
 	}
 	if err != nil {
 		return a, err
+	}
+	if a.Price = m.price; a.State != nodecause.Unmanaged {
+		a.Reasons = append(c.controllerDown(), a.Reasons...)
 	}
 	a.Cause = lo.FirstOr(a.Reasons, nodecause.Reason{Cause: nodecause.None}).Cause
 	a.Stuck = a.Stuck || slices.ContainsFunc(a.Reasons, func(r nodecause.Reason) bool { return r.Fault })
@@ -58,8 +62,28 @@ func (c *cluster) answer(ctx context.Context, m *fleetNode, inFull bool) (a Answ
 	return a, err
 }
 
+func notManaged(m *fleetNode) nodecause.Reason {
+	reason := nodecause.Reason{Cause: nodecause.NotManaged, Source: diagnose.Source{Kind: "Node", Name: m.name()}, Message: "The node has no NodeClaim, so Karpenter never removes it."}
+	if m.Claim != nil {
+		provider := m.Claim.Spec.NodeClassRef.Group
+		if provider == apis.EKSGroup {
+			provider = "EKS Auto Mode"
+		}
+		reason.Source, reason.Message = nodecause.OfClaim(m.Claim, "spec.nodeClassRef"), fmt.Sprintf("The node belongs to %s, which decides when it goes.", provider)
+	}
+	return reason
+}
+
+func (c *cluster) controllerDown() []nodecause.Reason {
+	if c.Problem() == "" {
+		return nil
+	}
+	return []nodecause.Reason{{Cause: nodecause.ControllerDown, Source: diagnose.Source{Kind: "Deployment", Name: c.Controller.Deployment},
+		Message: "Karpenter is down.", Fix: running.Remedy, Fault: true}}
+}
+
 func (c *cluster) explainDeletion(ctx context.Context, m *fleetNode, a *Answer) error {
-	attachments, err := snapshot.All[storagev1.VolumeAttachment](ctx, c.snapshot)
+	attachments, err := snapshot.All[storagev1.VolumeAttachment](ctx, c.Snapshot)
 	if err != nil {
 		return snapshot.ListError("VolumeAttachments", err)
 	}
@@ -86,7 +110,7 @@ func (c *cluster) explainStay(ctx context.Context, m *fleetNode, a *Answer) erro
 		a.Summary = "It stays."
 		return nil
 	}
-	drifted, held := a.State == nodecause.Drifted, len(a.Reasons) > 0
+	drifted, held := a.State == nodecause.Drifted, len(a.Reasons) > 0 || c.Problem() != ""
 	if c.consolidationComesFirst(m, held) {
 		instead, err := c.simulator.judge(ctx, m, false, false)
 		if err != nil || instead.verdict == Delete || instead.verdict == Replace {
@@ -108,7 +132,7 @@ func (c *cluster) explainStay(ctx context.Context, m *fleetNode, a *Answer) erro
 
 // consolidationComesFirst is for a drifted node. Karpenter tries emptiness before drift, and consolidation after it.
 func (c *cluster) consolidationComesFirst(m *fleetNode, held bool) bool {
-	return m.State() == nodecause.Drifted && (held || m.Empty()) && len(c.unusableBudgets()) == 0 &&
+	return m.State() == nodecause.Drifted && (held || m.Empty()) && len(c.unusableBudgets()) == 0 && c.Problem() == "" &&
 		len(nodecause.ConsolidationBlockers(m.Subject, c.budgets, c.usage[m.Pool.Name])) == 0
 }
 
@@ -144,7 +168,7 @@ func (c *cluster) explainDrift(ctx context.Context, m *fleetNode) ([]nodecause.R
 	if i < 0 || m.Pool == nil {
 		return reasons, nil
 	}
-	plan, err := fetch.Assess(ctx, c.snapshot, nodetemplate.Subject{Pool: m.Pool, Claim: m.Claim, Node: m.Node})
+	plan, err := fetch.Assess(ctx, c.Snapshot, nodetemplate.Subject{Pool: m.Pool, Claim: m.Claim, Node: m.Node})
 	if plan.Reason != "" {
 		reasons[i].Message += " It is not edited in place, because " + plan.Reason + "."
 	}

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	picture "github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	"github.com/plumbline/plumbline/internal/text"
@@ -29,19 +30,19 @@ func ParseTarget(target string) (Question, bool) {
 	return Question{Kind: known, Name: name}, slices.Contains([]Kind{Node, NodeClaim, NodePool}, known)
 }
 
-// Ask answers a question. ctx must hold upstream's settings: see instancetypes.WithDefaults.
-func Ask(ctx context.Context, reader client.Reader, q Question) (Report, error) {
+// Ask answers a question. ctx is the one that came with the picture.
+func Ask(ctx context.Context, p *picture.Picture, q Question) (Report, error) {
 	if q.Kind != Fleet && q.Name == "" {
 		return Report{}, fmt.Errorf("%s/ has no name after the slash", q.Kind)
 	}
-	ctx, c, err := readCluster(ctx, reader, q)
+	ctx, c, err := readCluster(ctx, p)
 	if err != nil {
 		return Report{}, err
 	}
 	asked := lo.Filter(c.fleetNodes, func(m *fleetNode, _ int) bool { return m.answers(q) })
 	single := q.Kind == Node || q.Kind == NodeClaim
 	report := Report{Nodes: []Answer{}, Unknowns: []string{}}
-	said, err := readEvents(ctx, reader, q, asked)
+	said, err := readEvents(ctx, p.Direct, q, asked)
 	if err != nil {
 		report.Unknowns = append(report.Unknowns, "what the controller has said: "+err.Error())
 	}
@@ -102,14 +103,11 @@ func (c *cluster) unknowns() []string {
 	if c.simulator == nil {
 		return nil
 	}
-	unknowns := []string{
-		"live prices, spot prices and EC2's capacity; prices here are us-east-1's on-demand list prices",
-		"which node Karpenter takes first; each is judged with the others in place, so their savings may not add up",
+	unknowns := append(c.Unknowns(), "which node Karpenter takes first; each is judged with the others in place, so their savings may not add up")
+	if err := c.simulator.bufferErr; err != nil {
+		unknowns = append(unknowns, "CapacityBuffers, which may change these answers: "+err.Error())
 	}
-	if c.controller.Deployment == "" {
-		unknowns = append(unknowns, "the controller's settings; the defaults were assumed")
-	}
-	return append(unknowns, c.simulator.unread()...)
+	return unknowns
 }
 
 // history is events, the newest first.

@@ -1,6 +1,7 @@
 package whynode_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -14,7 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/prices"
+	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
@@ -25,8 +29,10 @@ import (
 func ask(t testing.TB, f *Fleet, catalog *instancetypes.Provider, target string) whynode.Report {
 	t.Helper()
 	question, _ := whynode.ParseTarget(target)
-	question.Catalog = func() (*instancetypes.Provider, error) { return catalog, nil }
-	report, err := whynode.Ask(instancetypes.WithDefaults(t.Context()), f.Reader(), question)
+	ctx, picture := cluster.Take(instancetypes.WithDefaults(t.Context()), cluster.Sources{Reader: f.Reader(),
+		Catalog: func() (*instancetypes.Provider, error) { return catalog, nil },
+		Prices:  lo.Ternary(f.Prices == nil, nil, func(context.Context, running.Controller) (*prices.List, error) { return f.Prices, nil })})
+	report, err := whynode.Ask(ctx, picture, question)
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	return report
 }

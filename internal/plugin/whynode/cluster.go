@@ -7,17 +7,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
 
+	"github.com/plumbline/plumbline/internal/apis"
+	picture "github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
-	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
@@ -27,11 +27,11 @@ import (
 
 // cluster is one frozen view, and what has been worked out from it so far.
 type cluster struct {
-	question   Question
-	snapshot   *snapshot.Snapshot
-	state      *state.Cluster
-	controller running.Controller
-	now        time.Time
+	*picture.Picture
+	state *state.Cluster
+	now   time.Time
+	// allocatesDevices is set if the controller schedules DRA claims, which the simulator never does.
+	allocatesDevices bool
 
 	fleet snapshot.Fleet
 	pools map[string]*karpv1.NodePool
@@ -54,33 +54,38 @@ type fleetNode struct {
 	state *state.StateNode
 	// host is how Karpenter's scheduler sees it. It is set with state.
 	host podspec.Host
+	// price is nil if it is not known.
+	price       *float64
+	priceSource prices.Source
 }
 
-// readCluster also returns ctx with the controller's settings, as far as its Deployment shows them.
-func readCluster(ctx context.Context, reader client.Reader, q Question) (context.Context, *cluster, error) {
-	c := &cluster{question: q, snapshot: snapshot.New(reader), oracle: drift.NewOracle(), controller: running.Find(ctx, reader)}
-	ctx = log.IntoContext(withSettings(ctx, c.controller), logr.Discard())
+// readCluster also returns ctx with the simulator's settings.
+func readCluster(ctx context.Context, p *picture.Picture) (context.Context, *cluster, error) {
+	settings := *options.FromContext(ctx)
+	c := &cluster{Picture: p, oracle: drift.NewOracle(), allocatesDevices: !settings.IgnoreDRARequests}
+	settings.IgnoreDRARequests = true
+	ctx = options.ToContext(ctx, &settings)
 	var err error
-	if c.state, err = c.snapshot.State(ctx); err != nil {
+	if c.state, err = c.Snapshot.State(ctx); err != nil {
 		return ctx, nil, snapshot.ListError("the objects that Karpenter's scheduler reads", err)
 	}
-	if c.budgets, err = pdb.NewLimits(ctx, c.snapshot); err != nil {
+	if c.budgets, err = pdb.NewLimits(ctx, c.Snapshot); err != nil {
 		return ctx, nil, snapshot.ListError("PodDisruptionBudgets", err)
 	}
-	if c.fleet, err = c.snapshot.Fleet(ctx); err != nil {
+	if c.fleet, err = c.Snapshot.Fleet(ctx); err != nil {
 		return ctx, nil, err
 	}
 	c.pools = lo.KeyBy(c.fleet.Pools, (*karpv1.NodePool).GetName)
-	if c.catalog, err = q.Catalog(); err != nil {
+	if c.catalog, err = c.Types(ctx); err != nil {
 		return ctx, nil, err
 	}
-	c.now = time.Now()
+	c.now = c.Clock.Now()
 	return ctx, c, c.readNodes(ctx)
 }
 
 func (c *cluster) readNodes(ctx context.Context) error {
-	claims, claimErr := c.snapshot.Claims(ctx)
-	pods, podErr := snapshot.All[corev1.Pod](ctx, c.snapshot)
+	claims, claimErr := c.Snapshot.Claims(ctx)
+	pods, podErr := snapshot.All[corev1.Pod](ctx, c.Snapshot)
 	c.podsOn = lo.GroupBy(pods, func(pod *corev1.Pod) string { return pod.Spec.NodeName })
 	providerID := func(node *corev1.Node) string { return cmp.Or(node.Spec.ProviderID, node.Name) }
 	stateNodes := slices.Collect(c.state.Nodes())
@@ -95,12 +100,17 @@ func (c *cluster) readNodes(ctx context.Context) error {
 			m.host = podspec.Host{Node: &corev1.Node{Name: m.name(), Labels: m.state.Labels()}, Free: m.state.Available(), Pods: m.Pods}
 			m.host.Node.Spec.Taints = m.state.Taints()
 		}
+		c.priceNode(m)
 		c.fleetNodes = append(c.fleetNodes, m)
 	}
 	for _, claim := range claims {
 		id := claim.Status.ProviderID
-		add(id, nodecause.Subject{Claim: claim, Pool: c.fleet.PoolOf(claim), Node: c.fleet.NodeOf(claim)})
 		delete(unclaimed, id)
+		if apis.IsOthers(claim) {
+			add(id, nodecause.Subject{Claim: claim, Node: c.fleet.NodeOf(claim)})
+			continue
+		}
+		add(id, nodecause.Subject{Claim: claim, Pool: c.fleet.PoolOf(claim), Node: c.fleet.NodeOf(claim)})
 		// The controller keeps this mark in memory, from when it chooses a node until the replacement is ready.
 		if chosenFor(claim) != "" {
 			c.state.MarkForDeletion(id)

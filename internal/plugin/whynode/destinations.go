@@ -50,11 +50,11 @@ type search struct {
 	found []*fleetNode
 }
 
-func newDestinations(nodes []*fleetNode) *destinations {
+func newDestinations(nodes []*fleetNode, now clock.Clock) *destinations {
 	return &destinations{nodes: nodes, byShape: map[searchKey]*search{}, shapes: map[types.UID]string{}, domains: map[[2]string][][]*fleetNode{},
 		settling: lo.SliceToMap(nodes, func(m *fleetNode) (*fleetNode, bool) {
 			// The scheduler is not told of static pools.
-			return m, m.Pool != nil && m.Pool.Spec.Replicas == nil && disruptionutils.IsUnderConsolidateAfter(m.Pool, m.state.NodeClaim, clock.RealClock{})
+			return m, m.Pool != nil && m.Pool.Spec.Replicas == nil && disruptionutils.IsUnderConsolidateAfter(m.Pool, m.state.NodeClaim, now)
 		})}
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/clock"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
@@ -67,7 +66,7 @@ func newMerger(ctx context.Context, s *simulator) *merger {
 }
 
 func (s *simulator) multiNode() *disruption.MultiNodeConsolidation {
-	shared := disruption.MakeConsolidation(clock.RealClock{}, s.state, s.kube, s.provisioner, s.provider, snapshot.NoEvents{}, s.queue)
+	shared := disruption.MakeConsolidation(s.Clock, s.state, s.kube, s.provisioner, s.provider, snapshot.NoEvents{}, s.queue)
 	return disruption.NewMultiNodeConsolidation(shared, disruption.WithValidator(atOnce{}))
 }
 
@@ -90,7 +89,7 @@ func (s *simulator) movable(c *disruption.Candidate) []*corev1.Pod {
 }
 
 // reconsider is for a node that nothing holds, and that stays if judged alone. The verdict of a merge is left unknown,
-// since the order turns on live prices, and on chance among equals.
+// since the order turns on prices, and on chance among equals.
 func (g *merger) reconsider(ctx context.Context, m *fleetNode, alone move) (move, error) {
 	isOwn := func(c *disruption.Candidate) bool { return c.Name() == m.name() }
 	var message string
@@ -101,11 +100,11 @@ func (g *merger) reconsider(ctx context.Context, m *fleetNode, alone move) (move
 			return alone, err
 		}
 		others := lo.Map(lo.Reject(command.Candidates, func(c *disruption.Candidate, _ int) bool { return isOwn(c) }), func(c *disruption.Candidate, _ int) string { return c.Name() })
-		message = "By list prices it would remove this one together with " + nodecause.Some(slices.Sorted(slices.Values(others)))
+		message = "It would remove this one together with " + nodecause.Some(slices.Sorted(slices.Values(others)))
 		if len(command.Replacements) > 0 {
 			message += ", for one as cheap as " + command.Replacements[0].InstanceTypeOptions[0].Name
 		}
-		message += ". Which nodes it tries together turns on live prices, and on chance among equals."
+		message += ". Which nodes it tries together turns on their prices, and on chance among equals."
 	case slices.ContainsFunc(g.beyond, isOwn):
 		if possible, err := g.hasRoomForMore(ctx); err != nil || !possible {
 			return alone, err
@@ -124,7 +123,7 @@ func (g *merger) merge(ctx context.Context) (*disruption.Command, error) {
 	if g.command != nil {
 		return g.command, nil
 	}
-	g.stage()
+	g.stage(ctx)
 	method := g.multiNode()
 	method.SetNodePoolTotals(lo.MapValues(g.pools, func(pool *karpv1.NodePool, _ string) disruption.NodePoolTotals {
 		totals, _ := g.totals(pool)
@@ -140,21 +139,21 @@ func (g *merger) hasRoomForMore(ctx context.Context) (bool, error) {
 	if g.roomForMore != nil {
 		return *g.roomForMore, nil
 	}
-	g.stage()
-	results, err := upstream.SimulateConsolidation(ctx, g.kube, g.state, g.provisioner, clock.RealClock{}, snapshot.NoEvents{}, g.tried...)
+	g.stage(ctx)
+	results, err := upstream.SimulateConsolidation(ctx, g.kube, g.state, g.provisioner, g.Clock, snapshot.NoEvents{}, g.tried...)
 	g.roomForMore = new(err == nil && len(results.NewNodeClaims) <= 1)
 	return *g.roomForMore, ignoreNoPools(err)
 }
 
 // stage sets the pools and types that Karpenter's simulation sees. It is given every node.
-func (g *merger) stage() {
-	pods := slices.Concat(g.competitors, g.respelled(lo.FlatMap(g.tried, func(c *disruption.Candidate, _ int) []*corev1.Pod { return g.movable(c) })))
+func (g *merger) stage(ctx context.Context) {
+	pods := slices.Concat(g.competitors, g.prepared(ctx, lo.FlatMap(g.tried, func(c *disruption.Candidate, _ int) []*corev1.Pod { return g.movable(c) })))
 	needs, own := g.needsOf(pods), lo.Map(g.tried, func(c *disruption.Candidate, _ int) *state.StateNode { return c.StateNode })
 	g.kube.pools, g.provider.types = nil, map[string][]*cloudprovider.InstanceType{}
 	for name, m := range g.byPool {
 		// What is left of a limit differs with each set of nodes, so one that is near needs every type, as minValues does.
 		every := apis.Requirements(m.pool).HasMinValues() || len(m.binding(remaining(m.pool.Spec.Limits, g.capacity[name], nil, name))) > 0
-		types := m.choose(needs, trial{pods: pods, price: math.Inf(1), minValues: every}, nil)
+		types := m.choose(needs, trial{pods: pods, price: math.Inf(1), everyType: every}, nil)
 		// Karpenter does not merge nodes into one of their own types, which it must see to tell.
 		g.kube.pools, g.provider.types[name] = append(g.kube.pools, *m.pool), m.withTypesOf(types, own)
 	}

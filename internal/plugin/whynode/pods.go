@@ -9,13 +9,12 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
+	"github.com/plumbline/plumbline/internal/plugin/whypod"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -80,10 +79,11 @@ func (s *simulator) explainPod(ctx context.Context, without *fleetNode, pod *cor
 	}
 	s.state.MarkForDeletion(without.state.ProviderID())
 	defer s.state.UnmarkForDeletion(without.state.ProviderID())
-	explainer, err := podcause.New(ctx, podcause.Cluster{Client: s.snapshot, State: s.state, ZoneIDTopology: s.respelling != nil,
-		InstanceTypes: func(_ context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
-			return s.byPool[pool.Name].all, nil
-		}})
+	facts, err := whypod.Facts(ctx, s.Picture, s.state)
+	if err != nil {
+		return podcause.Explanation{}, false
+	}
+	explainer, err := podcause.New(ctx, facts)
 	if err != nil {
 		return podcause.Explanation{}, false
 	}

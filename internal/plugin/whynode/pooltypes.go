@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +20,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
@@ -47,33 +45,29 @@ type poolTypes struct {
 	// items and largest are filled at the first use.
 	items   []item
 	largest corev1.ResourceList
-	// chosen is by what a run can tell apart, and allowedRivals by the name of a type.
+	// chosen is by what a run can tell apart, and allowedRivals by a node's offering and where a new one may be.
 	chosen, allowedRivals map[string][]*cloudprovider.InstanceType
 }
 
 // item is a type that a pool can launch.
 type item struct {
 	*cloudprovider.InstanceType
-	// offers names where and how the pool can launch it.
+	// offers names where and how the pool can launch it, and prices has the price of each.
 	offers string
-	price  float64
+	prices []float64
 }
 
-func newTypePicker(ctx context.Context, c *cluster, catalog *instancetypes.Provider, respelling *zoneids.WhatIf) (*typePicker, error) {
-	daemonSets, err := snapshot.All[appsv1.DaemonSet](ctx, c.snapshot)
+func newTypePicker(ctx context.Context, c *cluster, respelling *zoneids.WhatIf) (*typePicker, error) {
+	daemonSets, err := snapshot.All[appsv1.DaemonSet](ctx, c.Snapshot)
 	m := &typePicker{byPool: map[string]*poolTypes{}}
 	for _, set := range daemonSets {
 		expected, _ := podspec.ExpectedDaemonPod(set, c.state)
 		m.daemons = append(m.daemons, expected)
 	}
-	byClass := map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType{}
 	for name, pool := range c.pools {
-		class := c.fleet.ClassOf(pool)
-		if class != nil && !lo.HasKey(byClass, class) {
-			// Karpenter too skips a pool whose types it cannot list. The nodes of that pool are told so.
-			byClass[class], _ = catalog.InstanceTypes(ctx, class)
-		}
-		entry := &poolTypes{pool: respelling.Actual(pool), all: byClass[class],
+		// Karpenter too skips a pool whose types it cannot list. The nodes of that pool are told so.
+		all, _ := c.InStock(ctx, pool, c.fleet.ClassOf(pool))
+		entry := &poolTypes{pool: respelling.Actual(pool), all: all,
 			chosen: map[string][]*cloudprovider.InstanceType{}, allowedRivals: map[string][]*cloudprovider.InstanceType{}}
 		entry.byName = lo.KeyBy(entry.all, func(t *cloudprovider.InstanceType) string { return t.Name })
 		entry.withoutMinValues = entry.pool.DeepCopy()
@@ -96,11 +90,11 @@ func (m *poolTypes) fill() {
 		}
 		offerings := t.Offerings.Available().Compatible(requirements)
 		m.largest = resources.MaxResources(m.largest, t.Capacity)
-		offers := lo.Map(offerings, func(o *cloudprovider.Offering, _ int) string {
-			return o.Zone() + o.CapacityType() + lo.Ternary(o.CapacityType() == karpv1.CapacityTypeReserved, t.Name, "")
+		priced := lo.SliceToMap(offerings, func(o *cloudprovider.Offering) (string, float64) {
+			return o.Zone() + o.CapacityType() + lo.Ternary(o.CapacityType() == karpv1.CapacityTypeReserved, t.Name, ""), o.Price
 		})
-		slices.Sort(offers)
-		return item{t, strings.Join(offers, " "), lo.Max(lo.Map(offerings, func(o *cloudprovider.Offering, _ int) float64 { return o.Price }))}, len(offers) > 0
+		offers := slices.Sorted(maps.Keys(priced))
+		return item{t, strings.Join(offers, " "), lo.Map(offers, func(offer string, _ int) float64 { return priced[offer] })}, len(offers) > 0
 	})
 }
 
@@ -120,7 +114,7 @@ func (m *poolTypes) choose(v view, t trial, left corev1.ResourceList) []*cloudpr
 		}
 		return m.chosen[fmt.Sprint(v.topology)]
 	}
-	if t.minValues {
+	if t.everyType {
 		return m.all
 	}
 	m.fill()
@@ -174,7 +168,8 @@ func (v view) rate(t item, selectors []*scheduling.Requirement) (group string, s
 		return t.Requirements.Intersects(scheduling.Requirements{selector.Key: selector}) == nil
 	})
 	withinLimits := resources.Fits(lo.PickByKeys(t.Capacity, lo.Keys(v.limits)), v.limits)
-	scores = []float64{-min(t.price, v.price), float64(lo.Sum(lo.Values(upstream.VolumeLimits(t.InstanceType))))}
+	scores = lo.Map(t.prices, func(price float64, _ int) float64 { return -min(price, v.price) })
+	scores = append(scores, float64(lo.Sum(lo.Values(upstream.VolumeLimits(t.InstanceType)))))
 	for _, name := range v.resources {
 		amount := t.Allocatable()[name]
 		scores = append(scores, amount.AsApproximateFloat64())

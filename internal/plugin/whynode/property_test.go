@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -25,6 +26,8 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/prices"
+	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
@@ -33,10 +36,26 @@ import (
 	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 )
 
-// generator makes on-demand fleets, for which list prices are the whole truth.
+// generator makes fleets. Without Prices they are on demand, for which list prices are the whole truth.
 type generator struct {
 	*rand.Rand
 	*Fleet
+}
+
+// market gives each of the types' spot offerings a price of its own, and takes some offerings out of stock.
+func (g generator) market(types []*cloudprovider.InstanceType) {
+	var rows []prices.Row
+	for _, it := range types {
+		it.Offerings = lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering {
+			own := &cloudprovider.Offering{Requirements: o.Requirements, Price: o.Price, Available: !g.oneIn(12)}
+			if own.CapacityType() == karpv1.CapacityTypeSpot {
+				own.Price *= 0.2 + 0.35*g.Float64()
+			}
+			rows = append(rows, prices.Row{Offering: instancetypes.OfferingOf(it, own), Hourly: own.Price, Available: own.Available})
+			return own
+		})
+	}
+	g.Prices = prices.NewList(prices.Controller, rows)
 }
 
 func (g generator) oneIn(n int) bool { return g.IntN(n) == 0 }
@@ -48,6 +67,10 @@ func (g generator) pool(name string) *karpv1.NodePool {
 	// Of two pools with one weight, Karpenter takes the later name.
 	pool.Spec.Weight = pick(g, nil, new(int32(10)))
 	pool.Spec.Template.Spec.Requirements[1].Values = pick(g, []string{"c5", "m5", "r5", "c6g"}, []string{"m5", "r5"}, []string{"m5"})
+	if g.Prices != nil {
+		pool.Spec.Template.Spec.Requirements[0].Values = pick(g, []string{"spot"}, []string{"spot", "on-demand"}, []string{"spot", "on-demand"})
+		pool.Spec.Template.Spec.Requirements[1].Values = pick(g, families, families, []string{"m5", "r5"})
+	}
 	if g.oneIn(6) {
 		pool.Spec.Template.Spec.Requirements[1].MinValues = new(min(2, len(pool.Spec.Template.Spec.Requirements[1].Values)))
 	}
@@ -70,6 +93,10 @@ func (g generator) pool(name string) *karpv1.NodePool {
 
 func (g generator) node(pool *karpv1.NodePool, name string) {
 	m := g.Node(pool, name, pick(g, "m5.large", "m5.xlarge", "m5.2xlarge"), pick(g, Zones...))
+	if g.Prices != nil {
+		capacityType := pick(g, pool.Spec.Template.Spec.Requirements[0].Values...)
+		m.Node.Labels[karpv1.CapacityTypeLabelKey], m.Claim.Labels[karpv1.CapacityTypeLabelKey] = capacityType, capacityType
+	}
 	switch g.IntN(20) {
 	case 0:
 		m.Node.Annotations[karpv1.DoNotDisruptAnnotationKey] = "true"
@@ -138,9 +165,9 @@ func (atOnce) Validate(_ context.Context, command disruption.Command, _ time.Dur
 }
 
 // upstreamVerdicts runs Karpenter's own methods, with every node and type, on each candidate alone.
-func upstreamVerdicts(ctx context.Context, f *Fleet, types *instancetypes.Provider) map[string]whynode.Verdict {
+func upstreamVerdicts(ctx context.Context, f *Fleet, types []*cloudprovider.InstanceType) map[string]whynode.Verdict {
 	kube, now, recorder := snapshot.New(f.Reader()), clock.RealClock{}, &templatetest.Recorder{}
-	cluster, cloud := lo.Must(kube.State(ctx)), everyType{types: lo.Must(types.InstanceTypes(ctx, f.Class))}
+	cluster, cloud := lo.Must(kube.State(ctx)), everyType{types: types}
 	provisioner := provisioning.NewProvisioner(kube, recorder, cloud, cluster, now, nil, nil)
 	queue, costs := disruption.NewQueue(kube, recorder, cluster, now, provisioner), cost.NewClusterCost(ctx, cloud, kube)
 	for _, claim := range lo.Must(snapshot.All[karpv1.NodeClaim](ctx, kube)) {
@@ -171,29 +198,38 @@ func upstreamVerdicts(ctx context.Context, f *Fleet, types *instancetypes.Provid
 	return verdicts
 }
 
+var families = []string{"c5", "m5", "r5", "c6g", "t3", "m5a", "c5a", "m6i", "c6i", "m6a", "c6a"}
+
 func TestVerdictsAgreeWithKarpenters(t *testing.T) {
-	few := regexp.MustCompile(`^(c5|m5|r5|c6g|t3)\.(medium|large|xlarge|[24]xlarge)$`)
+	few := regexp.MustCompile(`^(` + strings.Join(families, "|") + `)\.(medium|large|xlarge|[24]xlarge)$`)
 	types := instancetypes.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool { return few.MatchString(string(info.InstanceType)) }), nil)
 	g, ctx, seen := NewWithT(t), instancetypes.WithDefaults(logr.NewContext(t.Context(), logr.Discard())), map[string]int{}
-	for seed := range uint64(160) {
+	for seed := range uint64(320) {
 		gen := generator{rand.New(rand.NewPCG(seed, 0)), New(types)}
+		ctx, offered := ctx, lo.Must(types.InstanceTypes(ctx, gen.Class))
+		if seed >= 160 {
+			gen.market(offered)
+			(&scene{Fleet: gen.Fleet}).controller("FEATURE_GATES", fmt.Sprint("SpotToSpotConsolidation=", !gen.oneIn(4)))
+			ctx = running.Find(ctx, gen.Reader()).WithSettings(ctx)
+		}
 		pools := lo.Times(1+gen.IntN(3), func(i int) *karpv1.NodePool { return gen.pool(fmt.Sprint("pool", i)) })
 		for i := range pick(gen, 1, 1, 2, 2, 3, 3, 6, 16) {
 			gen.node(pick(gen, pools...), fmt.Sprint("n", i))
 		}
 		gen.Budget("first", "app0", gen.Int32N(2))
 
-		theirs := upstreamVerdicts(ctx, gen.Fleet, types)
+		theirs := upstreamVerdicts(ctx, gen.Fleet, offered)
 		for _, ours := range ask(t, gen.Fleet, types, "nodes").Nodes {
 			staysAlone := ours.Verdict == whynode.Leaving || ours.Cause == nodecause.MayMerge
 			g.Expect(lo.Ternary(staysAlone, whynode.Keep, ours.Verdict)).To(Equal(lo.ValueOr(theirs, ours.Name, whynode.Keep)), "seed %d: %+v", seed, ours)
 			g.Expect(ours.Verdict != whynode.Keep || len(ours.Reasons) > 0).To(BeTrue(), "seed %d: %s stays for no reason", seed, ours.Name)
 			seen[string(ours.Verdict)]++
 			seen[string(ours.Cause)]++
+			seen[fmt.Sprint(ours.Verdict, " ", ours.CapacityType)]++
 		}
 	}
 	t.Log(seen)
-	for _, outcome := range []string{"Delete", "Replace", "PodFitsNowhere", "PodPinsSize", "NoCheaperType", "Policy", "ConsolidateAfter", "BudgetClosed", "DoNotDisrupt", "PodDisruptionBudget"} {
+	for _, outcome := range []string{"Delete", "Replace", "Replace spot", "SpotToSpot", "PodFitsNowhere", "PodPinsSize", "NoCheaperType", "Policy", "ConsolidateAfter", "BudgetClosed", "DoNotDisrupt", "PodDisruptionBudget"} {
 		g.Expect(seen[outcome]).To(BeNumerically(">=", 5), outcome)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 )
 
@@ -28,8 +28,6 @@ const (
 type Question struct {
 	Kind Kind
 	Name string
-	// Catalog is called once, as late as possible, so that it can be loaded while the cluster is read.
-	Catalog func() (*instancetypes.Provider, error)
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
 }
@@ -87,9 +85,10 @@ type Answer struct {
 	Drift []nodecause.Reason `json:"drift,omitempty"`
 	Type  []nodecause.Reason `json:"type,omitempty"`
 	// Price is in dollars an hour, and Waste is the part of it that would be saved if nothing held the node.
-	// They are us-east-1's on-demand list prices, and nil where that is not what the node costs.
-	Price *float64 `json:"price,omitempty"`
-	Waste *float64 `json:"waste,omitempty"`
+	// Each is nil if it is not known.
+	Price       *float64      `json:"price,omitempty"`
+	Waste       *float64      `json:"waste,omitempty"`
+	PriceSource prices.Source `json:"priceSource,omitempty"`
 	// IdleCPU is the number of allocatable CPUs that no pod requests.
 	IdleCPU float64 `json:"idleCPU"`
 	// Controller is the controller's own last word on the node, unparsed.

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -26,6 +25,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // simulator runs Karpenter's own scheduler, as its disruption controller does. That controller gives it every node and
@@ -60,12 +60,12 @@ type simulator struct {
 func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 	s := &simulator{cluster: c, unsimulated: readUnsimulated(ctx, c), provider: &runProvider{}, capacity: map[string]corev1.ResourceList{}}
 	// If the controller cannot be seen, the gate is taken to be on, as `why` does for pods.
-	if c.controller.Deployment == "" || c.controller.ZoneIDTopology {
+	if c.Controller.Deployment == "" || c.Controller.ZoneIDTopology {
 		s.respelling = zoneids.New(nil, lo.FromSlicePtr(c.fleet.Classes), lo.FromSlicePtr(c.fleet.Pools), zoneids.Survey(lo.FromSlicePtr(c.fleet.Nodes))).WhatIf()
 	}
-	s.kube = &runClient{Client: s.respelling.Client(c.snapshot), shared: snapshot.Live(s.respelling.Client(c.snapshot)), respelling: s.respelling}
-	s.provisioner = provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, c.state, clock.RealClock{}, nil, nil)
-	s.queue = disruption.NewQueue(s.kube, snapshot.NoEvents{}, c.state, clock.RealClock{}, s.provisioner)
+	s.kube = &runClient{Client: s.respelling.Client(c.Snapshot), shared: snapshot.Live(s.respelling.Client(c.Snapshot)), respelling: s.respelling}
+	s.provisioner = provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, c.state, s.Clock, nil, nil)
+	s.queue = disruption.NewQueue(s.kube, snapshot.NoEvents{}, c.state, s.Clock, s.provisioner)
 
 	var leaving state.StateNodes
 	for _, m := range c.fleetNodes {
@@ -76,11 +76,12 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 			s.active, s.capacity[pool] = append(s.active, m), resources.MergeInto(s.capacity[pool], m.state.Capacity())
 		}
 	}
-	s.destinations = newDestinations(s.active)
+	s.destinations = newDestinations(s.active, c.Clock)
 	var err error
-	if s.typePicker, err = newTypePicker(ctx, c, c.catalog, s.respelling); err != nil {
+	if s.typePicker, err = newTypePicker(ctx, c, s.respelling); err != nil {
 		return nil, err
 	}
+	lo.ForEach(c.fleetNodes, func(m *fleetNode, _ int) { s.overlayPrice(m) })
 	s.slimNodes = newSlimNodes(ctx, c, s.daemons)
 	s.kube.nodes = lo.SliceToMap(c.fleet.Nodes, func(node *corev1.Node) (string, *corev1.Node) { return node.Name, s.slimNodes.trim(node) })
 	if s.surroundings, err = newSurroundings(ctx, c); err != nil {
@@ -92,22 +93,27 @@ func newSimulator(ctx context.Context, c *cluster) (*simulator, error) {
 // findCompetitors leaves out the pods that have no place as things are. They take nothing from others, and may be many.
 func (s *simulator) findCompetitors(ctx context.Context, leaving state.StateNodes) error {
 	pending, pendingErr := s.provisioner.GetPendingPods(ctx)
-	displaced, displacedErr := leaving.CurrentlyReschedulablePods(ctx, s.kube, clock.RealClock{}, snapshot.NoEvents{})
+	displaced, displacedErr := leaving.CurrentlyReschedulablePods(ctx, s.kube, s.Clock, snapshot.NoEvents{})
 	if err := errors.Join(pendingErr, displacedErr); err != nil || len(pending)+len(displaced) == 0 {
 		return err
 	}
-	s.competitors = displaced
+	s.competitors, pending = s.prepared(ctx, displaced), s.prepared(ctx, pending)
 	results, err := s.simulate(ctx, trial{pods: pending})
 	placed, hopeless := lo.FilterReject(pending, func(pod *corev1.Pod, _ int) bool { return results.PodErrors[pod] == nil })
 	s.competitors, s.kube.hidden = append(s.competitors, placed...), sets.New(lo.Map(hopeless, func(pod *corev1.Pod, _ int) types.UID { return pod.UID })...)
 	return err
 }
 
-func (s *simulator) respelled(pods []*corev1.Pod) []*corev1.Pod {
+// prepared returns pods as the controller's scheduler gets them: with zone IDs respelled, and its default spreads.
+func (s *simulator) prepared(ctx context.Context, pods []*corev1.Pod) []*corev1.Pod {
 	return lo.Map(pods, func(pod *corev1.Pod, _ int) *corev1.Pod {
 		if zoneids.Mentions(&pod.Spec) {
 			pod = pod.DeepCopy()
 			s.respelling.Pod(&pod.Spec)
+		}
+		if len(upstream.DefaultSpreadKeys(ctx)) > 0 {
+			pod = new(*pod)
+			upstream.AddDefaultSpreads(ctx, s.kube, pod)
 		}
 		return pod
 	})
@@ -122,8 +128,8 @@ type trial struct {
 	consolidating bool
 	// price is that of the node. Above it, only the size of a type matters.
 	price float64
-	// minValues counts types, so it needs them all. Without it, the pools' minValues are left out.
-	minValues bool
+	// everyType is for the rules that count types. Without it, the pools' minValues are left out.
+	everyType bool
 }
 
 // simulate starts with few nodes, and adds more until each pod has gone where it would with all of them.
@@ -144,7 +150,7 @@ func (s *simulator) solve(ctx context.Context, t trial, nodes []*fleetNode) (sch
 	for name, m := range s.byPool {
 		// The scheduler subtracts from a pool's limits the nodes that it is given, so the others are subtracted here.
 		left := remaining(m.pool.Spec.Limits, s.capacity[name], lo.Compact([]*fleetNode{t.without}), name)
-		pool := *lo.Ternary(t.minValues, m.pool, m.withoutMinValues)
+		pool := *lo.Ternary(t.everyType, m.pool, m.withoutMinValues)
 		pool.Spec.Limits = karpv1.Limits(remaining(karpv1.Limits(left), nil, nodes, name))
 		s.kube.pools, s.provider.types[name] = append(s.kube.pools, pool), m.choose(needs, t, left)
 		if slices.ContainsFunc(t.pods, podspec.HasClaims) {
@@ -163,7 +169,7 @@ func (s *simulator) solve(ctx context.Context, t trial, nodes []*fleetNode) (sch
 	if err != nil {
 		return scheduler.Results{}, err
 	}
-	provisioner := provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, around, clock.RealClock{}, nil, nil)
+	provisioner := provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, around, s.Clock, nil, nil)
 	run, err := provisioner.NewScheduler(ctx, t.pods, lo.Map(nodes, func(m *fleetNode, _ int) *state.StateNode { return s.slimNodes.of(m) }), nil, opts...)
 	if errors.Is(err, provisioning.ErrNodePoolsNotFound) {
 		// Karpenter then moves no pod, even to a node that has room.

@@ -8,14 +8,18 @@ import (
 	"slices"
 	"strings"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
@@ -40,29 +44,40 @@ func applyFilters(types []*cloudprovider.InstanceType, filters []typeFilter) (pa
 	return types, reasons
 }
 
-// rivals are the types with a lower list price than the named one, cheapest first, and then, where either has no list
-// price, those that are smaller.
-func (m *poolTypes) rivals(name string) []*cloudprovider.InstanceType {
-	own := m.byName[name]
+// rivals are the types that cost less than a node where a new one may be, cheapest first, and then, where either has
+// no price, those that are smaller.
+func (m *poolTypes) rivals(node *fleetNode, where scheduling.Requirements) []*cloudprovider.InstanceType {
+	own := m.byName[node.label(corev1.LabelInstanceTypeStable)]
 	if own == nil {
 		return nil
 	}
-	priceOf := func(t *cloudprovider.InstanceType) float64 {
-		price, listed := listPrice(t.Name)
-		return lo.Ternary(listed, price, math.Inf(1))
-	}
-	ceiling := priceOf(own)
+	ceiling, _ := own.OfferingPrice(node.label(corev1.LabelTopologyZone), node.label(karpv1.CapacityTypeLabelKey))
+	priceOf := lo.SliceToMap(m.all, func(t *cloudprovider.InstanceType) (*cloudprovider.InstanceType, float64) {
+		return t, rivalPrice(t, where)
+	})
 	rivals := lo.Filter(m.all, func(t *cloudprovider.InstanceType, _ int) bool {
-		if price := priceOf(t); !math.IsInf(max(price, ceiling), 1) {
-			return price < ceiling
+		if instancetypes.IsPrice(priceOf[t]) && instancetypes.IsPrice(ceiling) {
+			return priceOf[t] < ceiling
 		}
-		cpu, memory := t.Capacity.Cpu().Cmp(*own.Capacity.Cpu()), t.Capacity.Memory().Cmp(*own.Capacity.Memory())
-		return cpu < 0 && memory <= 0
+		return t.Capacity.Cpu().Cmp(*own.Capacity.Cpu()) < 0 && t.Capacity.Memory().Cmp(*own.Capacity.Memory()) <= 0
 	})
 	slices.SortFunc(rivals, func(a, b *cloudprovider.InstanceType) int {
-		return cmp.Or(cmp.Compare(priceOf(a), priceOf(b)), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(priceOf[a], priceOf[b]), cmp.Compare(a.Name, b.Name))
 	})
 	return rivals
+}
+
+// rivalPrice is launchPrice or, for a type that cannot be had there now, what it would be if it could.
+func rivalPrice(t *cloudprovider.InstanceType, where scheduling.Requirements) float64 {
+	if price := launchPrice(t, where); price < math.MaxFloat64 {
+		return price
+	}
+	return cloudprovider.Offerings(lo.Filter(t.Offerings, func(o *cloudprovider.Offering, _ int) bool { return o.Price > 0 })).WorstLaunchPrice(where)
+}
+
+// placeOf keeps the requirements that a price turns on.
+func placeOf(requirements scheduling.Requirements) scheduling.Requirements {
+	return lo.PickByKeys(requirements, []string{corev1.LabelTopologyZone, awsv1.LabelTopologyZoneID, karpv1.CapacityTypeLabelKey})
 }
 
 func (m *poolTypes) filters() []typeFilter {
@@ -73,11 +88,20 @@ func (m *poolTypes) filters() []typeFilter {
 		filters = append(filters, typeFilter{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, field), Fix: "Widen the requirement.", Cost: cost,
 			Message: fmt.Sprintf("%s of NodePool %s, %s,", field, m.pool.Name, nodecause.Requirement(r))}, anyOf(scheduling.NewNodeSelectorRequirementsWithMinValues(r))})
 	}
-	requirements := apis.Requirements(m.pool)
-	return append(filters,
-		typeFilter{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, "spec.template.metadata.labels"), Message: "A label of NodePool " + m.pool.Name}, anyOf(requirements)},
-		typeFilter{nodecause.Reason{Cause: nodecause.NotOffered, Source: nodecause.OfPool(m.pool, "spec.template.spec.nodeClassRef"), Message: "What EC2 offers for this class, in the pool's zones,"},
-			func(t *cloudprovider.InstanceType) bool { return t.Offerings.Available().HasCompatible(requirements) }})
+	return append(filters, typeFilter{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, "spec.template.metadata.labels"),
+		Message: "A label of NodePool " + m.pool.Name}, anyOf(apis.Requirements(m.pool))})
+}
+
+// supplyFilters stop what EC2 has just refused, and then what it does not offer.
+func (s *simulator) supplyFilters(pool *poolTypes) []typeFilter {
+	requirements, source := apis.Requirements(pool.pool), nodecause.OfPool(pool.pool, "spec.template.spec.nodeClassRef")
+	inStock := func(t *cloudprovider.InstanceType) bool { return t.Offerings.Available().HasCompatible(requirements) }
+	return []typeFilter{
+		{nodecause.Reason{Cause: nodecause.NotOffered, Source: source, Message: "A shortage at EC2, which Karpenter waits out for three minutes at a time,"}, func(t *cloudprovider.InstanceType) bool {
+			return inStock(t) || !slices.ContainsFunc(t.Offerings.Compatible(requirements), func(o *cloudprovider.Offering) bool { return s.catalog.Refused(t, o) })
+		}},
+		{nodecause.Reason{Cause: nodecause.NotOffered, Source: source, Message: "What EC2 offers for this class, in the pool's zones,"}, inStock},
+	}
 }
 
 func anyOf(alternatives ...scheduling.Requirements) func(*cloudprovider.InstanceType) bool {
@@ -118,25 +142,33 @@ func podFilters(pods []*corev1.Pod, daemons corev1.ResourceList) []typeFilter {
 	return filters
 }
 
-// allowed is the rivals that the pool may launch.
-func (m *poolTypes) allowed(name string) []*cloudprovider.InstanceType {
-	if !lo.HasKey(m.allowedRivals, name) {
-		m.allowedRivals[name], _ = applyFilters(m.rivals(name), m.filters())
+// allowed is the rivals that the pool's requirements allow.
+func (m *poolTypes) allowed(node *fleetNode, where scheduling.Requirements) []*cloudprovider.InstanceType {
+	key := fmt.Sprint(lo.Map([]string{corev1.LabelInstanceTypeStable, corev1.LabelTopologyZone, karpv1.CapacityTypeLabelKey}, func(key string, _ int) string { return node.label(key) }), where)
+	if !lo.HasKey(m.allowedRivals, key) {
+		m.allowedRivals[key], _ = applyFilters(m.rivals(node, where), m.filters())
 	}
-	return m.allowedRivals[name]
+	return m.allowedRivals[key]
 }
 
-// noCheaperType says why nothing cheaper holds the pods, which Karpenter would put on one new node of the pool.
+// noCheaperType says why nothing cheaper holds the pods that Karpenter would put on one new node.
 // If a smaller type with no list price would hold them, it also returns that one's name.
-func (s *simulator) noCheaperType(m *fleetNode, pool *poolTypes, pods []*corev1.Pod) (reason nodecause.Reason, unpriced string) {
+func (s *simulator) noCheaperType(m *fleetNode, claim *scheduler.NodeClaim) (reason nodecause.Reason, unpriced string) {
+	pool, pods, where := s.byPool[claim.NodePoolName], claim.Pods, placeOf(claim.Requirements)
 	own, daemons := m.label(corev1.LabelInstanceTypeStable), m.state.DaemonSetRequests()
-	rivals := pool.allowed(own)
+	rivals, _ := applyFilters(pool.allowed(m, where), s.supplyFilters(pool))
 	passed, blamed := applyFilters(rivals, podFilters(pods, daemons))
-	if smaller, found := lo.Find(passed, func(t *cloudprovider.InstanceType) bool { return !lo.T2(listPrice(t.Name)).B }); found {
+	if smaller, found := lo.Find(passed, func(t *cloudprovider.InstanceType) bool {
+		return launchPrice(t, where) < math.MaxFloat64 && !instancetypes.IsPrice(launchPrice(t, where))
+	}); found {
 		return reason, smaller.Name
 	}
+	roomy, _ := applyFilters(pool.allowed(m, where), podFilters(pods, daemons))
+	_, shortage := applyFilters(roomy, s.supplyFilters(pool)[:1])
 	opening := fmt.Sprintf("The other nodes cannot take %s, and no type of NodePool %s that is cheaper than %s would do.", nodecause.PodNames(pods), pool.pool.Name, own)
 	switch {
+	case len(shortage) > 0:
+		return nodecause.Reason{Cause: nodecause.NoCheaperType, Source: shortage[0].Source, Message: opening + " " + shortage[0].Message}, ""
 	case len(rivals) == 0:
 		return nodecause.Reason{Cause: nodecause.NoCheaperType, Source: nodecause.OfPool(pool.pool, "spec.template.spec.requirements"), Message: opening + " The pool allows none."}, ""
 	case len(passed) > 0:
@@ -168,7 +200,8 @@ func (s *simulator) whyThisType(m *fleetNode) []nodecause.Reason {
 		return []nodecause.Reason{{Cause: nodecause.Unknown, Source: nodecause.OfClaim(m.Claim, ""), Message: own + " is not in the catalogue; see --instance-types."}}
 	}
 	pods := lo.Filter(m.Pods, func(pod *corev1.Pod, _ int) bool { return podutils.IsReschedulable(pod) })
-	passed, reasons := applyFilters(pool.rivals(own), append(pool.filters(), podFilters(pods, m.state.DaemonSetRequests())...))
+	rivals := pool.rivals(m, placeOf(scheduling.NewLabelRequirements(m.Claim.Labels)))
+	passed, reasons := applyFilters(rivals, slices.Concat(pool.filters(), s.supplyFilters(pool), podFilters(pods, m.state.DaemonSetRequests())))
 	if len(passed) == 0 {
 		return reasons
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // slimNodes are the copies of nodes that the scheduler works on. It turns each label of a node into a requirement, and
@@ -33,12 +34,12 @@ func newSlimNodes(ctx context.Context, c *cluster, daemons []*corev1.Pod) *slimN
 	keys := sets.New(corev1.LabelHostname, corev1.LabelInstanceTypeStable, corev1.LabelTopologyZone, awsv1.LabelTopologyZoneID,
 		karpv1.NodePoolLabelKey, karpv1.CapacityTypeLabelKey, karpv1.NodeRegisteredLabelKey, karpv1.NodeInitializedLabelKey)
 	pods := slices.Concat(append(lo.Values(c.podsOn), daemons)...)
-	keys.Insert(podspec.TopologyKeys(pods...)...)
+	keys.Insert(podspec.TopologyKeys(pods...)...).Insert(upstream.DefaultSpreadKeys(ctx)...)
 	for _, pod := range pods {
 		keys.Insert(prune.SelectedBy(pod)...)
 	}
 	if slices.ContainsFunc(pods, podspec.HasClaims) {
-		ofVolumes, err := volumeKeys(ctx, c.snapshot)
+		ofVolumes, err := volumeKeys(ctx, c.Snapshot)
 		if err != nil {
 			// The run that needs a volume reports it.
 			return s

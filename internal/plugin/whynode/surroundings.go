@@ -30,6 +30,7 @@ type surroundings struct {
 	sets     []*appsv1.DaemonSet
 	// daemonPods holds a pod of each DaemonSet, on no node.
 	daemonPods *snapshot.Snapshot
+	clock      clock.Clock
 }
 
 // avoiders are running pods of one shape, and the selectors of their required anti-affinity.
@@ -39,7 +40,7 @@ type avoiders struct {
 }
 
 func newSurroundings(ctx context.Context, c *cluster) (*surroundings, error) {
-	s := &surroundings{nodes: map[string]*corev1.Node{}}
+	s := &surroundings{nodes: map[string]*corev1.Node{}, clock: c.Clock}
 	var avoiding []*corev1.Pod
 	for _, m := range lo.Filter(c.fleetNodes, func(m *fleetNode, _ int) bool { return m.state != nil && m.state.Node != nil }) {
 		if s.nodes[m.name()] = m.state.Node; m.state.MarkedForDeletion() {
@@ -55,7 +56,7 @@ func newSurroundings(ctx context.Context, c *cluster) (*surroundings, error) {
 			})})
 	}
 	var err error
-	s.sets, err = snapshot.All[appsv1.DaemonSet](ctx, c.snapshot)
+	s.sets, err = snapshot.All[appsv1.DaemonSet](ctx, c.Snapshot)
 	s.daemonPods = snapshot.Of(lo.FilterMap(s.sets, func(set *appsv1.DaemonSet, _ int) (client.Object, bool) {
 		pod := c.state.GetDaemonSetPod(set)
 		if pod != nil {
@@ -67,7 +68,7 @@ func newSurroundings(ctx context.Context, c *cluster) (*surroundings, error) {
 }
 
 func (s *surroundings) stateFor(ctx context.Context, moving []*corev1.Pod) (*state.Cluster, error) {
-	cluster := state.NewCluster(clock.RealClock{}, s.daemonPods, nil)
+	cluster := state.NewCluster(s.clock, s.daemonPods, nil)
 	var errs []error
 	for _, set := range s.sets {
 		errs = append(errs, cluster.UpdateDaemonSet(ctx, set))

@@ -57,7 +57,7 @@ func (v *investigation) shortages(ctx context.Context) (all []shortage) {
 	)
 	kinds := []string{"ReplicaSets", "StatefulSets", "DaemonSets", "Jobs"}
 	for i, err := range parallel.Map([]client.ObjectList{&replicaSets, &statefulSets, &daemonSets, &jobs}, func(list client.ObjectList, _ int) error {
-		return v.reader.List(ctx, list, client.InNamespace(v.Namespace))
+		return v.Direct.List(ctx, list, client.InNamespace(v.Namespace))
 	}) {
 		v.note("whether "+kinds[i]+" can create their pods", err)
 	}
@@ -105,7 +105,7 @@ func (v *investigation) lastRefusal(ctx context.Context, s shortage) string {
 		return s.refusal
 	}
 	var list corev1.EventList
-	v.note("why workloads lack pods", v.reader.List(ctx, &list, client.InNamespace(s.object.GetNamespace()), client.MatchingFields{"involvedObject.name": s.object.GetName()}))
+	v.note("why workloads lack pods", v.Direct.List(ctx, &list, client.InNamespace(s.object.GetNamespace()), client.MatchingFields{"involvedObject.name": s.object.GetName()}))
 	last := latest(lo.Filter(list.Items, func(e corev1.Event, _ int) bool {
 		return e.InvolvedObject.UID == s.object.GetUID() && (e.Reason == failedCreate || e.Reason == "SuccessfulCreate")
 	}))

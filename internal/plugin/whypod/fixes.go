@@ -2,8 +2,11 @@ package whypod
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"regexp"
 	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -39,8 +42,19 @@ func (v *investigation) review(ctx context.Context, pod *corev1.Pod, e podcause.
 		}
 		return true
 	})
-	return lo.FilterMap(working, func(fix diagnose.Fix, _ int) (diagnose.Fix, bool) { return v.price(ctx, fix) })
+	return lo.FilterMap(working, func(fix diagnose.Fix, _ int) (diagnose.Fix, bool) { return v.price(ctx, v.withoutLossyPatches(fix)) })
 }
+
+// withoutLossyPatches leaves only the words of a fix to a container or a volume that a snapshot holds in part.
+// A merge patch repeats a whole list, and would take away the variables and arguments that the snapshot lacks.
+func (v *investigation) withoutLossyPatches(fix diagnose.Fix) diagnose.Fix {
+	if v.Redacted && slices.ContainsFunc(fix.Patches, func(patch diagnose.Patch) bool { return partialLists.Match(patch.Merge) }) {
+		fix.Patches = nil
+	}
+	return fix
+}
+
+var partialLists = regexp.MustCompile(`"(containers|initContainers|volumes)":`)
 
 // patched returns a copy of an object with a merge patch applied.
 func patched[T any](object *T, merge []byte) (*T, error) {
@@ -54,27 +68,27 @@ func patched[T any](object *T, merge []byte) (*T, error) {
 
 // tryClass reports whether every running pod still fits its type after a patch, and whether the pod then has room.
 func (v *investigation) tryClass(ctx context.Context, pod *corev1.Pod, patch diagnose.Patch, mustFit bool) (bool, error) {
-	class := &awsv1.EC2NodeClass{}
-	if err := v.cluster.Get(ctx, client.ObjectKey{Name: patch.Name}, class); err != nil {
-		return false, err
-	}
-	class, err := patched(class, patch.Merge)
+	fleet, err := v.Fleet(ctx)
 	if err != nil {
 		return false, err
 	}
-	after, err := v.provider.InstanceTypes(ctx, class)
+	before, found := lo.Find(fleet.Classes, func(class *awsv1.EC2NodeClass) bool { return class.Name == patch.Name })
+	if !found {
+		return false, errors.New("it is gone")
+	}
+	after, err := patched(before, patch.Merge)
 	if err != nil {
 		return false, err
 	}
-	if shrinks, err := v.shrinksBelowAPod(ctx, class.Name, after); shrinks || err != nil || !mustFit {
+	if shrinks, err := v.shrinksBelowAPod(ctx, before, after); shrinks || err != nil || !mustFit {
 		return !shrinks, err
 	}
 	facts := v.facts
 	facts.InstanceTypes = func(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
-		if apis.ClassName(pool) == class.Name {
-			return after, nil
+		if apis.ClassName(pool) == after.Name {
+			return v.InStock(ctx, actual(fleet, pool), after)
 		}
-		return v.instanceTypes(ctx, pool)
+		return v.facts.InstanceTypes(ctx, pool)
 	}
 	explainer, err := podcause.New(ctx, facts)
 	if err != nil {
@@ -84,20 +98,27 @@ func (v *investigation) tryClass(ctx context.Context, pod *corev1.Pod, patch dia
 	return !e.Stuck(), err
 }
 
-func (v *investigation) shrinksBelowAPod(ctx context.Context, class string, after []*cloudprovider.InstanceType) (bool, error) {
+func (v *investigation) shrinksBelowAPod(ctx context.Context, before, after *awsv1.EC2NodeClass) (bool, error) {
 	var claims karpv1.NodeClaimList
-	if err := v.cluster.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+	if err := v.Snapshot.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return false, err
 	}
-	name := func(it *cloudprovider.InstanceType) string { return it.Name }
-	old, changed := lo.KeyBy(v.types[class], name), lo.KeyBy(after, name)
+	byName := func(class *awsv1.EC2NodeClass) (map[string]*cloudprovider.InstanceType, error) {
+		types, err := v.Sold(ctx, &karpv1.NodePool{Name: "any"}, class)
+		return lo.KeyBy(types, func(it *cloudprovider.InstanceType) string { return it.Name }), err
+	}
+	old, oldErr := byName(before)
+	changed, err := byName(after)
+	if err = cmp.Or(oldErr, err); err != nil {
+		return false, err
+	}
 	for _, claim := range claims.Items {
 		instanceType := claim.Labels[corev1.LabelInstanceTypeStable]
-		if lo.FromPtr(claim.Spec.NodeClassRef).Name != class || claim.Status.NodeName == "" || old[instanceType] == nil {
+		if apis.ClassNamedBy(claim.Spec.NodeClassRef) != before.Name || claim.Status.NodeName == "" || old[instanceType] == nil {
 			continue
 		}
 		var pods corev1.PodList
-		if err := v.cluster.List(ctx, &pods, client.MatchingFields{"spec.nodeName": claim.Status.NodeName}, client.UnsafeDisableDeepCopy); err != nil {
+		if err := v.Snapshot.List(ctx, &pods, client.MatchingFields{"spec.nodeName": claim.Status.NodeName}, client.UnsafeDisableDeepCopy); err != nil {
 			return false, err
 		}
 		if slices.ContainsFunc(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod) bool {
@@ -114,7 +135,7 @@ func (v *investigation) shrinksBelowAPod(ctx context.Context, class string, afte
 // admission added to it, such as the mount of its token, and the API server would refuse that in a template.
 func (v *investigation) workloadPatch(ctx context.Context, pod *corev1.Pod, owner diagnose.Object, patch diagnose.Patch) *diagnose.Patch {
 	w, known := newWorkload(owner.Kind)
-	if !known || owner.Kind == "Job" || v.reader.Get(ctx, client.ObjectKey{Namespace: owner.Namespace, Name: owner.Name}, w.Object) != nil {
+	if !known || owner.Kind == "Job" || v.Direct.Get(ctx, client.ObjectKey{Namespace: owner.Namespace, Name: owner.Name}, w.Object) != nil {
 		return nil
 	}
 	before := w.DeepCopyObject().(client.Object)

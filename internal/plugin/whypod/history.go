@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/events"
 
@@ -49,12 +47,12 @@ func (h podHistory) lastWord(pod *corev1.Pod) (corev1.Event, bool) {
 }
 
 // failure is Karpenter's last word on a pod, unless that was to nominate it for a node.
-func (h podHistory) failure(pod *corev1.Pod) string {
-	last, found := h.lastWord(pod)
+func (v *investigation) failure(pod *corev1.Pod) string {
+	last, found := v.history.lastWord(pod)
 	if !found || last.Reason == events.Nominated {
 		return ""
 	}
-	return fmt.Sprintf("(%s) %s", Ago(last.LastTimestamp.Time), strings.TrimPrefix(last.Message, "Failed to schedule pod, "))
+	return fmt.Sprintf("(%s) %s", v.Ago(last.LastTimestamp.Time), text.WithoutUserData(strings.TrimPrefix(last.Message, "Failed to schedule pod, ")))
 }
 
 // explanation is the newest that the controller gave any of the pods, or nil.
@@ -80,12 +78,12 @@ func (v *investigation) claimErrors(ctx context.Context, pod *corev1.Pod, e podc
 		return cmp.Or(lo.FromPtr(volume.PersistentVolumeClaim).ClaimName, pod.Name+"-"+volume.Name)
 	})
 	var list corev1.EventList
-	v.note("what provisioners have said", v.reader.List(ctx, &list, client.InNamespace(pod.Namespace), client.MatchingFields{"involvedObject.kind": "PersistentVolumeClaim"}))
+	v.note("what provisioners have said", v.Direct.List(ctx, &list, client.InNamespace(pod.Namespace), client.MatchingFields{"involvedObject.kind": "PersistentVolumeClaim"}))
 	said := lo.Filter(list.Items, func(e corev1.Event, _ int) bool {
 		return slices.Contains(claims, e.InvolvedObject.Name) && strings.HasPrefix(e.Reason, "Provisioning")
 	})
 	if last := latest(said); last.Reason == "ProvisioningFailed" {
-		return fmt.Sprintf("Claim %s failed to provision %s: %s", last.InvolvedObject.Name, Ago(last.LastTimestamp.Time), text.Truncate(last.Message, 400))
+		return fmt.Sprintf("Claim %s failed to provision %s: %s", last.InvolvedObject.Name, v.Ago(last.LastTimestamp.Time), text.Truncate(last.Message, 400))
 	}
 	return ""
 }
@@ -96,6 +94,3 @@ func latest(all []corev1.Event) corev1.Event {
 		return cmp.Or(a.LastTimestamp.Compare(b.LastTimestamp.Time), cmp.Compare(a.Type, b.Type)) > 0
 	})
 }
-
-// Ago words the time since t.
-func Ago(t time.Time) string { return duration.HumanDuration(time.Since(t)) + " ago" }

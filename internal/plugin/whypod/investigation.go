@@ -11,14 +11,10 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
-	"github.com/plumbline/plumbline/internal/apis"
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
-	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
@@ -27,38 +23,30 @@ import (
 // An investigation is one run of `why`.
 type investigation struct {
 	Question
-	reader   client.Reader
-	cluster  *snapshot.Snapshot
-	provider *instancetypes.Provider
-	history  podHistory
+	*cluster.Picture
+	history podHistory
 
 	// These are set once a pod needs them.
 	facts     podcause.Cluster
 	explainer *podcause.Explainer
 	estimator func() (*plan.Estimator, error)
-	// types is by EC2NodeClass, and unrecorded has the zones whose offerings are assumed.
-	types      map[string][]*cloudprovider.InstanceType
-	unrecorded []string
 	// unread has what could not be read, and why.
 	unread []string
 }
 
 // Pods explains the pods that a question is about, and the workloads that cannot create theirs.
-func Pods(ctx context.Context, reader client.Reader, question Question) (Report, error) {
-	v := &investigation{Question: question, reader: reader, cluster: snapshot.New(reader)}
+func Pods(ctx context.Context, picture *cluster.Picture, question Question) (Report, error) {
+	v := &investigation{Question: question, Picture: picture}
 	s, err := v.readScope(ctx)
 	if err != nil {
 		return Report{}, err
 	}
-	if v.provider, err = question.Catalog(); err != nil {
-		return Report{}, err
-	}
 	if !lo.EveryBy(s.pods, podutils.IsScheduled) {
-		v.history, err = readHistory(ctx, reader, v.Namespace, s.pods)
+		v.history, err = readHistory(ctx, v.Direct, v.Namespace, s.pods)
 		v.note("what the controller has said", err)
 	}
 	groups, err := v.groups(ctx, s.pods)
-	assumed := v.assumptions()
+	assumed := v.assumptions(ctx)
 	if apierrors.IsForbidden(err) {
 		v.note("nodes, NodePools and the rest of the cluster, so the answer rests on the pods' events", err)
 		groups, assumed, err = v.fromEvents(s.pods), nil, nil
@@ -90,7 +78,7 @@ func (v *investigation) groups(ctx context.Context, pods []*corev1.Pod) ([]Group
 		}
 		// A bad object costs only the answers that rest on it.
 		if err != nil {
-			unknown := podcause.Unknown(podcause.Observed{Failure: v.history.failure(alike[0])})
+			unknown := podcause.Unknown(podcause.Observed{Failure: v.failure(alike[0])})
 			unknown.Summary += fmt.Sprintf(" The search failed while %v.", err)
 			group = newGroup(alike, unknown)
 		}
@@ -102,7 +90,7 @@ func (v *investigation) groups(ctx context.Context, pods []*corev1.Pod) ([]Group
 // partition puts the oldest pod of each group first, since a younger one may be too new to judge.
 func (v *investigation) partition(pods []*corev1.Pod) [][]*corev1.Pod {
 	groups := lo.PartitionBy(pods, func(pod *corev1.Pod) string {
-		return fmt.Sprint(podcause.Shape(pod), otherWait(pod), v.history.failure(pod) != "")
+		return fmt.Sprint(podcause.Shape(pod), otherWait(pod), v.failure(pod) != "")
 	})
 	for _, alike := range groups {
 		slices.SortStableFunc(alike, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
@@ -114,19 +102,18 @@ func (v *investigation) open(ctx context.Context) error {
 	if v.explainer != nil {
 		return nil
 	}
-	state, err := v.cluster.State(ctx)
+	state, err := v.Snapshot.State(ctx)
 	if err != nil {
 		return snapshot.ListError("the objects that Karpenter's scheduler reads", err)
 	}
-	for _, bad := range v.cluster.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}) {
+	for _, bad := range v.Snapshot.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}) {
 		v.unread = append(v.unread, "what turns on an object that was left out. "+bad.String())
 	}
-	v.types = map[string][]*cloudprovider.InstanceType{}
-	// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
-	controller := running.Find(ctx, v.reader)
-	v.estimator = sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, v.cluster, controller) })
-	v.facts = podcause.Cluster{Client: v.cluster, State: state, InstanceTypes: v.instanceTypes, LimitRanges: v.limitRanges(),
-		ZoneIDTopology: controller.Deployment == "" || controller.ZoneIDTopology}
+	v.estimator = sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, v.Snapshot, v.Controller) })
+	if v.facts, err = Facts(ctx, v.Picture, state); err != nil {
+		return err
+	}
+	v.facts.LimitRanges = v.limitRanges()
 	v.explainer, err = podcause.New(ctx, v.facts)
 	return err
 }
@@ -136,50 +123,28 @@ func (v *investigation) limitRanges() func(context.Context, string) []corev1.Lim
 	return func(ctx context.Context, namespace string) []corev1.LimitRange {
 		if byNamespace == nil {
 			var list corev1.LimitRangeList
-			v.note("the defaults that LimitRanges give", v.reader.List(ctx, &list))
+			v.note("the defaults that LimitRanges give", v.Direct.List(ctx, &list))
 			byNamespace = lo.GroupBy(list.Items, func(r corev1.LimitRange) string { return r.Namespace })
 		}
 		return byNamespace[namespace]
 	}
 }
 
-func (v *investigation) instanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
-	name := apis.ClassName(pool)
-	if types, ok := v.types[name]; ok {
-		return types, nil
-	}
-	var class awsv1.EC2NodeClass
-	if err := v.cluster.Get(ctx, client.ObjectKey{Name: name}, &class); err != nil {
-		return nil, err
-	}
-	types, err := v.provider.InstanceTypes(ctx, &class)
-	if err != nil {
-		return nil, err
-	}
-	for _, subnet := range class.Status.Subnets {
-		if !v.provider.Recorded(subnet.ZoneID) {
-			v.unrecorded = append(v.unrecorded, subnet.Zone)
-		}
-	}
-	v.types[name] = types
-	return types, nil
-}
-
 func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, error) {
 	pod := pods[0]
 	if podutils.IsScheduled(pod) || len(pod.Spec.SchedulingGates) > 0 {
-		return newGroup(pods, otherWait(pod).explain(pod)), nil
+		return newGroup(pods, v.explainWait(pod, otherWait(pod))), nil
 	}
 	if err := v.open(ctx); err != nil {
 		return Group{}, err
 	}
 	wait := otherWait(pod)
-	verdict := podcause.Observed{Failure: v.history.failure(pod), Unmarked: wait.summary != ""}
+	verdict := podcause.Observed{Failure: v.failure(pod), Unmarked: wait.summary != ""}
 	e, err := v.explainer.Explain(ctx, pod, verdict)
 	if err != nil {
 		return Group{}, err
 	}
-	switch bad := v.cluster.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}); {
+	switch bad := v.Snapshot.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}); {
 	case e.Stuck() && e.Cause != podcause.CauseVolume && len(bad) > 0:
 		// The pod may be meant for the pool that was left out, and a fix to another would then be wrong.
 		e = podcause.Explanation{Cause: podcause.CauseUnknown, Workload: e.Workload, Summary: fmt.Sprintf("%s. Without it: %s", bad[0], e.Summary)}
@@ -188,7 +153,7 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 		e.Summary = strings.Join(lo.Compact([]string{e.Summary, v.claimErrors(ctx, pod, e)}), " ")
 	case e.TooEarly:
 	case verdict.Unmarked:
-		e = v.withoutNominee(ctx, pod, wait).explain(pod)
+		e = v.explainWait(pod, v.byNominatedNode(ctx, pod, wait))
 	default:
 		e = v.overdue(pod, e)
 	}
@@ -205,18 +170,22 @@ func newGroup(pods []*corev1.Pod, e podcause.Explanation) Group {
 }
 
 // assumptions are what the simulation could not know.
-func (v *investigation) assumptions() []string {
+func (v *investigation) assumptions(ctx context.Context) []string {
 	if v.explainer == nil {
 		return nil
 	}
-	unknowns := []string{
-		"EC2's capacity, quotas, prices and free addresses, and zonal shifts",
-		"the controller's settings and NodeOverlays; the defaults were assumed",
-	}
-	if !v.OwnCatalog {
+	unknowns := append(v.Unknowns(), "EC2's quotas and free addresses, and its capacity for what Karpenter has yet to ask for")
+	if !v.facts.Recording.Exact {
 		unknowns = append(unknowns, "instance types that are not in the embedded catalogue of us-east-1; see --instance-types")
 	}
-	if zones := slices.Compact(slices.Sorted(slices.Values(v.unrecorded))); len(zones) > 0 {
+	provider, list := lo.Must(v.Types(ctx)), lo.T2(v.Prices()).A
+	var assumed []string
+	for _, class := range lo.Must(v.Fleet(ctx)).Classes {
+		assumed = append(assumed, lo.FilterMap(class.Status.Subnets, func(subnet awsv1.Subnet, _ int) (string, bool) {
+			return subnet.Zone, !provider.Recorded(subnet.ZoneID) && !list.Covers(subnet.Zone)
+		})...)
+	}
+	if zones := slices.Compact(slices.Sorted(slices.Values(assumed))); len(zones) > 0 {
 		unknowns = append(unknowns, fmt.Sprintf("which types EC2 offers in %s; all were assumed", strings.Join(zones, ", ")))
 	}
 	return unknowns

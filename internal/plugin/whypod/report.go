@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
 
@@ -16,10 +15,6 @@ type Question struct {
 	Namespace string
 	// Target is POD or KIND/NAME. It is empty for every pending pod.
 	Target string
-	// Catalog is called once, as late as possible, so that it can be loaded while the cluster is read.
-	Catalog func() (*instancetypes.Provider, error)
-	// OwnCatalog is whether the user gave the instance types.
-	OwnCatalog bool
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
 }

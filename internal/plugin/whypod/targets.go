@@ -59,7 +59,7 @@ func (v *investigation) readScope(ctx context.Context) (s scope, err error) {
 		return s, fmt.Errorf("%s has no name after the slash", text.Quote(v.Target))
 	case snapshot.KindNamed(kind).Kind == "Pod":
 		var pod corev1.Pod
-		if err := v.reader.Get(ctx, key, &pod); err != nil {
+		if err := v.Direct.Get(ctx, key, &pod); err != nil {
 			return s, fmt.Errorf("in namespace %s: %w", v.Namespace, err)
 		}
 		return scope{pods: []*corev1.Pod{&pod}}, nil
@@ -68,7 +68,7 @@ func (v *investigation) readScope(ctx context.Context) (s scope, err error) {
 		if !known {
 			return s, fmt.Errorf("cannot explain a %s: give a pod, deployment, statefulset, daemonset, replicaset or job", text.Quote(kind))
 		}
-		if err := v.reader.Get(ctx, key, w.Object); err != nil {
+		if err := v.Direct.Get(ctx, key, w.Object); err != nil {
 			return s, fmt.Errorf("in namespace %s: %w", key.Namespace, err)
 		}
 		if s.selector, err = metav1.LabelSelectorAsSelector(*w.selector); err != nil {
@@ -76,7 +76,7 @@ func (v *investigation) readScope(ctx context.Context) (s scope, err error) {
 		}
 	}
 	// The snapshot will need every pod anyway.
-	s.pods, err = pendingPods(ctx, lo.Ternary[client.Reader](v.Namespace == "", v.cluster, v.reader), v.Namespace, s.selector)
+	s.pods, err = pendingPods(ctx, lo.Ternary[client.Reader](v.Namespace == "", v.Snapshot, v.Direct), v.Namespace, s.selector)
 	return s, err
 }
 

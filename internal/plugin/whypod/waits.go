@@ -16,6 +16,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/text"
@@ -62,22 +63,22 @@ func otherWait(pod *corev1.Pod) wait {
 	return wait{}
 }
 
-// withoutNominee corrects the wait of a nominated pod by what is on the node: it may be gone, or pods may be leaving it.
-func (v *investigation) withoutNominee(ctx context.Context, pod *corev1.Pod, w wait) wait {
+// byNominatedNode corrects the wait of a nominated pod by what is on the node: it may be gone, or pods may be leaving it.
+func (v *investigation) byNominatedNode(ctx context.Context, pod *corev1.Pod, w wait) wait {
 	name := pod.Status.NominatedNodeName
 	// What Fargate nominates is not the name of a Node.
 	if name == "" || apis.ForFargate(pod) {
 		return w
 	}
 	var node corev1.Node
-	if apierrors.IsNotFound(v.cluster.Get(ctx, client.ObjectKey{Name: name}, &node)) {
+	if apierrors.IsNotFound(v.Snapshot.Get(ctx, client.ObjectKey{Name: name}, &node)) {
 		return wait{summary: fmt.Sprintf("The pod's status.nominatedNodeName is %s, a node that is gone. Karpenter ignores a pod while that field is set.", name),
 			advice: "Clear that field, or delete the pod so that its workload makes another.", patience: schedulerPatience}
 	}
 	// A pod may have waited long for a node that has only just come.
 	w.since = node.CreationTimestamp.Time
 	var others corev1.PodList
-	v.note("the pods on node "+name, v.cluster.List(ctx, &others, client.MatchingFields{"spec.nodeName": name}))
+	v.note("the pods on node "+name, v.Snapshot.List(ctx, &others, client.MatchingFields{"spec.nodeName": name}))
 	for _, other := range others.Items {
 		if other.DeletionTimestamp != nil {
 			w.summary, w.advice = fmt.Sprintf("The pod waits for other pods to leave node %s.", name), "Check why the pods that are terminating there do not end."
@@ -87,8 +88,8 @@ func (v *investigation) withoutNominee(ctx context.Context, pod *corev1.Pod, w w
 	return w
 }
 
-func (w wait) explain(pod *corev1.Pod) podcause.Explanation {
-	if w.advice == "" || min(waited(pod), time.Since(w.since)) < w.patience {
+func (v *investigation) explainWait(pod *corev1.Pod, w wait) podcause.Explanation {
+	if w.advice == "" || min(v.waited(pod), v.Clock.Since(w.since)) < w.patience {
 		return podcause.Explanation{Cause: podcause.CauseNone, Provider: w.provider, Summary: w.summary}
 	}
 	return podcause.Explanation{Cause: podcause.CauseUnsupported, Provider: w.provider, Summary: strings.TrimSpace(w.summary + " " + schedulerSays(pod)),
@@ -100,9 +101,9 @@ func scheduledCondition(pod *corev1.Pod) corev1.PodCondition {
 }
 
 // waited is zero if it is not known.
-func waited(pod *corev1.Pod) time.Duration {
+func (v *investigation) waited(pod *corev1.Pod) time.Duration {
 	since := lo.Latest(pod.CreationTimestamp.Time, scheduledCondition(pod).LastTransitionTime.Time)
-	return lo.Ternary(since.IsZero(), 0, time.Since(since))
+	return lo.Ternary(since.IsZero(), 0, v.Clock.Since(since))
 }
 
 func schedulerSays(pod *corev1.Pod) string {
@@ -114,7 +115,7 @@ func schedulerSays(pod *corev1.Pod) string {
 
 // overdue is for a pod in whose way the simulation found nothing. If nothing has come of that, it is stuck anyway.
 func (v *investigation) overdue(pod *corev1.Pod, e podcause.Explanation) podcause.Explanation {
-	if waited(pod) < schedulerPatience || e.Expected == podcause.ExpectedStartingNode {
+	if v.Problem() == "" && v.waited(pod) < schedulerPatience || e.Expected == podcause.ExpectedStartingNode {
 		return e
 	}
 	if e.Expected == "" {
@@ -124,13 +125,17 @@ func (v *investigation) overdue(pod *corev1.Pod, e podcause.Explanation) podcaus
 		}
 		return e
 	}
+	if v.Problem() != "" {
+		return podcause.Explanation{Cause: podcause.CauseUnknown, NodePool: e.NodePool, Workload: e.Workload,
+			Summary: fmt.Sprintf("NodePool %s could launch a node for this pod, but Karpenter is down.", e.NodePool), Fixes: []diagnose.Fix{{Text: running.Remedy}}}
+	}
 	// Karpenter repeats a nomination every two minutes, for as long as it runs.
 	last, spoke := v.history.lastWord(pod)
-	if v.history == nil || (spoke && time.Since(last.LastTimestamp.Time) < otherPatience) {
+	if v.history == nil || (spoke && v.Clock.Since(last.LastTimestamp.Time) < otherPatience) {
 		return e
 	}
 	return podcause.Explanation{Cause: podcause.CauseUnknown, NodePool: e.NodePool, Workload: e.Workload,
-		Summary: fmt.Sprintf("NodePool %s could launch a node for this pod, but Karpenter has launched none in %s, and is silent about it.", e.NodePool, duration.HumanDuration(waited(pod))),
+		Summary: fmt.Sprintf("NodePool %s could launch a node for this pod, but Karpenter has launched none in %s, and is silent about it.", e.NodePool, duration.HumanDuration(v.waited(pod))),
 		Fixes:   []diagnose.Fix{{Text: "Unless you have only just changed something, check that Karpenter is running, and read its log."}}}
 }
 
@@ -144,12 +149,12 @@ func (v *investigation) fromEvents(pods []*corev1.Pod) []Group {
 		case answer != nil && !podutils.IsScheduled(pod):
 			e = podcause.Explanation{Cause: cmp.Or(answer.cause, podcause.CauseUnknown), Summary: answer.Message}
 		case wait.summary != "":
-			e = wait.explain(pod)
-		case v.history.failure(pod) != "":
-			e = podcause.Unknown(podcause.Observed{Failure: v.history.failure(pod)})
-		case waited(pod) >= lo.Ternary(last.Reason == events.Nominated, diagnose.StartupTime(pod.Spec.NodeSelector), schedulerPatience):
+			e = v.explainWait(pod, wait)
+		case v.failure(pod) != "":
+			e = podcause.Unknown(podcause.Observed{Failure: v.failure(pod)})
+		case v.waited(pod) >= lo.Ternary(last.Reason == events.Nominated, diagnose.StartupTime(pod.Spec.NodeSelector), schedulerPatience):
 			e = podcause.Explanation{Cause: podcause.CauseUnknown, Summary: strings.TrimSpace(fmt.Sprintf(
-				"The pod has had no node for %s, and no event says why. %s", duration.HumanDuration(waited(pod)), schedulerSays(pod)))}
+				"The pod has had no node for %s, and no event says why. %s", duration.HumanDuration(v.waited(pod)), schedulerSays(pod)))}
 		}
 		group := newGroup(alike, e)
 		if group.FromEvents = true; answer != nil && e.Stuck() {

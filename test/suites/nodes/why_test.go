@@ -37,7 +37,7 @@ var _ = Describe("why, for a node", Parity, func() {
 		Edit(pool, func(pool *karpv1.NodePool) {
 			pool.Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: "100%"}, {Nodes: "0"}}
 		})
-		expectWhy(name, 0, "Otherwise Karpenter would replace it", "us-east-1's on-demand list prices", "consolidateAfter: Never",
+		expectWhy(name, 0, "Otherwise Karpenter would replace it", "Karpenter's built-in on-demand prices", "consolidateAfter: Never",
 			"has karpenter.sh/do-not-disrupt", "PodDisruptionBudget default/web", "spec.disruption.budgets[1]")
 		expectWhy("nodepool/e2e", 0, "Running, ConsolidateAfter: "+node.Name, "Underutilized: none for as long as budgets[1] stands")
 

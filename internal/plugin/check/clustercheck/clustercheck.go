@@ -3,6 +3,7 @@ package clustercheck
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -12,6 +13,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
@@ -23,10 +25,10 @@ import (
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 )
 
-// Run checks a cluster and fills in the report. recorded says that the catalogue may lack newer instance types.
-// It also judges a swap of the controller's image, which rests on the same objects.
-func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provider, recorded bool, report *findings.Report) (*swap.Report, error) {
-	view := snapshot.New(reader)
+// Run checks a cluster and fills in the report. It also judges a swap of the controller's image, which rests on the same objects.
+// stored is nil unless the picture is from a file, and then is what [FromPrivateFields] found before that was redacted.
+func Run(ctx context.Context, picture *cluster.Picture, stored map[string][]check.Finding, report *findings.Report) (*swap.Report, error) {
+	view, controller := picture.Snapshot, picture.Controller
 	fleet, err := view.Fleet(ctx)
 	if err != nil {
 		return nil, err
@@ -35,11 +37,22 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 	if err != nil {
 		return nil, err
 	}
+	if stored == nil {
+		stored = FromPrivateFields(ctx, fleet)
+	}
 	subjects := subjectsOf(fleet, claims)
-	controller := running.Find(ctx, reader)
+	catalog, err := picture.Types(ctx)
+	if err != nil {
+		return nil, err
+	}
+	missing, exact := picture.MissingTypes(ctx)
 	costs := fixCosts{sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, view, controller) }), subjects}
 
 	report.Objects = len(fleet.Classes) + len(fleet.Pools) + len(subjects)
+	if problem := picture.Problem(); problem != "" {
+		report.Add(findings.Finding{Kind: "Deployment", Name: controller.Deployment,
+			Finding: check.Finding{Severity: check.Error, Code: check.ControllerDown, Problem: problem, Fix: running.Remedy}}, nil)
+	}
 	add := func(kind string, object client.Object, found []check.Finding) {
 		for _, finding := range found {
 			var cost diagnose.Cost
@@ -50,7 +63,7 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 		}
 	}
 	for _, class := range fleet.Classes {
-		add(diagnose.KindClass, class, check.NodeClass(class, fleet.PoolsOf(class), nil))
+		add(diagnose.KindClass, class, stored[diagnose.KindClass+"/"+class.Name])
 	}
 	for _, pool := range fleet.Pools {
 		if provider := apis.OtherProvider(pool); provider != "" {
@@ -58,8 +71,8 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 			continue
 		}
 		facts := factsOf(ctx, pool, fleet, catalog)
-		facts.Recorded, facts.IgnoreMinValues = recorded, controller.BestEffortMinValues
-		add(diagnose.KindPool, pool, check.NodePool(ctx, pool, facts))
+		facts.Recorded, facts.IgnoreMinValues = !exact || len(missing) > 0, controller.BestEffortMinValues
+		add(diagnose.KindPool, pool, append(lo.Reject(check.NodePool(ctx, pool, facts), isFromAnnotations), stored[diagnose.KindPool+"/"+pool.Name]...))
 	}
 	for _, subject := range subjects {
 		for _, finding := range check.Node(subject) {
@@ -74,7 +87,28 @@ func Run(ctx context.Context, reader client.Reader, catalog *instancetypes.Provi
 			add("StorageClass", class, check.StorageClass(class, known))
 		}
 	}
+	for _, bad := range view.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}) {
+		report.Add(findings.Finding{Kind: bad.Kind, Name: bad.Name, Finding: check.Finding{Severity: check.Error, Code: "Invalid",
+			Problem: fmt.Sprintf("Karpenter cannot use it: %v.", bad.Cause), Fix: "Correct that value. Nothing else in the object was checked."}}, nil)
+	}
 	return swap.Judge(ctx, view, controller, fleet, subjects), nil
+}
+
+// FromPrivateFields runs the checks that read what a snapshot leaves out: user data, and others' annotations.
+// The findings are by KIND/NAME.
+func FromPrivateFields(ctx context.Context, fleet snapshot.Fleet) map[string][]check.Finding {
+	found := map[string][]check.Finding{}
+	for _, class := range fleet.Classes {
+		found[diagnose.KindClass+"/"+class.Name] = check.NodeClass(class, fleet.PoolsOf(class), nil)
+	}
+	for _, pool := range fleet.Pools {
+		found[diagnose.KindPool+"/"+pool.Name] = lo.Filter(check.NodePool(ctx, pool, check.Facts{}), isFromAnnotations)
+	}
+	return found
+}
+
+func isFromAnnotations(finding check.Finding, _ int) bool {
+	return finding.Code == check.Annotation || finding.Code == check.Misplaced
 }
 
 func factsOf(ctx context.Context, pool *karpv1.NodePool, fleet snapshot.Fleet, catalog *instancetypes.Provider) check.Facts {

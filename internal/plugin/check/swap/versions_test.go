@@ -93,7 +93,7 @@ func TestASwapIsNeverADowngrade(t *testing.T) {
 				g, cluster := NewWithT(t), install(l)
 				c.change(cluster)
 				view := snapshot.Of(cluster.Pool, cluster.class, cluster.Claim, cluster.Node, &cluster.deployment, &cluster.pod)
-				ctx := line.Into(instancetypes.WithDefaults(t.Context()), running.Line(t.Context(), view))
+				ctx := line.Into(instancetypes.WithDefaults(t.Context()), running.Find(t.Context(), view).Line(t.Context(), view))
 				report := swap.Judge(ctx, view, running.Find(ctx, view), lo.Must(view.Fleet(ctx)), []nodetemplate.Subject{cluster.Subject})
 				g.Expect(report.Verdict).To(Equal(c.verdict), "%q", report.Reasons)
 				g.Expect(report.ImageTag != "").To(Equal(c.offersImage), report.ImageTag)

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 )
@@ -33,6 +34,8 @@ var Catalog = sync.OnceValue(instancetypes.Embedded)
 
 // Fleet has the class "main", and whatever a test adds. Its objects may be changed until they are read.
 type Fleet struct {
+	// Prices are the controller's, or nil.
+	Prices  *prices.List
 	Class   *awsv1.EC2NodeClass
 	Objects []client.Object
 	types   map[string]*cloudprovider.InstanceType
@@ -59,19 +62,8 @@ func New(catalog *instancetypes.Provider) *Fleet {
 	return f
 }
 
-// Reader serves the objects as an API server would: to several goroutines at once. It has no events.
-func (f *Fleet) Reader() client.Reader { return &reader{Reader: snapshot.Of(f.Objects...)} }
-
-type reader struct {
-	client.Reader
-	mu sync.Mutex
-}
-
-func (r *reader) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.Reader.List(ctx, into, options...)
-}
+// Reader serves the objects as an API server would. It has no events.
+func (f *Fleet) Reader() client.Reader { return snapshot.Of(f.Objects...) }
 
 // EditClass changes the class, and hashes it as Karpenter would.
 func (f *Fleet) EditClass(edit func(*awsv1.EC2NodeClassSpec)) {

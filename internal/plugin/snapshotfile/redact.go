@@ -1,0 +1,249 @@
+package snapshotfile
+
+import (
+	_ "embed"
+	"encoding/json"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/running"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// object is as JSON decodes it.
+type object = map[string]any
+
+//go:embed fields.yaml
+var fieldsYAML []byte
+
+var allowed = sync.OnceValue(func() map[string]object {
+	var lists struct{ Kinds map[string]object }
+	lo.Must0(yaml.Unmarshal(fieldsYAML, &lists))
+	return lists.Kinds
+})
+
+// pick returns a copy of the part of a value that fields names.
+func pick(value, fields any) any {
+	names, narrows := fields.(object)
+	if !narrows {
+		return runtime.DeepCopyJSONValue(value)
+	}
+	switch value := value.(type) {
+	case []any:
+		return lo.Map(value, func(item any, _ int) any { return pick(item, fields) })
+	case object:
+		picked := object{}
+		for name, under := range names {
+			if field, set := value[name]; set {
+				picked[name] = pick(field, under)
+			}
+		}
+		return picked
+	}
+	return nil
+}
+
+// at returns the map at a path, or nil.
+func at(value any, path ...string) object {
+	for _, name := range path {
+		parent, _ := value.(object)
+		value = parent[name]
+	}
+	found, _ := value.(object)
+	return found
+}
+
+// itemsOf returns the maps in a list.
+func itemsOf(list any) []object {
+	items, _ := list.([]any)
+	return lo.FilterMap(items, func(item any, _ int) (object, bool) { return at(item), at(item) != nil })
+}
+
+// keepItems filters the list under a name, and removes it if nothing is left.
+func keepItems(parent object, name string, keep func(object) bool) {
+	if kept := lo.Filter(itemsOf(parent[name]), func(item object, _ int) bool { return keep(item) }); len(kept) > 0 {
+		parent[name] = lo.ToAnySlice(kept)
+	} else {
+		delete(parent, name)
+	}
+}
+
+// A redactor takes out of objects all that no command reads.
+type redactor struct {
+	// declared are the annotations that pools give their nodes.
+	declared sets.Set[string]
+	classes  *classRedactor
+}
+
+func newRedactor(fleet snapshot.Fleet, claims []*karpv1.NodeClaim, salt []byte) *redactor {
+	r := &redactor{declared: sets.New[string](), classes: newClassRedactor(fleet, claims, salt)}
+	for _, pool := range fleet.Pools {
+		r.declared.Insert(lo.Keys(pool.Spec.Template.Annotations)...)
+	}
+	for _, claim := range claims {
+		if record, err := apis.TemplateRecordOf(claim); err == nil {
+			r.declared.Insert(lo.Keys(record.Template.Annotations)...).Insert(record.Edited.Annotations...)
+		}
+	}
+	return r
+}
+
+func (r *redactor) redact(kind string, whole object) object {
+	kept := at(pick(whole, allowed()[kind]))
+	r.narrowMetadata(kind, at(kept, "metadata"))
+	switch kind {
+	case "NodePool", "EC2NodeClass":
+		kept["apiVersion"], kept["kind"] = whole["apiVersion"], kind
+		r.classes.redactClass(kind, kept)
+	case "NodeClaim":
+		r.classes.redactClaim(kept)
+	case "Node":
+		delete(at(kept, "metadata", "annotations"), awsv1.AnnotationEC2NodeClassHash)
+		delete(at(kept, "metadata", "annotations"), apis.ClassRecordAnnotation)
+	case "Pod":
+		narrowPodStatus(at(kept, "status"), r.narrowPod(kind, kept, whole))
+	case "CronJob":
+		r.narrowPod(kind, at(kept, "spec", "jobTemplate", "spec", "template"), at(whole, "spec", "jobTemplate", "spec", "template"))
+	default:
+		r.narrowPod(kind, at(kept, "spec", "template"), at(whole, "spec", "template"))
+	}
+	for _, holder := range append(itemsOf(at(kept, "status")["conditions"]), kept) {
+		if message, has := holder["message"].(string); has {
+			holder["message"] = launchTemplateName.ReplaceAllString(text.WithoutUserData(message), "${1}...")
+		}
+	}
+	r.redactLastApplied(kind, kept, whole)
+	return kept
+}
+
+// launchTemplateName ends in a quick hash of the user data, among other things.
+var launchTemplateName = regexp.MustCompile(`(karpenter\.k8s\.aws/(zone-id/)?)[0-9a-f]{12,}`)
+
+// redactLastApplied keeps what decides a later apply: which fields kubectl wrote.
+func (r *redactor) redactLastApplied(kind string, kept, whole object) {
+	encoded, _ := at(whole, "metadata", "annotations")[corev1.LastAppliedConfigAnnotation].(string)
+	var applied object
+	if !lo.HasKey(at(allowed()[kind], "metadata"), "managedFields") || kind == "Node" || utiljson.Unmarshal([]byte(encoded), &applied) != nil {
+		return
+	}
+	delete(at(applied, "metadata", "annotations"), corev1.LastAppliedConfigAnnotation)
+	if kind == "NodePool" || kind == "EC2NodeClass" {
+		applied = writtenPart(kept, applied)
+	} else {
+		applied = r.redact(kind, applied)
+	}
+	lo.Must0(unstructured.SetNestedField(kept, string(lo.Must(json.Marshal(applied))), "metadata", "annotations", corev1.LastAppliedConfigAnnotation))
+}
+
+// writtenPart is the part of live whose fields applied has. A merge into a custom resource needs no more of it.
+func writtenPart(live, applied object) object {
+	part := object{}
+	for name, value := range live {
+		if at(value) != nil && at(applied[name]) != nil {
+			part[name] = writtenPart(at(value), at(applied[name]))
+		} else if lo.HasKey(applied, name) {
+			part[name] = value
+		}
+	}
+	return part
+}
+
+var (
+	ownAnnotation = regexp.MustCompile(`^(plumbline|karpenter\.sh|(compatibility\.)?karpenter\.k8s\.aws)/`)
+	// annotationsRead are Kubernetes' own.
+	annotationsRead = sets.New(corev1.PodDeletionCost, appsv1.DeprecatedTemplateGeneration, "kubernetes.io/limit-ranger",
+		"pv.kubernetes.io/bind-completed", "volume.kubernetes.io/selected-node", corev1.BetaStorageClassAnnotation,
+		"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+)
+
+const helmRelease = "meta.helm.sh/release-name"
+
+func (r *redactor) narrowMetadata(kind string, metadata object) {
+	keeps := func(key string) bool {
+		return ownAnnotation.MatchString(key) || annotationsRead.Has(key) || key == helmRelease && (kind == "NodePool" || kind == "EC2NodeClass") ||
+			r.declared.Has(key) && (kind == "Node" || kind == "NodeClaim")
+	}
+	annotations := at(metadata, "annotations")
+	maps.DeleteFunc(annotations, func(key string, _ any) bool { return !keeps(key) })
+	if lo.HasKey(annotations, helmRelease) {
+		annotations[helmRelease] = withheld
+	} else if len(annotations) == 0 {
+		delete(metadata, "annotations")
+	}
+	for _, writer := range itemsOf(metadata["managedFields"]) {
+		if lo.HasKey(writer, "fieldsV1") {
+			writer["fieldsV1"] = pick(writer["fieldsV1"], object{"f:spec": nil, "f:metadata": object{"f:labels": nil, "f:annotations": nil}})
+		}
+		maps.DeleteFunc(at(writer, "fieldsV1", "f:metadata", "f:annotations"), func(field string, _ any) bool {
+			return field != "." && field != "f:"+corev1.LastAppliedConfigAnnotation && !keeps(strings.TrimPrefix(field, "f:"))
+		})
+	}
+}
+
+// narrowPod takes a pod or a template, which may be nil. It tells whether that runs Karpenter.
+func (r *redactor) narrowPod(kind string, kept, whole object) (isKarpenter bool) {
+	spec := at(kept, "spec")
+	if kind == "NodePool" || spec == nil {
+		return false
+	}
+	r.narrowMetadata("Pod", at(kept, "metadata"))
+	keepItems(spec, "volumes", func(volume object) bool { return len(volume) > 1 })
+	for _, list := range []string{"containers", "initContainers"} {
+		originals := itemsOf(at(whole, "spec")[list])
+		for i, container := range itemsOf(spec[list]) {
+			isKarpenter = narrowContainer(kind, container, originals[i]) || isKarpenter
+		}
+	}
+	return isKarpenter
+}
+
+// narrowContainer keeps the settings of Karpenter and of the CNI, and the images by which a DaemonSet's job is told.
+func narrowContainer(kind string, kept, whole object) (isKarpenter bool) {
+	var container corev1.Container
+	if whole["env"] != nil && runtime.DefaultUnstructuredConverter.FromUnstructured(whole, &container) == nil {
+		if settings, isKarpenter := running.Disclosable(container); isKarpenter {
+			kept["env"] = lo.Map(settings, func(v corev1.EnvVar, _ int) any {
+				return lo.Must(runtime.DefaultUnstructuredConverter.ToUnstructured(&v))
+			})
+			return true
+		}
+	}
+	keepItems(kept, "env", func(v object) bool {
+		return kind == "DaemonSet" && len(v) == 2 && v["name"] == "ENABLE_POD_ENI" && v["value"] == "true"
+	})
+	if delete(kept, "envFrom"); kind != "DaemonSet" {
+		delete(kept, "image")
+	}
+	return false
+}
+
+func narrowPodStatus(status object, isKarpenter bool) {
+	for _, list := range []string{"containerStatuses", "initContainerStatuses"} {
+		// Those of other pods count only while a container is resized.
+		keepItems(status, list, func(container object) bool {
+			return isKarpenter || container["resources"] != nil || container["allocatedResources"] != nil
+		})
+	}
+	keepItems(status, "conditions", func(condition object) bool {
+		if condition["type"] != string(corev1.PodScheduled) {
+			delete(condition, "message")
+		}
+		return slices.Contains([]any{string(corev1.PodScheduled), string(corev1.PodReady), string(corev1.DisruptionTarget), string(corev1.PodResizePending)}, condition["type"])
+	})
+}
