@@ -42,7 +42,7 @@ export KUBERNETES_BIN
 PACKAGES ?= ./...
 GO_TEST := go test -vet=off -ldflags='-s -w' -count=1 -p 3 -timeout 40m
 
-.PHONY: help build controllers kubernetes demo sandbox test test-lines test-stock test-race bench vet lint lines clean
+.PHONY: help build controllers kubernetes demo sandbox snapshot test test-lines test-stock test-race bench vet lint lines clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -66,6 +66,9 @@ demo: $(BIN)/sandbox ## Show the features on a throwaway local cluster
 sandbox: $(BIN)/sandbox ## Leave that cluster running until Ctrl-C; STOCK=1 runs the official controller, REGION moves it
 	@$(BIN)/sandbox up $(if $(STOCK),--stock) $(if $(REGION),--region $(REGION))
 
+snapshot: $(BIN)/sandbox ## Make examples/snapshot.json.gz from such a cluster
+	@$(BIN)/sandbox snapshot
+
 test: kubernetes controllers ## Run the unit tests and the end-to-end suites; PACKAGES narrows them
 	$(GO_TEST) $(PACKAGES) $(ARGS)
 
@@ -83,6 +86,7 @@ BENCHMARK = go test -vet=off -ldflags='-s -w' -run '^$$' -bench '$(or $(BENCH),.
 
 bench: kubernetes controllers ## Measure against the official controller, for over three hours; BENCH narrows by name
 	cd pkg/providers/launchtemplate && $(BENCHMARK)
+	cd internal/plugin/snapshotfile && $(BENCHMARK)
 	cd test/benchmarks && $(BENCHMARK)
 
 .cache/bin/golangci-lint: hack/lint/go.mod

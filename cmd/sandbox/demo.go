@@ -18,6 +18,7 @@ var scenes = []scene{
 	{"A change is previewed before it replaces the fleet", changeIsPreviewed},
 	{"A stuck pod is told why", stuckPodIsToldWhy},
 	{"A node is told why it stays, and why it went", nodeIsToldWhy},
+	{"A spot node is priced, with no AWS credentials", spotNodeIsPriced},
 }
 
 func demo(ctx context.Context, s *stage) error {

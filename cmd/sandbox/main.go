@@ -37,7 +37,8 @@ func main() {
 	upCommand := command("up", "Keep running until Ctrl-C", up)
 	upCommand.Flags().StringVar(&chosen.region, "region", awssim.Region, "the account's region: "+strings.Join(awssim.Regions(), ", "))
 	upCommand.Flags().StringArrayVar(&chosen.variables, "env", nil, "give the controller a variable, as `NAME=VALUE`; may be repeated")
-	root.AddCommand(command("demo", "Show the features, check what is shown, and stop", demo), upCommand, faultCommand())
+	root.AddCommand(command("demo", "Show the features, check what is shown, and stop", demo), upCommand, faultCommand(),
+		command("snapshot", "Save a small cluster with some problems as examples/snapshot.json.gz", saveExample))
 
 	// A closed stdout must not end the process before it has cleaned up. SIGPIPE is no request to stop either: any
 	// client that hangs up on the simulator raises it.

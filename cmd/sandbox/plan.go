@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -24,8 +23,8 @@ func changeIsPreviewed(ctx context.Context, s *stage) error {
 	}
 	s.say("Adding one tag to a copy of examples/nodeclass.yaml, and asking what it would do to the %d nodes", len(nodes.Items))
 	fmt.Print("\n  $ kubectl plumbline plan -f nodeclass.yaml\n")
-	cmd := exec.CommandContext(ctx, filepath.Join(s.Paths.Root, "bin", "kubectl-plumbline"), "plan", "-f", "-", "--kubeconfig", s.ControlPlane.Kubeconfig)
-	cmd.Env, cmd.Stdin = []string{"HOME=" + s.Dir}, strings.NewReader(string(class)+"  tags: {owner: platform}\n")
+	cmd := s.plugin(ctx, "plan", "-f", "-")
+	cmd.Stdin = strings.NewReader(string(class) + "  tags: {owner: platform}\n")
 	output, err := cmd.CombinedOutput()
 	fmt.Printf("  %s\n", strings.ReplaceAll(string(output), "\n", "\n  "))
 	if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(output), fmt.Sprintf("\n%d to replace,", len(nodes.Items))) {

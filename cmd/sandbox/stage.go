@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
@@ -91,6 +92,13 @@ func (s *stage) applyExamples(ctx context.Context, names ...string) error {
 		}
 	}
 	return nil
+}
+
+// plugin prepares a run of kubectl plumbline against the cluster.
+func (s *stage) plugin(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, filepath.Join(s.Paths.Root, "bin", "kubectl-plumbline"), append(args, "--kubeconfig", s.ControlPlane.Kubeconfig)...)
+	cmd.Env = []string{"HOME=" + s.Dir}
+	return cmd
 }
 
 // pause waits a moment, and fails if the controller has ended.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -114,9 +113,7 @@ func (s *stage) awaitEvent(ctx context.Context, source, containing string) (mess
 
 func (s *stage) showWhy(ctx context.Context) error {
 	fmt.Printf("\n  $ kubectl plumbline why %s\n", stuckPod)
-	cmd := exec.CommandContext(ctx, filepath.Join(s.Paths.Root, "bin", "kubectl-plumbline"), "why", stuckPod,
-		"--namespace", environment.Namespace, "--kubeconfig", s.ControlPlane.Kubeconfig)
-	cmd.Env = []string{"HOME=" + s.Dir}
+	cmd := s.plugin(ctx, "why", stuckPod, "--namespace", environment.Namespace)
 	output, err := cmd.CombinedOutput()
 	fmt.Printf("  %s\n", strings.ReplaceAll(string(output), "\n", "\n  "))
 	if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(output), "remove the leading space") {

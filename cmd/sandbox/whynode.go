@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os/exec"
-	"path/filepath"
 	"strings"
 
 	"github.com/samber/lo"
@@ -62,8 +60,7 @@ func nodeIsToldWhy(ctx context.Context, s *stage) error {
 func (s *stage) showWhyNode(ctx context.Context, target, words string) error {
 	var output []byte
 	err := s.await(ctx, "kubectl plumbline why to say "+words, func() (done bool, err error) {
-		cmd := exec.CommandContext(ctx, filepath.Join(s.Paths.Root, "bin", "kubectl-plumbline"), "why", target, "--kubeconfig", s.ControlPlane.Kubeconfig)
-		cmd.Env = []string{"HOME=" + s.Dir}
+		cmd := s.plugin(ctx, "why", target)
 		output, err = cmd.CombinedOutput()
 		return strings.Contains(string(output), words), err
 	})

@@ -1,10 +1,8 @@
 package plan_test
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -73,19 +71,7 @@ const (
 	ourImage      = "plumbline:v0.1.0" + version.TagInfix
 )
 
-// planner may do only what docs/plan.md says that a plan needs.
-const planner = "planner"
-
-var _ = BeforeEach(func() {
-	_, role, _ := strings.Cut(string(lo.Must(os.ReadFile(filepath.Join(Env().Paths.Root, "docs", "plan.md")))), "```yaml\n")
-	role, _, _ = strings.Cut(role, "```")
-	Expect(Cluster.Apply(context.Background(), role+`---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: plumbline-plan}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plumbline-plan}
-subjects: [{apiGroup: rbac.authorization.k8s.io, kind: User, name: `+planner+`}]`)).To(Succeed())
-})
+var _ = BeforeEach(func() { GrantDocumentedRole() })
 
 // report has the fields that docs/plan.md promises.
 type report struct {
@@ -100,7 +86,7 @@ type plannedNode struct {
 
 func plan(stdin string, args ...string) (planned report, code int) {
 	GinkgoHelper()
-	output, code := kubectl(stdin, append([]string{"plumbline", "plan", "-o", "json", "--as", planner}, args...)...)
+	output, code := kubectl(stdin, append([]string{"plumbline", "plan", "-o", "json", "--as", PluginUser}, args...)...)
 	Expect(json.Unmarshal([]byte(output), &planned)).To(Succeed())
 	return planned, code
 }
