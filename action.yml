@@ -1,5 +1,5 @@
 name: Plumbline check
-description: Find mistakes in Karpenter's NodePools and EC2NodeClasses, and show them on the pull request
+description: Find mistakes in Karpenter's NodePools and EC2NodeClasses, and plan them against a snapshot
 branding: {icon: check-circle, color: blue}
 inputs:
   paths:
@@ -11,6 +11,10 @@ inputs:
     description: Checks to silence, with commas between them
   instance-types:
     description: A file with the output of `aws ec2 describe-instance-types`, for a region other than us-east-1
+  snapshot:
+    description: A file made by `kubectl plumbline snapshot`. The paths are then also planned against it, in the job's summary
+  plan-file:
+    description: Also write that plan to this file, as Markdown
   sarif-file:
     description: Also write the findings to this file, as SARIF
   version:
@@ -30,6 +34,8 @@ runs:
         INPUT_KARPENTER: ${{ inputs.karpenter }}
         INPUT_IGNORE: ${{ inputs.ignore }}
         INPUT_INSTANCE_TYPES: ${{ inputs.instance-types }}
+        INPUT_SNAPSHOT: ${{ inputs.snapshot }}
+        INPUT_PLAN_FILE: ${{ inputs.plan-file }}
         INPUT_SARIF_FILE: ${{ inputs.sarif-file }}
         INPUT_VERSION: ${{ inputs.version }}
         INPUT_RELEASES_URL: ${{ inputs.releases-url }}

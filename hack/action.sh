@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The GitHub Action: installs a release of the plugin, and runs `check -f`. action.yml describes the inputs.
+# The GitHub Action: installs a release of the plugin, runs `check -f`, and plans against a snapshot. action.yml describes the inputs.
 set -euo pipefail
 
 fail() {
@@ -33,18 +33,28 @@ command -v sha256sum >/dev/null || sha256=(shasum --algorithm 256)
 tar -xzf "$folder/$archive" -C "$folder" kubectl-plumbline
 echo "$folder" >>"$GITHUB_PATH"
 
-check=("$folder/kubectl-plumbline" check)
+input=()
 while read -r path; do
-  [[ -z $path ]] || check+=("--filename=$path")
+  [[ -z $path ]] || input+=("--filename=$path")
 done <<<"$INPUT_PATHS"
 # With no file, `check` would look for a cluster.
-((${#check[@]} > 2)) || exit 0
+((${#input[@]} > 0)) || exit 0
+[[ -z $INPUT_INSTANCE_TYPES ]] || input+=("--instance-types=$INPUT_INSTANCE_TYPES")
+check=("$folder/kubectl-plumbline" check "${input[@]}")
 [[ -z $INPUT_KARPENTER ]] || check+=("--karpenter=$INPUT_KARPENTER")
 [[ -z $INPUT_IGNORE ]] || check+=("--ignore=$INPUT_IGNORE")
-[[ -z $INPUT_INSTANCE_TYPES ]] || check+=("--instance-types=$INPUT_INSTANCE_TYPES")
 
 if [[ -n $INPUT_SARIF_FILE ]]; then
   # 1 means findings, which the run below reports.
   "${check[@]}" --output sarif >"$INPUT_SARIF_FILE" || (($? == 1)) || exit 2
 fi
-exec "${check[@]}" --output github
+status=0
+"${check[@]}" --output github || status=$?
+
+if [[ -n $INPUT_SNAPSHOT ]]; then
+  # 1 means that nodes would be replaced, which is for the reviewer to judge.
+  plan=${INPUT_PLAN_FILE:-$folder/plan.md}
+  "$folder/kubectl-plumbline" plan "${input[@]}" "--from=$INPUT_SNAPSHOT" --changes-only --output markdown >"$plan" || (($? == 1)) || exit 2
+  cat "$plan" >>"${GITHUB_STEP_SUMMARY:-/dev/stdout}"
+fi
+exit "$status"

@@ -19,7 +19,7 @@ jobs:
       - uses: plumbline/plumbline@v0.2.0
         with:
           paths: nodes
-      # Any way of getting a kubeconfig will do. The role needs only the rules in docs/plan.md.
+      # Any way of getting a kubeconfig will do. The role needs only the rules in docs/cli.md.
       - uses: aws-actions/configure-aws-credentials@v5
         with:
           role-to-assume: ${{ vars.PLAN_ROLE }}

@@ -57,6 +57,8 @@ func (p *published) testAction(t *testing.T) {
 	sh := p.shell(t)
 	sh.write("good/class.yaml", p.goodClass())
 	sh.write("my $(nodes)/class.yaml", p.badClass())
+	sh.write("edited/class.yaml", read("..", "..", "..", "examples", "nodeclass.yaml")+"  tags: {owner: platform}\n")
+	sh.write("cluster.json.gz", read("..", "..", "..", "examples", "snapshot.json.gz"))
 	sh.write("mirror/"+tag+"/checksums.txt", read(p.downloads, tag, "checksums.txt"))
 	sh.write("mirror/"+tag+"/"+archive, "cut short")
 
@@ -74,6 +76,8 @@ func (p *published) testAction(t *testing.T) {
 		{tag, inputs{"ignore": "Budget,MalformedID"}, 0, ""},
 		{tag, inputs{"paths": "absent", "sarif-file": "empty.sarif"}, 2, "absent"},
 		{tag, inputs{"instance-types": "types.json"}, 2, "types.json"},
+		{tag, inputs{"paths": "edited", "snapshot": "cluster.json.gz", "plan-file": "plan.md"}, 0, "**Replace**"},
+		{tag, inputs{"paths": "good", "snapshot": "absent.json.gz"}, 2, "absent.json.gz"},
 		{tag, inputs{"karpenter": "1.14"}, 1, finding},
 		{tag, inputs{"karpenter": "0.1"}, 2, "0.1"},
 		{"main", nil, 2, `"main" is not a release`},
@@ -84,6 +88,7 @@ func (p *published) testAction(t *testing.T) {
 		runner, command := p.action(sh, c.ref, c.inputs)
 		sh.Expect(runner.fail(c.code, command...)).To(ContainSubstring(c.output), "%v", c.inputs)
 	}
+	sh.Expect(read(sh.dir, "plan.md")).To(ContainSubstring("As of the snapshot"))
 	sh.Expect(read(sh.dir, "out.sarif")).To(And(ContainSubstring("MalformedID"), ContainSubstring(tag)))
 }
 
