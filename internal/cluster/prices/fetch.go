@@ -16,6 +16,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/httpstream"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -61,6 +62,10 @@ func FromAny(ctx context.Context, config *rest.Config, pods []Endpoint) (*List, 
 		list, failure := (<-result).Unpack()
 		if failure == nil {
 			return list, nil
+		}
+		// The server's own words name the user, and may end up in a snapshot.
+		if apierrors.IsForbidden(failure) {
+			failure = errors.New("the port-forward is forbidden")
 		}
 		err = fmt.Errorf("pod %s: %w", pods[i].Pod, failure)
 	}
