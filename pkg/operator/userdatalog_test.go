@@ -60,5 +60,6 @@ func TestUpstreamsQuotesOfUserDataReachNeitherTheLogNorAnError(t *testing.T) {
 func TestOtherErrorsOfALaunchTemplateAreKept(t *testing.T) {
 	refusal := errors.New("InvalidUserData.Malformed: User data is limited to 16384 bytes")
 	provider := userDataHidden{rendering{script: func(context.Context) (string, error) { return "", refusal }}}
-	NewWithT(t).Expect(provider.EnsureAll(t.Context(), nil, nil, nil, "", nil, "")).Error().To(BeIdenticalTo(refusal))
+	_, err := provider.EnsureAll(t.Context(), nil, nil, nil, "", nil, "")
+	NewWithT(t).Expect(err).To(BeIdenticalTo(refusal))
 }

@@ -17,11 +17,11 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
 )
 
 const (
@@ -93,12 +93,12 @@ func dial(config *rest.Config, to Endpoint) (httpstream.Connection, error) {
 	}
 	address := core.RESTClient().Post().Namespace(to.Namespace).Resource("pods").Name(to.Pod).SubResource("portforward").URL()
 	transport, upgrader, spdyErr := spdy.RoundTripperFor(config)
-	tunnel, err := portforward.NewSPDYOverWebsocketDialer(address, config)
+	tunnel, err := portforward.NewSPDYOverWebsocketDialerForStreaming(address, config)
 	if err = cmp.Or(spdyErr, err); err != nil {
 		return nil, err
 	}
-	plain := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, address)
-	connection, _, err := portforward.NewFallbackDialer(tunnel, plain, func(error) bool { return true }).Dial(portforward.PortForwardProtocolV1Name)
+	plain := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, address)
+	connection, _, err := portforward.NewFallbackDialerForStreaming(tunnel, plain, func(error) bool { return true }).Dial(portforward.PortForwardProtocolV1Name)
 	return connection, err
 }
 

@@ -114,7 +114,7 @@ func (s Subject) protection(b budgets.Blocker, pdbs pdb.Limits) Reason {
 }
 
 func (s Subject) annotated(source diagnose.Source) Reason {
-	reason := Reason{Cause: DoNotDisrupt, Source: source, Message: source.Object.String() + " has " + karpv1.DoNotDisruptAnnotationKey + ".",
+	reason := Reason{Cause: DoNotDisrupt, Source: source, Message: source.String() + " has " + karpv1.DoNotDisruptAnnotationKey + ".",
 		Fix: "Remove the annotation from the node.", Cost: "Its pods are evicted."}
 	pod, isPod := lo.Find(s.Pods, func(pod *corev1.Pod) bool { return OfPod(pod, doNotDisruptField) == source })
 	if !isPod {

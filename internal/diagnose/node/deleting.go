@@ -78,7 +78,7 @@ func Drain(s Subject, pdbs pdb.Limits, attachments []*storagev1.VolumeAttachment
 func (s Subject) leaving(pod *corev1.Pod, overdue bool) Reason {
 	reason := Reason{Cause: PodLeaving, Source: OfPod(pod, "")}
 	if !podutils.IsTerminating(pod) {
-		reason.Message = reason.Object.String() + " has yet to be evicted. Critical pods and those of DaemonSets go last."
+		reason.Message = reason.String() + " has yet to be evicted. Critical pods and those of DaemonSets go last."
 		if reason.Fault = overdue; overdue {
 			reason.Fix = "If no other pod is ahead of it, look in the controller's log for an eviction that a webhook refuses."
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -58,7 +59,7 @@ func TestOnlyAFreshPodSizesADaemonSetThatCanPreempt(t *testing.T) {
 			g := NewWithT(t)
 			g.Expect(err).NotTo(HaveOccurred())
 			g.Expect(plan.Reason).To(ContainSubstring(c.reason))
-			g.Expect(plan.Action == nodetemplate.Edit).To(Equal(c.reason == ""), plan.Reason)
+			g.Expect(plan.Action).To(lo.Ternary(c.reason == "", Equal(nodetemplate.Edit), Not(Equal(nodetemplate.Edit))), plan.Reason)
 		})
 	}
 }

@@ -27,7 +27,7 @@ func (out *nodeLines) add(label, value string) {
 func (out *nodeLines) addReason(label string, r nodecause.Reason) {
 	out.add(label, r.Message)
 	if r.Field != "" {
-		out.add("From", r.Object.String()+", "+r.Field)
+		out.add("From", r.String()+", "+r.Field)
 	}
 	out.add("Fix", r.Fix)
 	out.add("Cost", r.Cost)

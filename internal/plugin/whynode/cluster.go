@@ -66,13 +66,13 @@ func readCluster(ctx context.Context, p *picture.Picture) (context.Context, *clu
 	settings.IgnoreDRARequests = true
 	ctx = options.ToContext(ctx, &settings)
 	var err error
-	if c.state, err = c.Snapshot.State(ctx); err != nil {
+	if c.state, err = c.State(ctx); err != nil {
 		return ctx, nil, snapshot.ListError("the objects that Karpenter's scheduler reads", err)
 	}
 	if c.budgets, err = pdb.NewLimits(ctx, c.Snapshot); err != nil {
 		return ctx, nil, snapshot.ListError("PodDisruptionBudgets", err)
 	}
-	if c.fleet, err = c.Snapshot.Fleet(ctx); err != nil {
+	if c.fleet, err = c.Fleet(ctx); err != nil {
 		return ctx, nil, err
 	}
 	c.pools = lo.KeyBy(c.fleet.Pools, (*karpv1.NodePool).GetName)
@@ -84,7 +84,7 @@ func readCluster(ctx context.Context, p *picture.Picture) (context.Context, *clu
 }
 
 func (c *cluster) readNodes(ctx context.Context) error {
-	claims, claimErr := c.Snapshot.Claims(ctx)
+	claims, claimErr := c.Claims(ctx)
 	pods, podErr := snapshot.All[corev1.Pod](ctx, c.Snapshot)
 	c.podsOn = lo.GroupBy(pods, func(pod *corev1.Pod) string { return pod.Spec.NodeName })
 	providerID := func(node *corev1.Node) string { return cmp.Or(node.Spec.ProviderID, node.Name) }

@@ -72,7 +72,7 @@ func rivalPrice(t *cloudprovider.InstanceType, where scheduling.Requirements) fl
 	if price := launchPrice(t, where); price < math.MaxFloat64 {
 		return price
 	}
-	return cloudprovider.Offerings(lo.Filter(t.Offerings, func(o *cloudprovider.Offering, _ int) bool { return o.Price > 0 })).WorstLaunchPrice(where)
+	return lo.Filter(t.Offerings, func(o *cloudprovider.Offering, _ int) bool { return o.Price > 0 }).WorstLaunchPrice(where)
 }
 
 // placeOf keeps the requirements that a price turns on.

@@ -70,7 +70,7 @@ func (s *simulator) buffered() []nodecause.Reason {
 	}
 	return lo.Map(lo.Slice(s.buffers, 0, 1), func(b *autoscalingv1beta1.CapacityBuffer, _ int) nodecause.Reason {
 		source := diagnose.Source{Kind: "CapacityBuffer", Namespace: b.Namespace, Name: b.Name, Field: "status.replicas"}
-		return nodecause.Reason{Cause: nodecause.Unknown, Source: source, Message: opening + source.Object.String() + " may. Only the controller knows on which nodes a buffer keeps its room.",
+		return nodecause.Reason{Cause: nodecause.Unknown, Source: source, Message: opening + source.String() + " may. Only the controller knows on which nodes a buffer keeps its room.",
 			Fix: "If the node stays, shrink or delete the buffer.", Cost: "New pods wait for a launch."}
 	})
 }

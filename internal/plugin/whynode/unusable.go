@@ -16,7 +16,7 @@ import (
 
 // answerOrUnknown fails only if the cluster could not be read. A bad object costs just the answers that rest on it.
 func (c *cluster) answerOrUnknown(ctx context.Context, m *fleetNode, inFull bool) (Answer, error) {
-	for _, bad := range c.Snapshot.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}) {
+	for _, bad := range c.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}) {
 		if m.comesFrom(bad) {
 			return unanswered(m, nodecause.Reason{Source: diagnose.Source{Kind: bad.Kind, Name: bad.Name}, Message: bad.String() + ".", Fault: true}), nil
 		}
@@ -46,7 +46,7 @@ func unanswered(m *fleetNode, why nodecause.Reason) Answer {
 
 // unusableBudgets hold every node, since Karpenter reads all PodDisruptionBudgets before it picks any node to disrupt.
 func (c *cluster) unusableBudgets() []nodecause.Reason {
-	return lo.Map(c.Snapshot.Unusable(&policyv1.PodDisruptionBudget{}), func(bad snapshot.Unusable, _ int) nodecause.Reason {
+	return lo.Map(c.Unusable(&policyv1.PodDisruptionBudget{}), func(bad snapshot.Unusable, _ int) nodecause.Reason {
 		return nodecause.Reason{Cause: nodecause.PodDisruptionBudget, Source: diagnose.Source{Kind: bad.Kind, Namespace: bad.Namespace, Name: bad.Name, Field: "spec.selector"},
 			Message: bad.String() + ". Until that is mended, Karpenter consolidates and replaces no node.", Fix: "Correct the selector, or delete the budget.", Fault: true}
 	})
@@ -54,7 +54,7 @@ func (c *cluster) unusableBudgets() []nodecause.Reason {
 
 // leftOut names the objects that the answers had to do without.
 func (c *cluster) leftOut() []string {
-	return lo.Map(c.Snapshot.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}), func(bad snapshot.Unusable, _ int) string {
+	return lo.Map(c.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}), func(bad snapshot.Unusable, _ int) string {
 		return "what turns on an object that was left out. " + bad.String()
 	})
 }

@@ -100,7 +100,7 @@ func (v *investigation) tryClass(ctx context.Context, pod *corev1.Pod, patch dia
 
 func (v *investigation) shrinksBelowAPod(ctx context.Context, before, after *awsv1.EC2NodeClass) (bool, error) {
 	var claims karpv1.NodeClaimList
-	if err := v.Snapshot.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+	if err := v.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return false, err
 	}
 	byName := func(class *awsv1.EC2NodeClass) (map[string]*cloudprovider.InstanceType, error) {
@@ -118,7 +118,7 @@ func (v *investigation) shrinksBelowAPod(ctx context.Context, before, after *aws
 			continue
 		}
 		var pods corev1.PodList
-		if err := v.Snapshot.List(ctx, &pods, client.MatchingFields{"spec.nodeName": claim.Status.NodeName}, client.UnsafeDisableDeepCopy); err != nil {
+		if err := v.List(ctx, &pods, client.MatchingFields{"spec.nodeName": claim.Status.NodeName}, client.UnsafeDisableDeepCopy); err != nil {
 			return false, err
 		}
 		if slices.ContainsFunc(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod) bool {

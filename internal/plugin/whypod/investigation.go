@@ -102,11 +102,11 @@ func (v *investigation) open(ctx context.Context) error {
 	if v.explainer != nil {
 		return nil
 	}
-	state, err := v.Snapshot.State(ctx)
+	state, err := v.State(ctx)
 	if err != nil {
 		return snapshot.ListError("the objects that Karpenter's scheduler reads", err)
 	}
-	for _, bad := range v.Snapshot.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}) {
+	for _, bad := range v.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}) {
 		v.unread = append(v.unread, "what turns on an object that was left out. "+bad.String())
 	}
 	v.estimator = sync.OnceValues(func() (*plan.Estimator, error) { return plan.NewEstimator(ctx, v.Snapshot, v.Controller) })
@@ -144,7 +144,7 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 	if err != nil {
 		return Group{}, err
 	}
-	switch bad := v.Snapshot.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}); {
+	switch bad := v.Unusable(&karpv1.NodePool{}, &awsv1.EC2NodeClass{}); {
 	case e.Stuck() && e.Cause != podcause.CauseVolume && len(bad) > 0:
 		// The pod may be meant for the pool that was left out, and a fix to another would then be wrong.
 		e = podcause.Explanation{Cause: podcause.CauseUnknown, Workload: e.Workload, Summary: fmt.Sprintf("%s. Without it: %s", bad[0], e.Summary)}

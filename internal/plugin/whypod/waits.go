@@ -71,14 +71,14 @@ func (v *investigation) byNominatedNode(ctx context.Context, pod *corev1.Pod, w 
 		return w
 	}
 	var node corev1.Node
-	if apierrors.IsNotFound(v.Snapshot.Get(ctx, client.ObjectKey{Name: name}, &node)) {
+	if apierrors.IsNotFound(v.Get(ctx, client.ObjectKey{Name: name}, &node)) {
 		return wait{summary: fmt.Sprintf("The pod's status.nominatedNodeName is %s, a node that is gone. Karpenter ignores a pod while that field is set.", name),
 			advice: "Clear that field, or delete the pod so that its workload makes another.", patience: schedulerPatience}
 	}
 	// A pod may have waited long for a node that has only just come.
 	w.since = node.CreationTimestamp.Time
 	var others corev1.PodList
-	v.note("the pods on node "+name, v.Snapshot.List(ctx, &others, client.MatchingFields{"spec.nodeName": name}))
+	v.note("the pods on node "+name, v.List(ctx, &others, client.MatchingFields{"spec.nodeName": name}))
 	for _, other := range others.Items {
 		if other.DeletionTimestamp != nil {
 			w.summary, w.advice = fmt.Sprintf("The pod waits for other pods to leave node %s.", name), "Check why the pods that are terminating there do not end."

@@ -96,7 +96,7 @@ func TestASwapIsNeverADowngrade(t *testing.T) {
 				ctx := line.Into(instancetypes.WithDefaults(t.Context()), running.Find(t.Context(), view).Line(t.Context(), view))
 				report := swap.Judge(ctx, view, running.Find(ctx, view), lo.Must(view.Fleet(ctx)), []nodetemplate.Subject{cluster.Subject})
 				g.Expect(report.Verdict).To(Equal(c.verdict), "%q", report.Reasons)
-				g.Expect(report.ImageTag != "").To(Equal(c.offersImage), report.ImageTag)
+				g.Expect(report.ImageTag).To(lo.Ternary(c.offersImage, Not(BeEmpty()), BeEmpty()))
 				if c.verdict != swap.Safe {
 					g.Expect(report.Reasons).To(ContainElement(ContainSubstring(c.reason)))
 				}
