@@ -17,13 +17,13 @@ shared:
     {nodeName, nodeSelector, affinity, tolerations, topologySpreadConstraints, schedulerName, schedulingGates, priority,
      priorityClassName, preemptionPolicy, runtimeClassName, overhead, resources, resourceClaims, hostNetwork, os,
      terminationGracePeriodSeconds, containers: *container, initContainers: *container,
-     volumes: {name, persistentVolumeClaim, ephemeral: {volumeClaimTemplate: {spec: {accessModes, resources, storageClassName}}}}}
+     volumes: {name, hostPath: {path}, persistentVolumeClaim, ephemeral: {volumeClaimTemplate: {spec: {accessModes, resources, storageClassName}}}}}
   template: &template {metadata: {labels, annotations}, spec: *podSpec}
   containerStatus: &containerStatus
     {name, restartCount, resources, allocatedResources, state: {waiting: {reason}},
      lastState: {terminated: {exitCode, startedAt, finishedAt}}}
   workloadStatus: &workloadStatus
-    {observedGeneration, replicas, updatedReplicas, availableReplicas, conditions: {<<: *conditions, message}}
+    {observedGeneration, replicas, updatedReplicas, availableReplicas, conditions: *conditions}
 
 kinds:
   NodePool: {metadata: *withWriters, spec, status}
@@ -43,7 +43,10 @@ kinds:
        containerStatuses: *containerStatus, initContainerStatuses: *containerStatus}
   Deployment: {metadata: *workloadMetadata, spec: {replicas, paused, selector, template: *template}, status: *workloadStatus}
   StatefulSet: {metadata: *workloadMetadata, spec: {replicas, selector, template: *template}, status: *workloadStatus}
-  ReplicaSet: {metadata: *workloadMetadata, spec: {replicas, selector, template: *template}, status: *workloadStatus}
+  ReplicaSet:
+    metadata: *workloadMetadata
+    spec: {replicas, selector, template: *template}
+    status: {replicas, conditions: {<<: *conditions, message}}
   ReplicationController: {metadata: *workloadMetadata, spec: {replicas, selector, template: *template}}
   DaemonSet:
     metadata: *workloadMetadata

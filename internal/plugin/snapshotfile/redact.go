@@ -3,6 +3,7 @@ package snapshotfile
 import (
 	_ "embed"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -23,7 +24,6 @@ import (
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
-	"github.com/plumbline/plumbline/internal/text"
 )
 
 // object is as JSON decodes it.
@@ -86,19 +86,27 @@ func keepItems(parent object, name string, keep func(object) bool) {
 
 // A redactor takes out of objects all that no command reads.
 type redactor struct {
-	// declared are the annotations that pools give their nodes.
-	declared sets.Set[string]
-	classes  *classRedactor
+	// declared are the values of the annotations that pools give their nodes.
+	declared map[string][]string
+	// private has, for each workload, what takes its variables and arguments out of a message that quotes them.
+	private map[string]func(string) string
+	classes *classRedactor
 }
 
 func newRedactor(fleet snapshot.Fleet, claims []*karpv1.NodeClaim, salt []byte) *redactor {
-	r := &redactor{declared: sets.New[string](), classes: newClassRedactor(fleet, claims, salt)}
+	r := &redactor{declared: map[string][]string{}, private: map[string]func(string) string{}, classes: newClassRedactor(fleet, claims, salt)}
+	declare := func(annotations map[string]string) {
+		for key, value := range annotations {
+			r.declared[key] = lo.Union(r.declared[key], []string{value})
+		}
+	}
 	for _, pool := range fleet.Pools {
-		r.declared.Insert(lo.Keys(pool.Spec.Template.Annotations)...)
+		declare(pool.Spec.Template.Annotations)
 	}
 	for _, claim := range claims {
 		if record, err := apis.TemplateRecordOf(claim); err == nil {
-			r.declared.Insert(lo.Keys(record.Template.Annotations)...).Insert(record.Edited.Annotations...)
+			declare(record.Template.Annotations)
+			declare(lo.SliceToMap(record.Edited.Annotations, func(key string) (string, string) { return key, withheld }))
 		}
 	}
 	return r
@@ -123,17 +131,10 @@ func (r *redactor) redact(kind string, whole object) object {
 	default:
 		r.narrowPod(kind, at(kept, "spec", "template"), at(whole, "spec", "template"))
 	}
-	for _, holder := range append(itemsOf(at(kept, "status")["conditions"]), kept) {
-		if message, has := holder["message"].(string); has {
-			holder["message"] = launchTemplateName.ReplaceAllString(text.WithoutUserData(message), "${1}...")
-		}
-	}
+	r.redactMessages(kept)
 	r.redactLastApplied(kind, kept, whole)
 	return kept
 }
-
-// launchTemplateName ends in a quick hash of the user data, among other things.
-var launchTemplateName = regexp.MustCompile(`(karpenter\.k8s\.aws/(zone-id/)?)[0-9a-f]{12,}`)
 
 // redactLastApplied keeps what decides a later apply: which fields kubectl wrote.
 func (r *redactor) redactLastApplied(kind string, kept, whole object) {
@@ -177,13 +178,16 @@ const helmRelease = "meta.helm.sh/release-name"
 func (r *redactor) narrowMetadata(kind string, metadata object) {
 	keeps := func(key string) bool {
 		return ownAnnotation.MatchString(key) || annotationsRead.Has(key) || key == helmRelease && (kind == "NodePool" || kind == "EC2NodeClass") ||
-			r.declared.Has(key) && (kind == "Node" || kind == "NodeClaim")
+			r.declared[key] != nil && (kind == "Node" || kind == "NodeClaim")
 	}
 	annotations := at(metadata, "annotations")
 	maps.DeleteFunc(annotations, func(key string, _ any) bool { return !keeps(key) })
-	if lo.HasKey(annotations, helmRelease) {
-		annotations[helmRelease] = withheld
-	} else if len(annotations) == 0 {
+	for key, value := range annotations {
+		if !ownAnnotation.MatchString(key) && !annotationsRead.Has(key) && !slices.Contains(r.declared[key], fmt.Sprint(value)) {
+			annotations[key] = withheld
+		}
+	}
+	if len(annotations) == 0 {
 		delete(metadata, "annotations")
 	}
 	for _, writer := range itemsOf(metadata["managedFields"]) {
@@ -203,7 +207,13 @@ func (r *redactor) narrowPod(kind string, kept, whole object) (isKarpenter bool)
 		return false
 	}
 	r.narrowMetadata("Pod", at(kept, "metadata"))
-	keepItems(spec, "volumes", func(volume object) bool { return len(volume) > 1 })
+	keepItems(spec, "volumes", func(volume object) bool {
+		// A CSI driver's DaemonSet is told by the folder in which it registers.
+		if path, _ := at(volume, "hostPath")["path"].(string); kind != "DaemonSet" || !strings.Contains(path, "/plugins/") {
+			delete(volume, "hostPath")
+		}
+		return len(volume) > 1
+	})
 	for _, list := range []string{"containers", "initContainers"} {
 		originals := itemsOf(at(whole, "spec")[list])
 		for i, container := range itemsOf(spec[list]) {

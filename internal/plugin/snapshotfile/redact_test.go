@@ -21,6 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	utilrand "k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -107,6 +108,8 @@ func TestOnlyTheListedFieldsAreKept(t *testing.T) {
 		g.Expect(match[1]).NotTo(MatchRegexp(`^\w+\.metadata\.annotations`))
 		// A kind's own name, and the inside of what only says where a pod may go, would repeat hundreds of times.
 		field := regexp.MustCompile(`^.*\.template\.(spec\.(?:[^t]|to|termin))|^Pod\.(spec)`).ReplaceAllString(match[1], "pod.$1$2")
+		// spec.kubelet has fields of its own on only one line of Karpenter.
+		field = regexp.MustCompile(`\.kubelet\..*`).ReplaceAllString(field, ".kubelet")
 		kept = append(kept, strings.Join(lo.Slice(strings.Split(regexp.MustCompile(`^\w+\.metadata`).ReplaceAllString(field, "metadata"), "."), 0, 4), "."))
 	}
 	got := strings.Join(slices.Sorted(slices.Values(lo.Uniq(kept))), "\n") + "\n"
@@ -114,6 +117,26 @@ func TestOnlyTheListedFieldsAreKept(t *testing.T) {
 		g.Expect(os.WriteFile("testdata/kept.txt", []byte(got), 0o600)).To(Succeed())
 	}
 	g.Expect(strings.Fields(got)).To(ConsistOf(strings.Fields(string(lo.Must(os.ReadFile("testdata/kept.txt"))))))
+}
+
+func asText(object json.RawMessage) string { return string(object) }
+
+func TestASecretIsNotKeptWhereItIsQuoted(t *testing.T) {
+	g, f := NewWithT(t), fleettest.New(fleettest.Catalog())
+	pool := f.Pool("main")
+	pool.Spec.Template.Annotations = map[string]string{"token": "declared"}
+	f.Node(pool, "a", "m5.large", fleettest.Zones[0]).Node.Annotations["token"] = "SECRET"
+	f.Node(pool, "b", "m5.large", fleettest.Zones[0]).Node.Annotations["token"] = "declared"
+	const denial = `denied by policy: A=SECRET, "--key=\"SECRET2\""`
+	set := &appsv1.ReplicaSet{Name: "web", UID: "web", Status: appsv1.ReplicaSetStatus{Conditions: []appsv1.ReplicaSetCondition{{Message: denial}}}}
+	set.Spec.Template.Spec.Containers = []corev1.Container{{Env: []corev1.EnvVar{{Name: "A", Value: "SECRET"}}, Args: []string{`--key="SECRET2"`}}}
+	refusal := func(uid types.UID) *corev1.Event {
+		return &corev1.Event{Name: string(uid), Reason: failedCreate, Message: denial, InvolvedObject: corev1.ObjectReference{UID: uid}}
+	}
+	file := save(t, append(f.Objects, set, refusal("web"), refusal("gone"))...)
+	g.Expect(json.Marshal(file)).NotTo(ContainSubstring("SECRET"))
+	g.Expect(file.Objects["Event"]).To(ConsistOf(WithTransform(asText, ContainSubstring("denied by policy: A=withheld"))))
+	g.Expect(file.Objects["Node"]).To(ContainElement(WithTransform(asText, ContainSubstring(`"token":"declared"`))))
 }
 
 // Karpenter's hash is quick to compute, and the difference between two needs nothing but the two texts.

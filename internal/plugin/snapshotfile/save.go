@@ -22,9 +22,7 @@ import (
 	autoscalingv1beta1 "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	karpv1alpha1 "sigs.k8s.io/karpenter/pkg/apis/v1alpha1"
-	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/check/clustercheck"
@@ -33,7 +31,8 @@ import (
 var (
 	// No command gives an answer without the essential kinds.
 	essential = []runtime.Object{&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}, &corev1.Node{}, &corev1.Pod{}, &appsv1.DaemonSet{}}
-	optional  = []runtime.Object{
+	// Events come last, since what is kept of them turns on the workloads.
+	optional = []runtime.Object{
 		&karpv1alpha1.NodeOverlay{}, &autoscalingv1beta1.CapacityBuffer{}, &policyv1.PodDisruptionBudget{},
 		&appsv1.Deployment{}, &appsv1.StatefulSet{}, &appsv1.ReplicaSet{}, &corev1.ReplicationController{}, &batchv1.Job{}, &batchv1.CronJob{},
 		&corev1.PersistentVolumeClaim{}, &corev1.PersistentVolume{}, &storagev1.StorageClass{}, &storagev1.CSINode{}, &storagev1.VolumeAttachment{},
@@ -63,7 +62,8 @@ func Save(ctx context.Context, picture *cluster.Picture, namespace string) (*Fil
 			f.Unread[kind] = cmp.Or(string(apierrors.ReasonForError(err)), "the request failed")
 			continue
 		}
-		f.Objects[kind] = r.encode(kind, lo.Filter(objects, func(object runtime.Object, _ int) bool { return isRead(object) }))
+		lo.ForEach(objects, func(object runtime.Object, _ int) { r.noteWorkload(object) })
+		f.Objects[kind] = r.encode(kind, lo.Filter(objects, func(object runtime.Object, _ int) bool { return r.isRead(object) }))
 	}
 	if lease := picture.Controller.Lease(); lease != nil {
 		f.Objects["Lease"] = r.encode("Lease", []runtime.Object{lease})
@@ -79,15 +79,4 @@ func (r *redactor) encode(kind string, objects []runtime.Object) []json.RawMessa
 			return lo.Must(json.Marshal(r.redact(kind, snapshot.Content(object.(client.Object)))))
 		})
 	}))...)
-}
-
-var reasonsRead = []string{
-	apis.ReasonSchedulingExplained, apis.ReasonNodeRemoved, "FailedCreate", "SuccessfulCreate", "Provisioning", "ProvisioningFailed", "ProvisioningSucceeded",
-	events.InsufficientCapacityError, events.Nominated, events.Unconsolidatable, events.DisruptionBlocked, events.ConsolidationCandidate, events.DisruptionTerminating,
-}
-
-// isRead is false for an event that no command looks at.
-func isRead(object runtime.Object) bool {
-	e, isEvent := object.(*corev1.Event)
-	return !isEvent || slices.Contains(reasonsRead, e.Reason) || e.Reason == events.FailedScheduling && e.Source.Component == "karpenter"
 }
