@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -113,6 +115,11 @@ func (d absentResource) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 
 // complete adds why the agent has not done its work, and what to do about that.
 func (a *agent) complete(q *inquiry, out *diagnosis) {
+	if a.state == agentNotInstalled && strings.HasSuffix(a.role, "."+apis.EKSGroup) {
+		out.source, out.waiting = fmt.Sprintf("Only the nodes of EKS Auto Mode have %s, which cannot be installed.", a.role), WaitingWillNotHelp
+		out.fixes = []diagnose.Fix{{Text: "Give the pod a volume from a StorageClass of ebs.csi.aws.com, or run it in a pool of Auto Mode."}}
+		return
+	}
 	if a.state == agentNotInstalled {
 		out.source, out.waiting = fmt.Sprintf("No DaemonSet seems to run %s.", a.role), WaitingUnlikely
 		out.fixes = []diagnose.Fix{{Text: "Install it, with tolerations for the pool's taints."}}

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 )
@@ -234,7 +235,7 @@ func TestFunnelsCountWhatEachStepLeaves(t *testing.T) {
 	w.addPool("big", isIn(typeKey, "m5.large", "m5.8xlarge"))
 	w.request("cpu", "12")
 	ctx, _, cluster := w.cluster(t)
-	all := podcause.Step{Name: "all", Left: wholeCatalog.Len()}
+	all := podcause.Step{Name: "all", Left: len(catalog.InstanceTypes())}
 	g.Expect(lo.Must(podcause.New(ctx, cluster)).Funnels(ctx, w.pod)).To(ConsistOf(
 		podcause.Funnel{NodePool: "default", RuledOutAt: "resources", Steps: []podcause.Step{all, {Name: "pool requirements", Left: 7}, {Name: "resources"}}},
 		podcause.Funnel{NodePool: "ci", RuledOutAt: "taints", Steps: []podcause.Step{all, {Name: "taints"}}},

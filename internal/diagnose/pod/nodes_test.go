@@ -203,6 +203,12 @@ func TestVolumesAndNewObjects(t *testing.T) {
 			node, _ := w.launch(time.Minute)
 			claim.Annotations, w.verdict.Unmarked = map[string]string{"volume.kubernetes.io/selected-node": node.Name}, true
 		}},
+		"a claim of Auto Mode's driver": {cause: podcause.CauseVolume, says: []string{"Only the nodes of EKS Auto Mode", "will not help"}, omits: []string{"Install it"}, given: func(w *world) {
+			claim, class := w.addUnboundClaim(storagev1.VolumeBindingWaitForFirstConsumer)
+			class.Provisioner = "ebs.csi.eks.amazonaws.com"
+			node, _ := w.launch(time.Minute)
+			claim.Annotations, w.verdict.Unmarked = map[string]string{"volume.kubernetes.io/selected-node": node.Name}, true
+		}},
 		"a StorageClass by AZ ID": {cause: podcause.CauseVolume, says: []string{"EBS driver cannot provision", "topology.kubernetes.io/zone with us-east-1b"}, given: func(w *world) {
 			_, class := w.addUnboundClaim(storagev1.VolumeBindingWaitForFirstConsumer)
 			class.AllowedTopologies = []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: zoneIDKey, Values: []string{"use1-az2"}}}}}

@@ -56,6 +56,9 @@ func otherWait(pod *corev1.Pod) wait {
 		// From Kubernetes 1.35, kube-scheduler also sets the field while it binds a pod, which takes as long as its volumes do.
 		return wait{summary: fmt.Sprintf("Its scheduler has chosen node %s for the pod, and may just be binding it.", pod.Status.NominatedNodeName),
 			advice: "Read the events of the pod and of its volumes' claims, and check that the scheduler runs.", patience: otherPatience}
+	case !podutils.FailedToSchedule(pod) && len(pod.Spec.ResourceClaims) > 0:
+		return wait{summary: "Its scheduler has not marked the pod Unschedulable, and Karpenter waits for that. kube-scheduler passes over a pod until its ResourceClaims exist.",
+			advice: "Check that each of spec.resourceClaims, or its template, exists in the pod's namespace.", patience: schedulerPatience}
 	case !podutils.FailedToSchedule(pod):
 		return wait{summary: fmt.Sprintf("Its scheduler, %s, has not marked the pod Unschedulable, and Karpenter waits for that.", pod.Spec.SchedulerName),
 			advice: "Check that the scheduler runs, and that the pod's schedulerName is right.", patience: schedulerPatience}
