@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -26,6 +28,7 @@ import (
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/upstream/line"
+	"github.com/plumbline/plumbline/internal/zones"
 )
 
 // HowToGetPrices is for a user whose picture lacks the controller's.
@@ -57,13 +60,14 @@ type Picture struct {
 	// These are set once a caller has needed instance types.
 	types    *instancetypes.Provider
 	overlays overlays
+	refused  sets.Set[*cloudprovider.Offering]
 	byClass  map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType
 }
 
 // Take finds the controller. The context that it returns has that one's line and settings, and is for all further work.
 func Take(ctx context.Context, from Sources) (context.Context, *Picture) {
 	p := &Picture{Snapshot: snapshot.New(from.Reader), Direct: from.Reader, ownCatalog: from.OwnCatalog, catalog: sync.OnceValues(from.Catalog),
-		Controller: running.Find(ctx, from.Reader), byClass: map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType{}}
+		Controller: running.Find(ctx, from.Reader), refused: sets.New[*cloudprovider.Offering](), byClass: map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType{}}
 	p.Taken = p.Clock.Now()
 	p.prices = sync.OnceValues(func() (*prices.List, error) {
 		if from.Prices == nil {
@@ -151,7 +155,37 @@ func (p *Picture) InStock(ctx context.Context, pool *karpv1.NodePool, class *aws
 	if err != nil {
 		return nil, err
 	}
-	return p.types.WithoutRefused(types), nil
+	list, _ := p.prices()
+	for _, it := range types {
+		it.Offerings = lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering {
+			// One that does not suit the class is not available either, and has not been refused.
+			if row, listed := list.Row(instancetypes.OfferingOf(it, o)); !o.Available || !listed || row.Available {
+				return o
+			}
+			refused := *o
+			refused.Available = false
+			p.refused.Insert(&refused)
+			return &refused
+		})
+	}
+	return types, nil
+}
+
+// Refused tells whether the controller is avoiding an offering from InStock, as it does for three minutes after EC2 has refused it.
+func (p *Picture) Refused(o *cloudprovider.Offering) bool { return p.refused.Has(o) }
+
+// CheckPrices fails if the prices are for another region than the cluster's.
+func (p *Picture) CheckPrices(ctx context.Context) error {
+	list, _ := p.prices()
+	classes, _ := snapshot.All[awsv1.EC2NodeClass](ctx, p.Snapshot) // The command's own read reports an error.
+	for _, class := range classes {
+		for _, subnet := range class.Status.Subnets {
+			if region := zones.Region(subnet.Zone); region != "" && list != nil && !slices.Contains(list.Regions(), region) {
+				return fmt.Errorf("they are for %s, and this cluster is in %s", text.List(list.Regions(), 2), region)
+			}
+		}
+	}
+	return nil
 }
 
 // Unknowns has a line for each thing that the instance types and settings were assumed in. It is empty until types are read.

@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // rendering is a provider that only renders user data.
@@ -32,7 +34,7 @@ func (r rendering) EnsureAll(ctx context.Context, _ *awsv1.EC2NodeClass, _ *karp
 func TestUpstreamsQuotesOfUserDataReachNeitherTheLogNorAnError(t *testing.T) {
 	const header = "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"B\"\n\n"
 	with := func(userData string) bootstrap.Options {
-		return bootstrap.Options{CustomUserData: &userData, ClusterCIDR: new("10.0.0.0/16")}
+		return bootstrap.Options{CustomUserData: &userData, ClusterCIDR: new("10.0.0.0/16"), KubeletConfig: &upstream.KubeletSettings{}}
 	}
 	for name, family := range map[string]bootstrap.Bootstrapper{
 		"AL2023, a part with no header":    bootstrap.Nodeadm{Options: with(header + "--B\nexport A=SECRET\n\n--B--\n")},

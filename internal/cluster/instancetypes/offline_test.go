@@ -37,7 +37,7 @@ func TestTypesHaveUpstreamsSizesAndTheRecordedZones(t *testing.T) {
 	m5 := func(subnets ...awsv1.Subnet) *cloudprovider.InstanceType {
 		types, err := provider.InstanceTypes(instancetypes.WithDefaults(t.Context()), class("al2023@latest", subnets...))
 		g.Expect(err).NotTo(HaveOccurred())
-		g.Expect(types).To(HaveLen(provider.Len()))
+		g.Expect(types).To(HaveLen(len(catalog.InstanceTypes())))
 		return lo.FindOrElse(types, nil, func(it *cloudprovider.InstanceType) bool { return it.Name == "m5.large" })
 	}
 	zones := func(it *cloudprovider.InstanceType) []string {

@@ -96,25 +96,3 @@ func (p *Provider) reprice(it *cloudprovider.InstanceType) {
 func OfferingOf(it *cloudprovider.InstanceType, o *cloudprovider.Offering) prices.Offering {
 	return prices.Offering{Type: it.Name, CapacityType: o.CapacityType(), Zone: o.Zone()}
 }
-
-// Refused tells whether the controller is avoiding an offering that EC2 sells, as it does for three minutes after EC2
-// has refused it.
-func (p *Provider) Refused(it *cloudprovider.InstanceType, o *cloudprovider.Offering) bool {
-	row, listed := p.list.Row(OfferingOf(it, o))
-	return listed && row.Hourly > 0 && !row.Available
-}
-
-// WithoutRefused marks the offerings that are Refused as not available. It changes the types, and not their offerings.
-func (p *Provider) WithoutRefused(types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
-	for _, it := range types {
-		it.Offerings = lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering {
-			if !o.Available || !p.Refused(it, o) {
-				return o
-			}
-			refused := *o
-			refused.Available = false
-			return &refused
-		})
-	}
-	return types
-}

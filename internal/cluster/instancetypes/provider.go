@@ -63,9 +63,6 @@ func New(infos []ec2types.InstanceTypeInfo, offeringsByZoneID map[string][]strin
 	return p
 }
 
-// Len is the number of instance types.
-func (p *Provider) Len() int { return len(p.infos) }
-
 // Recorded reports whether the provider knows which types a zone offers. If not, it takes the zone to offer them all.
 func (p *Provider) Recorded(zoneID string) bool { return p.offered[zoneID] != nil }
 

@@ -141,10 +141,17 @@ func Parse(source Source, metrics io.Reader) (*List, error) {
 		row.Available = lo.ValueOr(available, row.Offering, row.Hourly > 0)
 		rows = append(rows, row)
 	}
-	if list := NewList(source, rows); len(list.rows) > 0 {
-		return list, nil
+	list := NewList(source, rows)
+	if len(list.rows) == 0 {
+		return nil, ErrNone
 	}
-	return nil, ErrNone
+	// The prices come last, so text that is cut short would make the rest of the types seem not to exist.
+	if unpriced := lo.CountBy(lo.Keys(available), func(o Offering) bool {
+		return available[o] && o.CapacityType != karpv1.CapacityTypeReserved && !lo.HasKey(list.rows, o)
+	}); unpriced > 0 {
+		return nil, fmt.Errorf("it is cut short: it has no price for %s", text.Count(unpriced, "available offering"))
+	}
+	return list, nil
 }
 
 // offeringLines spares the parser the other metrics, of which there is one for each pod.
@@ -189,8 +196,10 @@ func (l *List) Types() []string { return slices.Sorted(maps.Keys(l.onDemand)) }
 // Has tells whether the region has an instance type.
 func (l *List) Has(instanceType string) bool { return lo.HasKey(l.onDemand, instanceType) }
 
-// Zones returns those in which some pool's class has a subnet, or had one.
-func (l *List) Zones() []string { return sets.List(l.zones) }
+// Regions has one item, for the list of a real controller.
+func (l *List) Regions() []string {
+	return lo.Uniq(lo.Map(sets.List(l.zones), func(zone string, _ int) string { return zones.Region(zone) }))
+}
 
 // Covers tells whether the list has the offerings of a zone.
 func (l *List) Covers(zone string) bool { return l != nil && l.zones.Has(zone) }

@@ -45,10 +45,11 @@ func TestAPriceIsGivenOnlyWhereItIsTrue(t *testing.T) {
 
 func TestTextWithoutSoundPricesIsRefused(t *testing.T) {
 	for content, want := range map[string]string{
-		"":                           "only the leader",
-		"<html>Sign in</html>":       "only the leader",
-		metrics + priceMetric + "{a": "not in Prometheus's text format",
-		strings.Repeat("x", 2<<20):   "over 1 MiB",
+		"": "only the leader",
+		metrics + series(availableMetric, "r5.large", "spot", 1): "cut short",
+		"<html>Sign in</html>":                         "only the leader",
+		metrics + priceMetric + "{a":                   "not in Prometheus's text format",
+		strings.Repeat("x", 2<<20):                     "over 1 MiB",
 		series(priceMetric, "m5.large", "spot", "NaN"): "needs instance_type",
 		series(priceMetric, "", "spot", 1):             "needs instance_type",
 	} {

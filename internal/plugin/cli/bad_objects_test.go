@@ -23,6 +23,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
 	"github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
+	"github.com/plumbline/plumbline/internal/upstream/line"
 )
 
 // twoPools has a sound pool with the node "good", and the pool "other" with the node "bad", for a test to spoil.
@@ -97,7 +98,7 @@ func TestOneBadObjectCostsOnlyItsOwnAnswer(t *testing.T) {
 		said map[string]string
 	}{
 		"a volume is gone": {func(c *twoPools) { c.mount(&corev1.PersistentVolumeClaimSpec{VolumeName: "lost-pv"}) }, "Replace",
-			map[string]string{"why -A": "lost-pv", "why node/bad": "lost-pv"}},
+			map[string]string{"why -A": "lost-pv", "why node/bad": lo.Ternary(line.Built.Name == "1.14", "", "lost-pv")}}, // 1.14 moves such a pod.
 		"a claim is gone": {func(c *twoPools) { c.mount(nil) }, "Replace", nil},
 		"a StorageClass is gone": {func(c *twoPools) { c.mount(&corev1.PersistentVolumeClaimSpec{StorageClassName: new("lost-class")}) }, "Replace",
 			map[string]string{"why -A": "lost-class"}},

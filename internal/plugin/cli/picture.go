@@ -90,6 +90,11 @@ func (a *app) withCluster(ctx context.Context, work clusterWork) (err error) {
 		}()
 	}
 	ctx, a.picture = cluster.Take(ctx, from)
+	if a.prices != "" {
+		if err := a.picture.CheckPrices(ctx); err != nil {
+			return fmt.Errorf("--prices: %w", err)
+		}
+	}
 	err = work(ctx, a.picture, progress.report)
 	// Commands do without some reads that fail, but what is left once the server has hung is no answer.
 	return cmp.Or(context.Cause(ctx), err)

@@ -16,7 +16,6 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	picture "github.com/plumbline/plumbline/internal/cluster"
-	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
@@ -41,8 +40,7 @@ type cluster struct {
 	budgets    pdb.Limits
 	usage      map[string]nodecause.Usage
 
-	catalog *instancetypes.Provider
-	oracle  *drift.Oracle
+	oracle *drift.Oracle
 	// simulator is nil until a node needs it.
 	simulator *simulator
 }
@@ -76,7 +74,7 @@ func readCluster(ctx context.Context, p *picture.Picture) (context.Context, *clu
 		return ctx, nil, err
 	}
 	c.pools = lo.KeyBy(c.fleet.Pools, (*karpv1.NodePool).GetName)
-	if c.catalog, err = c.Types(ctx); err != nil {
+	if _, err = c.Types(ctx); err != nil {
 		return ctx, nil, err
 	}
 	c.now = c.Clock.Now()

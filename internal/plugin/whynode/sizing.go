@@ -98,7 +98,7 @@ func (s *simulator) supplyFilters(pool *poolTypes) []typeFilter {
 	inStock := func(t *cloudprovider.InstanceType) bool { return t.Offerings.Available().HasCompatible(requirements) }
 	return []typeFilter{
 		{nodecause.Reason{Cause: nodecause.NotOffered, Source: source, Message: "A shortage at EC2, which Karpenter waits out for three minutes at a time,"}, func(t *cloudprovider.InstanceType) bool {
-			return inStock(t) || !slices.ContainsFunc(t.Offerings.Compatible(requirements), func(o *cloudprovider.Offering) bool { return s.catalog.Refused(t, o) })
+			return inStock(t) || !slices.ContainsFunc(t.Offerings.Compatible(requirements), s.Refused)
 		}},
 		{nodecause.Reason{Cause: nodecause.NotOffered, Source: source, Message: "What EC2 offers for this class, in the pool's zones,"}, inStock},
 	}

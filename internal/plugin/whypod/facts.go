@@ -17,8 +17,7 @@ import (
 
 // Facts gives the explainer a picture's objects, instance types and time.
 func Facts(ctx context.Context, picture *cluster.Picture, state *state.Cluster) (podcause.Cluster, error) {
-	provider, err := picture.Types(ctx)
-	if err != nil {
+	if _, err := picture.Types(ctx); err != nil {
 		return podcause.Cluster{}, err
 	}
 	fleet, err := picture.Fleet(ctx)
@@ -29,9 +28,9 @@ func Facts(ctx context.Context, picture *cluster.Picture, state *state.Cluster) 
 		InstanceTypes: func(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
 			return picture.InStock(ctx, actual(fleet, pool), fleet.ClassOf(pool))
 		},
-		Obstacle: func(_ context.Context, _ *awsv1.EC2NodeClass, it *cloudprovider.InstanceType, o *cloudprovider.Offering) podcause.Obstacle {
+		Obstacle: func(_ context.Context, _ *awsv1.EC2NodeClass, _ *cloudprovider.InstanceType, o *cloudprovider.Offering) podcause.Obstacle {
 			switch {
-			case provider.Refused(it, o):
+			case picture.Refused(o):
 				return podcause.Obstacle{Kind: podcause.ObstacleRefused}
 			case o.Price == 0:
 				return podcause.Obstacle{Kind: podcause.ObstacleNoPrice}
