@@ -86,6 +86,9 @@ func isDirective(expr *hclsyntax.ConditionalExpr, source string) bool {
 	return strings.HasPrefix(sourceOf(expr, source), "%{")
 }
 
+// AnyExpression is the placeholder for each expression that is more than a name.
+const AnyExpression = "${expression}"
+
 var reference = regexp.MustCompile(`^[A-Za-z_][\w.-]{0,80}$`)
 
 // placeholderFor names an expression without its quotes and brackets, which YAML would read, or its strings, which may be secret.
@@ -96,7 +99,7 @@ func placeholderFor(expr hclsyntax.Expression, source string) string {
 	if written := sourceOf(expr, source); reference.MatchString(written) {
 		return "${" + written + "}"
 	}
-	return "${expression}"
+	return AnyExpression
 }
 
 func sourceOf(expr hclsyntax.Expression, source string) string {

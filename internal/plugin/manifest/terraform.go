@@ -26,6 +26,7 @@ func (x *extractor) searchTerraform(content string) {
 	file, problems := hclsyntax.ParseConfig([]byte(content), x.file, hcl.InitialPos)
 	if !problems.HasErrors() {
 		x.searchHCL(file.Body.(*hclsyntax.Body), content)
+		x.noteMention(content)
 	} else if namesOurVersion.MatchString(content) {
 		// The parser's own words can quote user data.
 		line := 0
@@ -76,7 +77,13 @@ func measureHCL(content string, lex func([]byte, string, hcl.Pos) (hclsyntax.Tok
 
 func (x *extractor) searchHCL(root hclsyntax.Node, source string) {
 	start := hclScope{surroundings: surroundings{tool: Terraform}}
-	_ = hclsyntax.Walk(root, &hclWalker{x: x, source: source, scopes: []hclScope{start}}) // the walker returns no errors
+	w := &hclWalker{x: x, source: source, scopes: []hclScope{start}, namesVersion: namesOurVersion.MatchString(source)}
+	_ = hclsyntax.Walk(root, w) // the walker returns no errors
+	if !w.sawBody {
+		for _, line := range w.headers {
+			x.skipPiece(line)
+		}
+	}
 	// Attributes are walked in no order.
 	slices.SortStableFunc(x.unread, func(a, b Unread) int { return a.Line - b.Line })
 	slices.SortStableFunc(x.broken, func(a, b *SyntaxError) int { return a.Line - b.Line })
@@ -86,6 +93,9 @@ type hclWalker struct {
 	x      *extractor
 	source string
 	scopes []hclScope
+	// headers are the lines of maps with Karpenter's apiVersion and no spec. sawBody says that what one is merged with has a note.
+	headers               []int
+	sawBody, namesVersion bool
 }
 
 // hclScope is what the expressions around one tell of it.
@@ -160,12 +170,20 @@ func (w *hclWalker) visit(node hclsyntax.Node, scope hclScope) hclScope {
 
 // object reports whether an expression is one of Karpenter's objects or a chart's settings for one, and keeps it if so.
 func (w *hclWalker) object(expr hclsyntax.Expression, scope hclScope) bool {
-	if !worthParsing(sourceOf(expr, w.source)) {
+	_, isMerge := expr.(*hclsyntax.FunctionCallExpr)
+	if !worthParsing(sourceOf(expr, w.source)) && (!isMerge || !w.namesVersion) {
 		return false
 	}
 	root := w.node(expr)
-	// Without a spec, it is a reference to an object, unless the spec may be merged in.
-	if root.Field("apiVersion") == nil || !isKarpenters(root) || root.Field("spec") == nil && root.Field(mergedKey) == nil {
+	merged := root.Field(mergedKey) != nil
+	if root.Field("apiVersion") == nil || !isKarpenters(root) || root.Field("kind") == nil && merged {
+		return w.x.noteSettings(root, scope.surroundings) || w.noteBody(root)
+	}
+	if root.Field("spec") == nil && !merged {
+		// With a name of its own, it is a reference to an object.
+		if root.Field("name") == nil {
+			w.headers = append(w.headers, root.Line)
+		}
 		return w.x.noteSettings(root, scope.surroundings)
 	}
 	for range root.All() {

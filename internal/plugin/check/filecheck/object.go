@@ -84,7 +84,7 @@ func (o *object) validate(ctx context.Context) bool {
 	o.reportUnknown(lo.Reject(unknown, func(path string, _ int) bool { return mistyped.Has(lo.T2(splitPath(path)).A) }))
 
 	if !admission.BlocksRules(errs) {
-		errs = append(errs, o.atItems(ctx, o.brokenRules(ctx))...)
+		errs = append(errs, o.brokenRules(ctx)...)
 	}
 	o.reportErrors(append(errs, lo.Reject(metadataErrs, func(err *field.Error, _ int) bool { return o.mayBeSupplied(err) })...))
 	return true
@@ -117,7 +117,8 @@ func (o *object) addTo(report *findings.Report) {
 
 func (o *object) reportDuplicates() {
 	for path, n := range o.root.All() {
-		if n.Overrides != 0 && len(o.findings) < mostListed {
+		// Two keys that are expressions share one placeholder.
+		if n.Overrides != 0 && !strings.Contains(path, manifest.AnyExpression) && len(o.findings) < mostListed {
 			o.findings = append(o.findings, check.Finding{
 				Severity: check.Error, Code: check.Invalid, Field: path,
 				Problem: fmt.Sprintf("%s is given twice, and the one at line %d is lost.", path, n.Overrides),

@@ -8,10 +8,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
+	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 )
 
 var (
@@ -30,34 +32,54 @@ func (o *object) runRules(ctx context.Context, replace func(*manifest.Node) (any
 	return errs
 }
 
-// atItems moves the failure of a rule over a whole list to each item that breaks the rule by itself.
-func (o *object) atItems(ctx context.Context, errs field.ErrorList) (placed field.ErrorList) {
-	for _, err := range errs {
-		list, found := o.root.Find(err.Field)
-		// The rules for network interfaces are about the set of them.
-		if !found || err.Field == "spec.networkInterfaces" {
-			placed = append(placed, err)
+// brokenRules runs the CEL rules, and keeps the failures that no variable can mend.
+func (o *object) brokenRules(ctx context.Context) (errs field.ErrorList) {
+	for _, err := range o.runRules(ctx, nil) {
+		n, found := o.root.Find(err.Field)
+		rule := o.schema.RuleOf(err)
+		if o.turnsOnUnknown(rule, n) && (!rule.EachMember || o.unexpanded.Has(n) || !o.breaks(ctx, err, n, o.knownMembers(rule, n))) {
 			continue
 		}
-		located := false
-		for i, item := range list.Items {
-			alone := o.runRules(ctx, func(n *manifest.Node) (any, bool) {
-				if n != list {
-					return nil, false
-				}
-				return []any{item.Value(nil)}, true
-			})
-			if !slices.ContainsFunc(alone, func(other *field.Error) bool { return other.Field == err.Field && other.Detail == err.Detail }) {
-				continue
-			}
-			// A placeholder may stand for any number of values.
-			if located = true; item.Field("values") == nil || !o.holdsSkipped(item.Field("values")) {
-				placed = append(placed, o.errorAt(fmt.Sprintf("%s[%d]", err.Field, i), item, *err))
-			}
+		// The rules for network interfaces are about the set of them.
+		if !found || err.Field == "spec.networkInterfaces" {
+			errs = append(errs, err)
+		} else {
+			errs = append(errs, o.atItems(ctx, err, rule, n)...)
 		}
-		if !located {
-			placed = append(placed, err)
+	}
+	return errs
+}
+
+// breaks reports whether err stays with value in the place of a node.
+func (o *object) breaks(ctx context.Context, err *field.Error, place, value *manifest.Node) bool {
+	errs := o.runRules(ctx, func(n *manifest.Node) (any, bool) {
+		if n != place {
+			return nil, false
 		}
+		return value.Value(nil), true
+	})
+	return slices.ContainsFunc(errs, func(other *field.Error) bool { return other.Field == err.Field && other.Detail == err.Detail })
+}
+
+// knownMembers returns a list or a map without the members that the rule cannot judge yet.
+func (o *object) knownMembers(rule admission.Rule, n *manifest.Node) *manifest.Node {
+	if n.Fields != nil {
+		return &manifest.Node{Fields: lo.OmitBy(n.Fields, func(key string, child *manifest.Node) bool {
+			return child.Conditional || manifest.HasPlaceholder(key)
+		})}
+	}
+	return &manifest.Node{Items: lo.Reject(n.Items, func(item *manifest.Node, _ int) bool { return o.turnsOnUnknown(rule, item) })}
+}
+
+// atItems moves the failure of a rule over a whole list to each item that breaks the rule by itself.
+func (o *object) atItems(ctx context.Context, err *field.Error, rule admission.Rule, list *manifest.Node) (placed field.ErrorList) {
+	for i, item := range list.Items {
+		if !o.turnsOnUnknown(rule, item) && o.breaks(ctx, err, list, &manifest.Node{Items: []*manifest.Node{item}}) {
+			placed = append(placed, o.errorAt(fmt.Sprintf("%s[%d]", err.Field, i), item, *err))
+		}
+	}
+	if len(placed) == 0 {
+		return field.ErrorList{err}
 	}
 	return placed
 }

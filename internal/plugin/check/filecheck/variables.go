@@ -2,7 +2,6 @@ package filecheck
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -13,14 +12,9 @@ import (
 
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/manifest"
+	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/text"
 )
-
-// trialValues between them satisfy each of the CRDs' rules, whichever field a placeholder is in.
-var trialValues = []any{
-	"1", int64(0), int64(1), true, "Exists", "Custom", "interface", []any{"1"},
-	"al2@latest", "al2023@latest", "bottlerocket@latest", "windows2019@latest", "windows2022@latest", "windows2025@latest",
-}
 
 var (
 	// wordPlaceholder matches capitals that are left for sed or for a reader. Values such as ON_DEMAND are mistakes instead.
@@ -127,44 +121,40 @@ func (o *object) isVariableKey(path string) bool {
 	return o.unexpanded.Has(n) && manifest.HasPlaceholder(path)
 }
 
-// brokenRules runs the CEL rules. A rule spans many fields, so its failure counts only if no trial value for the variables
-// clears it: one variable does not then hide a mistake beside it.
-func (o *object) brokenRules(ctx context.Context) field.ErrorList {
-	errs := lo.Reject(o.runRules(ctx, nil), func(err *field.Error, _ int) bool {
-		return o.isUnexpanded(err.Field) || o.hasVariableKeyOrList(err.Field)
-	})
-	for _, trial := range trialValues {
-		if len(errs) == 0 || len(o.unexpanded) == 0 {
-			break
-		}
-		still := o.runRules(ctx, func(n *manifest.Node) (any, bool) { return trial, o.unexpanded.Has(n) && n.Scalar != nil })
-		errs = lo.Filter(errs, func(err *field.Error, _ int) bool {
-			return slices.ContainsFunc(still, func(other *field.Error) bool { return other.Field == err.Field && other.Detail == err.Detail })
-		})
-	}
-	return errs
-}
-
-// hasVariableKeyOrList reports whether the collection at path has a variable for a whole member, where no scalar can
-// stand in, or anything that may not be there.
-func (o *object) hasVariableKeyOrList(path string) bool {
-	n, _ := o.root.Find(path)
-	for _, child := range n.All() {
-		if child.Conditional {
-			return true
-		}
+// turnsOnUnknown reports whether a rule's verdict on n may change once the variables are filled in. A variable may be of
+// any type, or null, which takes its field away.
+func (o *object) turnsOnUnknown(rule admission.Rule, n *manifest.Node) bool {
+	if o.unexpanded.Has(n) || slices.ContainsFunc(n.Items, func(item *manifest.Node) bool { return o.turnsOnUnknown(rule, item) }) {
+		return true
 	}
 	for key, child := range n.Fields {
-		if o.unexpanded.Has(child) && (manifest.HasPlaceholder(key) || strings.HasSuffix(key, "Terms")) {
+		switch {
+		// A condition's else branch may bring any field, as a variable key may.
+		case child.Conditional, manifest.HasPlaceholder(key):
+			return true
+		case rule.Values.Has(key):
+			if o.turnsOnUnknown(rule, child) {
+				return true
+			}
+		// A map's own keys have no names in a rule, which may count them or compare them.
+		case (rule.Names.Has(key) || !admission.IsFieldName(key)) && o.mayBeNull(child):
 			return true
 		}
 	}
-	return slices.ContainsFunc(n.Items, o.unexpanded.Has)
+	return false
+}
+
+// mayBeNull is false for a text such as nodes-${NAME}, which is there whatever the variable holds.
+func (o *object) mayBeNull(n *manifest.Node) bool {
+	return o.unexpanded.Has(n) && n.Text() == strings.Join(n.Variables, "")
 }
 
 // withoutVariablesInMetadata makes the metadata valid wherever it holds a variable.
 func (o *object) withoutVariablesInMetadata(n *manifest.Node) (any, bool) {
 	metadata := o.root.Field("metadata")
+	if n == metadata && o.unexpanded.Has(n) {
+		return map[string]any{"name": "x"}, true
+	}
 	if n == metadata.Field("labels") || n == metadata.Field("annotations") {
 		fields, _ := n.Value(nil).(map[string]any)
 		return lo.OmitBy(fields, func(key string, _ any) bool { return o.unexpanded.Has(n.Fields[key]) }), n.Fields != nil || o.unexpanded.Has(n)
