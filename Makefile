@@ -40,7 +40,7 @@ export KUBERNETES_BIN
 
 # The suites mostly wait, so several run at once even on two cores.
 PACKAGES ?= ./...
-GO_TEST := go test -vet=off -ldflags='-s -w' -count=1 -p 3 -timeout 40m
+GO_TEST := go test -vet=off -ldflags='-s -w' -count=1 -p 4 -timeout 40m
 
 .PHONY: help build controllers kubernetes demo sandbox snapshot test test-lines test-stock test-race bench vet lint lines clean
 

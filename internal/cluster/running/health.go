@@ -49,6 +49,9 @@ func (h health) cause(now time.Time) string {
 	}
 	working := lo.Filter(h.replicas, func(r replica, _ int) bool { return r.running && !r.crashLoops(now) })
 	switch status := h.deployment.Status; {
+	// A controller may also run outside the cluster, as a developer's does.
+	case len(h.replicas) == 0 && h.held(now):
+		return ""
 	case lo.FromPtrOr(h.deployment.Spec.Replicas, 1) == 0 && lo.EveryBy(working, func(r replica) bool { return r.stopping }):
 		return "is scaled to 0"
 	case len(working) > 0:
@@ -60,6 +63,12 @@ func (h health) cause(now time.Time) string {
 		return "has no pod that is available"
 	}
 	return ""
+}
+
+// held tells whether some process holds the Lease. One that is stopped gives it up.
+func (h health) held(now time.Time) bool {
+	spec := lo.FromPtr(h.lease).Spec
+	return lo.FromPtr(spec.HolderIdentity) != "" && spec.RenewTime != nil && now.Sub(spec.RenewTime.Time) < time.Duration(lo.FromPtr(spec.LeaseDurationSeconds))*time.Second
 }
 
 func (h health) leaderless(now time.Time) string {

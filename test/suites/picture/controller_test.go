@@ -22,9 +22,11 @@ var _ = Describe("The controller as it runs", func() {
 		deployment := start(Variables{"MIN_VALUES_POLICY": "BestEffort", "VM_MEMORY_OVERHEAD_PERCENT": "0.03", "FEATURE_GATES": "NodeOverlay=true", "IGNORE_DRA_REQUESTS": "false"})
 		varied := NodePool("varied", "e2e", In(awsv1.LabelInstanceFamily, "c5", "m5", "r5"))
 		varied.Spec.Template.Spec.Requirements[0].MinValues = new(3)
+		// With overlays on, Karpenter 1.14 never gets over a pool that came before its class was Ready.
+		CreateReady(NodeClass("e2e"))
 		Create(&karpv1alpha1.NodeOverlay{Name: "widgets", Spec: karpv1alpha1.NodeOverlaySpec{Capacity: corev1.ResourceList{"example.com/widget": resource.MustParse("1")},
 			Requirements: []karpv1alpha1.NodeSelectorRequirement{{Key: karpv1.NodePoolLabelKey, Operator: corev1.NodeSelectorOpIn, Values: []string{"varied"}}}}})
-		CreateReady(NodeClass("e2e"), varied, NodePool("large", "e2e", In(corev1.LabelInstanceTypeStable, "r5.4xlarge")))
+		CreateReady(varied, NodePool("large", "e2e", In(corev1.LabelInstanceTypeStable, "r5.4xlarge")))
 
 		// With the controller away, the pods wait long enough to be asked about.
 		Expect(deployment.ScaleToZero(ctx)).To(Succeed())

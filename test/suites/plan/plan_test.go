@@ -13,7 +13,9 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/upstream/line"
@@ -58,12 +60,15 @@ func kubectl(stdin string, args ...string) (output string, code int) {
 	return string(out), cmd.ProcessState.ExitCode()
 }
 
-// announce stands in for the controller's Deployment, since the controller runs as a local process.
+// announce stands in for the controller's Deployment and Lease, since the controller runs as a local process.
 func announce(image string) {
 	deployment := Pods("karpenter", 0)
 	container := &deployment.Spec.Template.Spec.Containers[0]
 	container.Image, container.Env = image+version.Get().Provider[1:], []corev1.EnvVar{{Name: "KARPENTER_SERVICE", Value: "karpenter"}}
-	Create(deployment)
+	lease := &coordinationv1.Lease{Namespace: Namespace, Name: LeaseName,
+		Spec: coordinationv1.LeaseSpec{HolderIdentity: new("local"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro())}}
+	Create(deployment, lease)
+	DeferCleanup(func() { Delete(lease) })
 }
 
 const (
