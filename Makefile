@@ -96,7 +96,14 @@ vet: ## Type-check all code and tests on one line, with go vet
 	go vet ./...
 
 lint: vet .cache/bin/golangci-lint ## Run go vet and golangci-lint on all code
+ifeq ($(KARPENTER),$(NEWEST_LINE))
 	.cache/bin/golangci-lint run ./...
+else
+	@# golangci-lint fails on -modfile, so it gets a copy of the code in which the line's module file is go.mod.
+	rm -rf .cache/lint && mkdir .cache/lint && cp -R .golangci.y*ml $(filter-out bin dist,$(patsubst %/,%,$(wildcard */))) .cache/lint
+	cp $(MODFILE) .cache/lint/go.mod && cp $(MODFILE:.mod=.sum) .cache/lint/go.sum
+	cd .cache/lint && GOFLAGS='$(COMMON_GOFLAGS) -tags=karpenter$(subst .,_,$(KARPENTER))' ../bin/golangci-lint run ./...
+endif
 
 lines: ## Bring the older lines' module files and recorded CRDs into step with go.mod
 	GOFLAGS='$(COMMON_GOFLAGS)' hack/lines.sh $(filter-out $(NEWEST_LINE),$(LINES))
