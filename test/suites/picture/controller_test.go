@@ -2,6 +2,7 @@ package picture_test
 
 import (
 	"context"
+	"fmt"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	. "github.com/onsi/ginkgo/v2"
@@ -13,20 +14,21 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	karpv1alpha1 "sigs.k8s.io/karpenter/pkg/apis/v1alpha1"
 
+	"github.com/plumbline/plumbline/internal/upstream/line"
 	. "github.com/plumbline/plumbline/test/environment"
 	. "github.com/plumbline/plumbline/test/environment/suite"
 )
 
 var _ = Describe("The controller as it runs", func() {
 	underBoth("has its settings, gates and overlays heeded", func(ctx context.Context, start func(...Variables) *Deployment) {
-		deployment := start(Variables{"MIN_VALUES_POLICY": "BestEffort", "VM_MEMORY_OVERHEAD_PERCENT": "0.03", "FEATURE_GATES": "NodeOverlay=true", "IGNORE_DRA_REQUESTS": "false"})
+		// The role that the controller has here on 1.14 lacks the rights that DRA needs.
+		ignoresDRA := line.Built.Name == "1.14"
+		deployment := start(Variables{"MIN_VALUES_POLICY": "BestEffort", "VM_MEMORY_OVERHEAD_PERCENT": "0.03", "FEATURE_GATES": "NodeOverlay=true", "IGNORE_DRA_REQUESTS": fmt.Sprint(ignoresDRA)})
 		varied := NodePool("varied", "e2e", In(awsv1.LabelInstanceFamily, "c5", "m5", "r5"))
 		varied.Spec.Template.Spec.Requirements[0].MinValues = new(3)
-		// With overlays on, Karpenter 1.14 never gets over a pool that came before its class was Ready.
-		CreateReady(NodeClass("e2e"))
 		Create(&karpv1alpha1.NodeOverlay{Name: "widgets", Spec: karpv1alpha1.NodeOverlaySpec{Capacity: corev1.ResourceList{"example.com/widget": resource.MustParse("1")},
 			Requirements: []karpv1alpha1.NodeSelectorRequirement{{Key: karpv1.NodePoolLabelKey, Operator: corev1.NodeSelectorOpIn, Values: []string{"varied"}}}}})
-		CreateReady(varied, NodePool("large", "e2e", In(corev1.LabelInstanceTypeStable, "r5.4xlarge")))
+		CreateReady(NodeClass("e2e"), varied, NodePool("large", "e2e", In(corev1.LabelInstanceTypeStable, "r5.4xlarge")))
 
 		// With the controller away, the pods wait long enough to be asked about.
 		Expect(deployment.ScaleToZero(ctx)).To(Succeed())
@@ -44,7 +46,9 @@ var _ = Describe("The controller as it runs", func() {
 		for _, workload := range workloads {
 			Eventually(plugin, "30s", "1s").WithArguments("why", "deploy/"+workload.Name).Should(saying(1, "could launch a node for this pod, but Karpenter is down"))
 		}
-		Expect(plugin("why", "deploy/device")).To(And(saying(1, "default/device"), HaveField("Out", Not(ContainSubstring("IGNORE_DRA_REQUESTS")))))
+		if !ignoresDRA {
+			Expect(plugin("why", "deploy/device")).To(And(saying(1, "default/device"), HaveField("Out", Not(ContainSubstring("IGNORE_DRA_REQUESTS")))))
+		}
 
 		Expect(deployment.Recover(ctx)).To(Succeed())
 		Eventually(func() []string {
