@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -111,7 +112,13 @@ func (w *world) restart() {
 		kube, claims = lock.Decorate(kube), driftshield.Client(claims)
 		w.sync = NewController(w.clock, beforeNodePatch{w.api, w.beforeNodeWrite}, cloud{}, w, w.state, lock)
 	}
-	kube = beforeNodePatch{kube, func(*corev1.Node) { w.beforeDisruption() }}
+	// Karpenter taints nodes side by side.
+	var oneAtATime sync.Mutex
+	kube = beforeNodePatch{kube, func(*corev1.Node) {
+		oneAtATime.Lock()
+		defer oneAtATime.Unlock()
+		w.beforeDisruption()
+	}}
 	w.provisioner = provisioning.NewProvisioner(kube, w, cloud{}, w.state, w.clock, nil, nil)
 	w.queue = disruption.NewQueue(kube, w, w.state, w.clock, w.provisioner)
 	methods := upstream.DisruptionMethods(w.ctx, validationClock{w.clock, w}, w.state, kube, w.provisioner, cloud{}, w, w.queue)
