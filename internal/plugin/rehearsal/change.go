@@ -1,0 +1,86 @@
+// Package rehearsal plays a change to its end, on a copy of a cluster. It asks upstream's own provisioner and
+// disruption methods what they would do, and carries that out until nothing more happens. designs/rehearsal.md describes it.
+//
+// Every function here needs the controller's settings in ctx: see cluster.Take.
+package rehearsal
+
+import (
+	"context"
+	"time"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/types"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/plumbline/plumbline/internal/cluster/prices"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+)
+
+// Types returns what a pool can launch from a class. The slice and its elements become the rehearsal's.
+type Types func(context.Context, *karpv1.NodePool, *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error)
+
+// Cluster is where a rehearsal starts. None of its objects is changed, and no two of its functions are called at once.
+type Cluster struct {
+	Snapshot *snapshot.Snapshot
+	Types    Types
+	// Price returns "" for the source of a price that is not known.
+	Price func(prices.Offering) (float64, prices.Source)
+	// ZoneIDTopology is set if the controller takes a zone's ID for its name.
+	ZoneIDTopology bool
+	// Drifted has the NodeClaims that have drifted as things are, beyond those that Karpenter has marked.
+	Drifted []string
+	// Limit bounds the real time that is taken. Zero means DefaultLimit.
+	Limit time.Duration
+	// Progress is told what a long run is at. It may be nil.
+	Progress func(step string)
+}
+
+// DefaultLimit is twice what the roll of 1,000 nodes should take.
+const DefaultLimit = 2 * time.Minute
+
+// Change is what is done to the cluster, all at once. The zero value changes nothing.
+type Change struct {
+	// Pools and Classes are those that are stored anew, by name, with the status that Karpenter would give them.
+	// A nil one is deleted. That removes no node: see Removed.
+	Pools   map[string]*karpv1.NodePool
+	Classes map[string]*awsv1.EC2NodeClass
+	// Types takes the place of the cluster's if it is set, as for other NodeOverlays.
+	Types Types
+
+	// Drifted says whether a NodeClaim has drifted afterwards. One that it lacks stays as it is.
+	Drifted map[string]bool
+	// Removed are the NodeClaims that are deleted, and so drained whatever the budgets say.
+	Removed []string
+	// Edited has, by NodeClaim, the Node with the labels and taints that an edit in place gives it.
+	Edited map[string]*corev1.Node
+	// LostZone is the name of a zone whose nodes vanish, Karpenter's or not, and in which nothing can be launched.
+	LostZone string
+
+	Rollouts []Rollout
+	// DaemonSets has the pod that each new or changed one runs, as admission leaves it and on no node. A nil one is deleted.
+	DaemonSets map[types.NamespacedName]*corev1.Pod
+	// PDBs are new or changed, and their status is not read. A nil one is deleted.
+	PDBs map[types.NamespacedName]*policyv1.PodDisruptionBudget
+}
+
+// Rollout is what a workload's controller does to its pods.
+type Rollout struct {
+	// Dropped are pods of the cluster that go at once, as in a scale-down.
+	Dropped []*corev1.Pod
+	// Old are pods of the cluster that go, in this order, as New ones take their place.
+	Old []*corev1.Pod
+	// New are the pods to make, in this order. Each has a name, a UID of its own and an owner, and is as admission leaves it.
+	// One that has the name of an Old pod is made only once that is gone.
+	New []*corev1.Pod
+	// Claims are the PersistentVolumeClaims that New pods name and the cluster lacks.
+	Claims []*corev1.PersistentVolumeClaim
+	// Surge is how many pods beyond len(New) there may be while Old ones remain, and Unavailable how many fewer may run.
+	Surge, Unavailable int
+	// Ordered makes each pod wait for the one before it to have a node.
+	Ordered bool
+	// Passing pods, such as a Job's, are tried once all else is done. They may be stranded, and are in no bill.
+	Passing bool
+}
