@@ -6,27 +6,21 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
-// workloadOf returns what a user edits to change a pod, or nil for a pod with no owner. A Deployment is told from its
-// ReplicaSet's name, so that the controller need not keep every ReplicaSet in memory.
+// workloadOf returns what a user edits to change a pod, or nil for a pod with no owner.
 func workloadOf(pod *corev1.Pod) *diagnose.Object {
-	owner := metav1.GetControllerOf(pod)
-	if owner == nil {
+	if metav1.GetControllerOfNoCopy(pod) == nil {
 		return nil
 	}
-	name, hashed := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
-	if owner.Kind == "ReplicaSet" && hashed {
-		return &diagnose.Object{Kind: "Deployment", Namespace: pod.Namespace, Name: name}
-	}
-	return &diagnose.Object{Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name}
+	return new(diagnose.Object(podspec.Workload(pod)))
 }
 
 // inWorkload says where advice about the pod is to be followed.

@@ -105,7 +105,7 @@ func (a *app) makePlan(ctx context.Context, change plan.Change, options planOpti
 		if a.file != nil {
 			a.file.Align(ctx, a.view, change)
 		}
-		report.Plan, err = plan.Make(ctx, plan.Cluster{Snapshot: picture.Snapshot, Controller: report.Controller, Progress: progress, InstanceTypes: picture.Sold,
+		report.Plan, err = plan.Make(ctx, plan.Cluster{Snapshot: picture.Snapshot, Controller: report.Controller, Progress: progress, InstanceTypes: picture.Sold, Price: picture.Price,
 			Recording: func(ctx context.Context) *podcause.Recording { return whypod.Recording(ctx, picture) }}, change)
 		return err
 	})

@@ -43,7 +43,7 @@ func (o *others) withNewPods(f *fleet) appliedCluster {
 	c.nodes = lo.KeyBy(f.Nodes, (*corev1.Node).GetName)
 	for _, w := range o.workloads {
 		for _, outcome := range lo.Filter(w.outcomes, func(outcome client.Object, i int) bool { return i == 0 || !samePlacement(outcome, w.outcomes[0]) }) {
-			template := templateOf(outcome)
+			template := podspec.Template(outcome)
 			c.newPods = append(c.newPods, corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Namespace: outcome.GetNamespace(), Name: outcome.GetName(), Labels: template.Labels},
 				Spec:       template.Spec, Status: corev1.PodStatus{Phase: corev1.PodRunning},
@@ -108,7 +108,7 @@ func (o *others) successorOf(pod *corev1.Pod) *corev1.Pod {
 		if !w.makes(pod) || !w.placesOtherwise(w.outcomes[0]) {
 			continue
 		}
-		today, after := templateOf(w.live).Spec, templateOf(w.outcomes[0]).Spec
+		today, after := podspec.Template(w.live).Spec, podspec.Template(w.outcomes[0]).Spec
 		// Admission would add again what it added to this pod.
 		admitted := lo.Reject(pod.Spec.Tolerations, func(t corev1.Toleration, _ int) bool {
 			return slices.ContainsFunc(today.Tolerations, func(own corev1.Toleration) bool { return own.MatchToleration(&t) })

@@ -3,40 +3,11 @@ package plan
 import (
 	"context"
 
-	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
-	"github.com/plumbline/plumbline/internal/cluster/running"
-	"github.com/plumbline/plumbline/internal/cluster/snapshot"
-	"github.com/plumbline/plumbline/internal/diagnose"
-	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/settings"
 )
-
-// Cluster is where a plan gets its facts.
-type Cluster struct {
-	Snapshot   *snapshot.Snapshot
-	Controller running.Controller
-	// InstanceTypes returns what a pool can launch from a class with that status, and Recording what it may leave out.
-	// They are called only to look for stranded pods.
-	InstanceTypes func(context.Context, *karpv1.NodePool, *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error)
-	Recording     func(context.Context) *podcause.Recording
-	// Progress is told what a long run is at. It may be nil.
-	Progress func(step string)
-}
-
-// Change is what is to be applied, and what is to be deleted.
-type Change struct {
-	Manifests []Manifest
-	Deletions []diagnose.Object
-	// Others are the input's objects of OtherKinds. Namespace is for those that name none.
-	Others    []Manifest
-	Namespace string
-	// Unread has a sentence for each document of those kinds that could not be read.
-	Unread []string
-}
 
 // Make works out the plan. An error means that there is none: the cluster could not be read, or the change contradicts itself.
 func Make(ctx context.Context, cluster Cluster, change Change) (Plan, error) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // workloadKinds are the built-in kinds that make pods, by apiVersion and kind.
@@ -29,28 +30,6 @@ var workloadKinds = map[metav1.TypeMeta]client.Object{
 	{APIVersion: "batch/v1", Kind: "CronJob"}:         &batchv1.CronJob{},
 	{APIVersion: "v1", Kind: "Pod"}:                   &corev1.Pod{},
 	{APIVersion: "v1", Kind: "ReplicationController"}: &corev1.ReplicationController{},
-}
-
-// templateOf takes an object of one of workloadKinds.
-func templateOf(object client.Object) corev1.PodTemplateSpec {
-	switch object := object.(type) {
-	case *appsv1.DaemonSet:
-		return object.Spec.Template
-	case *appsv1.Deployment:
-		return object.Spec.Template
-	case *appsv1.StatefulSet:
-		return object.Spec.Template
-	case *appsv1.ReplicaSet:
-		return object.Spec.Template
-	case *batchv1.Job:
-		return object.Spec.Template
-	case *batchv1.CronJob:
-		return object.Spec.JobTemplate.Spec.Template
-	case *corev1.ReplicationController:
-		return lo.FromPtr(object.Spec.Template)
-	}
-	pod := object.(*corev1.Pod)
-	return corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec}
 }
 
 // A workload is one of the input's, beside the cluster's.
@@ -129,7 +108,7 @@ func (w *workload) placesOtherwise(outcome client.Object) bool {
 }
 
 func samePlacement(a, b client.Object) bool {
-	return equality.Semantic.DeepEqual(placement(templateOf(a).Spec), placement(templateOf(b).Spec))
+	return equality.Semantic.DeepEqual(placement(podspec.Template(a).Spec), placement(podspec.Template(b).Spec))
 }
 
 // placement is what the scheduler reads of a template, with no field that the API server may have filled in.
@@ -152,7 +131,7 @@ func placement(spec corev1.PodSpec) corev1.PodSpec {
 // changesKarpenter tells whether the workload is Karpenter's controller, and gets another image or other settings.
 func (w *workload) changesKarpenter() bool {
 	settings := func(object client.Object) []corev1.Container {
-		return lo.FilterMap(templateOf(object).Spec.Containers, func(c corev1.Container, _ int) (corev1.Container, bool) {
+		return lo.FilterMap(podspec.Template(object).Spec.Containers, func(c corev1.Container, _ int) (corev1.Container, bool) {
 			// The API server adds defaults to valueFrom.
 			variables := lo.Map(c.Env, func(v corev1.EnvVar, _ int) corev1.EnvVar { return corev1.EnvVar{Name: v.Name, Value: v.Value} })
 			// The official chart always sets this one.

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -45,19 +46,12 @@ const shortestSecret = 5
 
 // noteWorkload prepares for the refusals of a workload's pods, in which an admission policy may quote any part of them.
 func (r *redactor) noteWorkload(object runtime.Object) {
-	var template corev1.PodTemplateSpec
-	switch w := object.(type) {
-	case *appsv1.ReplicaSet:
-		template = w.Spec.Template
-	case *appsv1.StatefulSet:
-		template = w.Spec.Template
-	case *appsv1.DaemonSet:
-		template = w.Spec.Template
-	case *batchv1.Job:
-		template = w.Spec.Template
+	switch object.(type) {
+	case *appsv1.ReplicaSet, *appsv1.StatefulSet, *appsv1.DaemonSet, *batchv1.Job:
 	default:
 		return
 	}
+	template := podspec.Template(object)
 	r.private[string(object.(client.Object).GetUID())] = func(message string) string {
 		values := lo.Values(template.Annotations)
 		for _, c := range slices.Concat(template.Spec.InitContainers, template.Spec.Containers) {
