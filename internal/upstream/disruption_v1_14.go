@@ -55,3 +55,8 @@ func BudgetUsage(nodes []*state.StateNode) (counted, disrupting map[string]int) 
 		return node.MarkedForDeletion() || nodeutils.GetCondition(node.Node, corev1.NodeReady).Status != corev1.ConditionTrue
 	}), poolOf)
 }
+
+// NewStaticDrift returns the method that replaces a static pool's drifted nodes.
+func NewStaticDrift(cluster *state.Cluster, provisioner *provisioning.Provisioner, provider cloudprovider.CloudProvider, _ events.Recorder) disruption.Method {
+	return disruption.NewStaticDrift(cluster, provisioner, provider)
+}

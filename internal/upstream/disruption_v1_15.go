@@ -52,3 +52,8 @@ func SimulateConsolidation(ctx context.Context, kube client.Client, cluster *sta
 func BudgetUsage(nodes []*state.StateNode) (counted, disrupting map[string]int) {
 	return disruption.NodePoolStatsFromNodes(nodes, karpv1.DisruptionReasonUnderutilized)
 }
+
+// NewStaticDrift returns the method that replaces a static pool's drifted nodes.
+func NewStaticDrift(cluster *state.Cluster, provisioner *provisioning.Provisioner, provider cloudprovider.CloudProvider, recorder events.Recorder) disruption.Method {
+	return disruption.NewStaticDrift(cluster, provisioner, provider, recorder)
+}

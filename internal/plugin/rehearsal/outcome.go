@@ -25,7 +25,7 @@ type Outcome struct {
 	// Duration is roughly how long it takes, with the waits for windows.
 	Duration time.Duration
 
-	// Played are the pools that the change can reach. The nodes and pods of the others are left as they are.
+	// Played are the pools that the change reaches. The others are left as they are.
 	Played []string
 	// Unfinished are those of them that were not at rest when the time ran out.
 	Unfinished []string
@@ -69,7 +69,8 @@ type Departure struct {
 	Cause Cause
 	// After is the time from the change until it is chosen.
 	After time.Duration
-	// Pods are today's pods that it evicts, without those of DaemonSets.
+	// Pods are today's pods that it evicts, without those of DaemonSets. One that has no controller is taken to come
+	// back, since Karpenter makes room for it.
 	Pods []*corev1.Pod
 	// Successors are the nodes of Come on which those pods end up.
 	Successors []Machine
@@ -95,8 +96,6 @@ const (
 	Unmade PodState = "Unmade"
 	// Running pods stay on a node that should go, and that they hold up.
 	Running PodState = "Running"
-	// Lost pods are evicted, and have no controller to make them again.
-	Lost PodState = "Lost"
 )
 
 // Stall is one thing that holds up nodes which should go.

@@ -1,0 +1,125 @@
+package rehearsal
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+)
+
+const (
+	// mergeWindow is how many nodes Karpenter's multi-node consolidation looks at.
+	mergeWindow = 101
+	// mergedPods bounds the pods of the nodes that it is shown at first. It is shown more once it has merged them all.
+	mergedPods = 300
+	// nodesPerCommand is for large fleets. Karpenter starts its search again after each command. The rehearsal does so
+	// after one command more for each this many nodes.
+	nodesPerCommand = 25
+)
+
+// merging is what is remembered between attempts at multi-node consolidation.
+type merging struct {
+	pods int
+	// failed names the last set of nodes for which it found nothing.
+	failed string
+}
+
+// inOrderOfSavings returns the nodes that consolidation may look at, as Karpenter sorts them.
+func (w *world) inOrderOfSavings(ctx context.Context, wanted func(*node) bool) []*node {
+	nodes := lo.Filter(w.nodes, func(n *node, _ int) bool {
+		if !w.disruptable(n) || n.group.static() || w.settling(n) {
+			return false
+		}
+		policy := n.group.pool.Spec.Disruption
+		return policy.ConsolidateAfter.Duration != nil && policy.ConsolidationPolicy != karpv1.ConsolidationPolicyWhenEmpty && wanted(n) && w.rank(ctx, n) != nil
+	})
+	slices.SortStableFunc(nodes, func(a, b *node) int { return cmp.Compare(b.ranked.SavingsRatio(), a.ranked.SavingsRatio()) })
+	return nodes
+}
+
+// consolidatable returns nil if Karpenter would set the node aside.
+func (w *world) consolidatable(ctx context.Context, n *node, should disruption.CandidateFilter) *disruption.Candidate {
+	c, err := w.candidate(ctx, n, disruption.GracefulDisruptionClass)
+	if err != nil {
+		w.setAlarm(n.group, n.name, w.protectedUntil(n.pods))
+		return nil
+	}
+	return lo.Ternary(should(ctx, c), c, nil)
+}
+
+// merge runs multi-node consolidation. That tries only the first few nodes of the whole cluster together, so the pools
+// that the change does not reach keep their places in the order.
+func (w *world) merge(ctx context.Context) bool {
+	if !slices.ContainsFunc(w.pools, func(g *group) bool { return g.version > 0 }) {
+		return false
+	}
+	should, allowed, taken := w.filterOf(multiNode), w.allowances(karpv1.DisruptionReasonUnderutilized), map[*group]int{}
+	var nodes []*node
+	var candidates []*disruption.Candidate
+	pods := 0
+	for _, n := range w.inOrderOfSavings(ctx, func(*node) bool { return true }) {
+		if len(nodes) == mergeWindow || len(nodes) >= 2 && pods+len(n.pods) > w.merging.pods {
+			break
+		}
+		if taken[n.group] >= allowed.of(n.group) {
+			continue
+		}
+		if c := w.consolidatable(ctx, n, should); c != nil {
+			nodes, candidates, pods, taken[n.group] = append(nodes, n), append(candidates, c), pods+len(n.movers()), taken[n.group]+1
+		}
+	}
+	versions := lo.Map(nodes, func(n *node, _ int) int { return w.version(n) })
+	attempt := fmt.Sprint(lo.Map(nodes, func(n *node, _ int) string { return n.name }), versions)
+	if len(nodes) < 2 || slices.Max(versions) == 0 || attempt == w.merging.failed {
+		return false
+	}
+	t := w.trialWithout(nodes...)
+	t.consolidating = true
+	command := w.command(ctx, multiNode, t, allowed.left, candidates...)
+	if !w.execute(ctx, command, Consolidation) {
+		w.merging = merging{pods: mergedPods, failed: attempt}
+		return false
+	}
+	if len(command.Candidates) == len(nodes) {
+		w.merging.pods = max(w.merging.pods, 2*pods)
+	}
+	return true
+}
+
+// consolidate runs single-node consolidation on the nodes whose answer may have changed.
+func (w *world) consolidate(ctx context.Context) bool {
+	nodes := w.inOrderOfSavings(ctx, func(n *node) bool { return n.costJudged < w.version(n) })
+	// Pools take turns. A node that has been judged before most likely stays again, so it comes last.
+	nodes = lo.Interleave(lo.PartitionBy(nodes, func(n *node) *group { return n.group })...)
+	slices.SortStableFunc(nodes, func(a, b *node) int { return cmp.Compare(min(a.costJudged, 1), min(b.costJudged, 1)) })
+
+	should, allowed := w.filterOf(singleNode), w.allowances(karpv1.DisruptionReasonUnderutilized)
+	commands := 0
+	for _, n := range nodes {
+		if ctx.Err() != nil || commands > len(nodes)/nodesPerCommand {
+			break
+		}
+		if !w.disruptable(n) || allowed.of(n.group) == 0 {
+			continue
+		}
+		n.costJudged = w.tick
+		c := w.consolidatable(ctx, n, should)
+		t := w.trialWithout(n)
+		// Karpenter replaces one spot node with another only if enough types are cheaper.
+		t.consolidating, t.everyType = true, n.machine.CapacityType == karpv1.CapacityTypeSpot && options.FromContext(ctx).FeatureGates.SpotToSpotConsolidation
+		if c == nil || slices.ContainsFunc(t.moving, func(p *pod) bool { return w.hopeless(ctx, t, p) }) {
+			continue
+		}
+		if w.execute(ctx, w.command(ctx, singleNode, t, allowed.left, c), Consolidation) {
+			commands++
+			delete(allowed.left, n.group.name)
+		}
+		w.report()
+	}
+	return commands > 0
+}

@@ -1,0 +1,263 @@
+package rehearsal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+)
+
+// trial is the question of where some pods would go.
+type trial struct {
+	// without are the nodes that may go, and moving their pods.
+	without []*node
+	moving  []*pod
+	// pending pods have no node, or are taken to have none.
+	pending []*pod
+	// binding asks what kube-scheduler could do, with no new node.
+	binding bool
+	// consolidating keeps the moving pods off nodes that are within their consolidateAfter.
+	consolidating bool
+	// everyType is for the rules that count types. Without it, the pools' minValues are left out.
+	everyType bool
+	// unlimited leaves out the pools' limits.
+	unlimited bool
+	// spare is how many nodes each pod gets beyond the one that it is likely to take.
+	spare int
+}
+
+func (t trial) pods() []*pod { return slices.Concat(t.pending, t.moving) }
+
+// scene is a small cluster in which upstream's code finds what it would in the whole. That code goes through every node,
+// pool and instance type for each question, which takes a second in a large fleet. A scene has only those that can
+// change the answer.
+type scene struct {
+	shortlist
+	kube        client.Client
+	state       *state.Cluster
+	provider    *provider
+	provisioner *provisioning.Provisioner
+}
+
+// smallFleet is the number of nodes up to which a scene has all that a pod could use.
+const smallFleet = 64
+
+// ask runs a question on a scene, and again on a larger one for as long as its results show that more could matter.
+func (w *world) ask(ctx context.Context, t trial, run func(*scene) (scheduler.Results, error)) {
+	if t.spare = max(t.spare, 2); len(w.nodes)-len(w.departed) <= smallFleet {
+		t.spare = len(w.nodes)
+	}
+	for ctx.Err() == nil && w.err == nil {
+		s := w.newScene(ctx, t)
+		results, err := run(s)
+		switch {
+		case err != nil:
+			// Karpenter does nothing while no pool is Ready.
+			if !errors.Is(err, provisioning.ErrNodePoolsNotFound) {
+				w.fail(fmt.Errorf("running Karpenter's scheduler: %w", err))
+			}
+			return
+		case len(results.ExistingNodes) > 0 && !w.sufficed(s.shortlist, results):
+			t.spare *= 6
+		case !t.everyType && slices.ContainsFunc(results.NewNodeClaims, func(claim *scheduler.NodeClaim) bool { return w.groups[claim.NodePoolName].template.HasMinValues() }):
+			t.everyType = true
+		default:
+			return
+		}
+	}
+}
+
+func (w *world) newScene(ctx context.Context, t trial) *scene {
+	s := &scene{shortlist: w.shortlist(ctx, t), provider: &provider{types: map[string][]*cloudprovider.InstanceType{}}}
+	pods := t.pods()
+	nodes := slices.Concat(s.nodes, t.without, w.domainHolders(t))
+	for _, p := range w.wideAvoiders {
+		if p.node != nil && p.avoidance().objectsTo(pods) {
+			nodes = append(nodes, p.node)
+		}
+	}
+	nodes = lo.Uniq(nodes)
+
+	kube := &view{world: w, pending: t.pending, evicting: t.moving}
+	if !t.binding {
+		kube.daemons = w.daemons
+	}
+	kube.pools = w.poolsFor(ctx, t, nodes, s.provider)
+	s.kube, s.state = w.respelling.Client(kube), w.stateOf(ctx, t, nodes)
+	s.provisioner = provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, s.state, w.clock, nil, nil)
+	return s
+}
+
+// stateOf builds Karpenter's state of some nodes. It is told of only the pods that it needs one by one, and each node
+// is made smaller by the rest.
+func (w *world) stateOf(ctx context.Context, t trial, nodes []*node) *state.Cluster {
+	pods := t.pods()
+	hasPorts := func(p *pod) bool { return len(scheduling.GetHostPorts(p.Pod)) > 0 }
+	hasClaims := func(p *pod) bool { return podspec.HasClaims(p.Pod) }
+	countsPorts := slices.ContainsFunc(pods, hasPorts)
+	kube := stateView{&view{world: w}, map[string][]corev1.Pod{}, slices.ContainsFunc(pods, hasClaims)}
+	cluster := state.NewCluster(w.clock, kube, nil)
+	for _, n := range nodes {
+		allocatable := n.unrequested().DeepCopy()
+		var objectors []*corev1.Pod
+		for _, p := range n.pods {
+			objects := p.avoidance().objectsTo(pods)
+			if objects || p.aim == nil || countsPorts && hasPorts(p) || kube.countsVolumes && hasClaims(p) {
+				kube.listed[n.name], allocatable = append(kube.listed[n.name], p.now(p.Pod)), resources.MergeInto(allocatable, p.requests())
+			}
+			if objects {
+				objectors = append(objectors, new(p.now(w.prepare(ctx, p))))
+			}
+		}
+		// Such a node is there only for its domain or its pods.
+		if !n.active() || t.binding && !n.initialized() || t.consolidating && w.settling(n) {
+			allocatable = nil
+		}
+		// A node that is up needs no claim, which would be copied in each simulation.
+		if n.claim != nil && (!n.initialized() || n.group.static()) {
+			claim := n.claim.DeepCopy()
+			claim.DeletionTimestamp, claim.Status.Allocatable = nil, allocatable
+			cluster.UpdateNodeClaim(claim)
+		}
+		if n.object != nil {
+			object := *w.slimOf(n)
+			object.Status.Allocatable = allocatable
+			w.fail(cluster.UpdateNode(ctx, &object))
+		}
+		for _, objector := range objectors {
+			w.fail(client.IgnoreNotFound(cluster.UpdatePod(ctx, objector)))
+		}
+	}
+	return cluster
+}
+
+// nodeOfState returns the node that upstream speaks of.
+func (w *world) nodeOfState(of *state.StateNode) *node {
+	if of.Node != nil {
+		return w.byName[of.Node.Name]
+	}
+	return w.byName[of.NodeClaim.Name]
+}
+
+// poolsFor returns the pools of a scene, and gives the provider their instance types.
+func (w *world) poolsFor(ctx context.Context, t trial, nodes []*node, types *provider) []karpv1.NodePool {
+	if t.binding {
+		return []karpv1.NodePool{emptyPool(true)}
+	}
+	pods := t.pods()
+	aims := lo.Uniq(lo.Map(pods, func(p *pod, _ int) *aim { return p.aim }))
+	used := lo.Keyify(lo.FlatMap(aims, func(a *aim, _ int) []*group { return a.pools }))
+	needs := w.needsOf(pods)
+	var pools []karpv1.NodePool
+	add := func(g *group, offered []*cloudprovider.InstanceType) {
+		pools, types.types[g.name] = append(pools, w.poolIn(t, g, nodes)), offered
+	}
+	// The domains of a pool count in a spread even if no pod can use the pool.
+	domains := map[string]bool{}
+	usedPools, others := lo.FilterReject(lo.Filter(w.pools, func(g *group, _ int) bool { return g.provisions() }), func(g *group, _ int) bool { return lo.HasKey(used, g) })
+	for _, g := range usedPools {
+		add(g, w.catalogueOf(ctx, g).offer(needs, t, nodes))
+		domains[w.domainsBroughtBy(ctx, g, needs, aims)] = true
+	}
+	for _, g := range others {
+		if brought := w.domainsBroughtBy(ctx, g, needs, aims); len(needs.topology) > 0 && !domains[brought] {
+			add(g, w.catalogueOf(ctx, g).forDomains(needs.topology).types)
+			domains[brought] = true
+		}
+	}
+	for _, n := range t.without {
+		if n.group.static() {
+			types.types[n.group.name] = w.catalogueOf(ctx, n.group).all
+		}
+	}
+	if len(others) > 0 {
+		pools = append(pools, emptyPool(slices.ContainsFunc(others, func(g *group) bool {
+			return slices.ContainsFunc(g.pool.Spec.Template.Spec.Taints, func(taint corev1.Taint) bool { return taint.Effect == corev1.TaintEffectPreferNoSchedule })
+		})))
+	}
+	return pools
+}
+
+// domainsBroughtBy is equal for pools that bring the same domains to the same pods.
+func (w *world) domainsBroughtBy(ctx context.Context, g *group, needs typeNeeds, aims []*aim) string {
+	if len(needs.topology) == 0 {
+		return ""
+	}
+	// A spread that honours taints asks for all of them to be tolerated.
+	return fmt.Sprint(w.catalogueOf(ctx, g).forDomains(needs.topology).domains, lo.Map(aims, func(a *aim, _ int) bool {
+		return scheduling.Taints(g.pool.Spec.Template.Spec.Taints).ToleratesPod(a.example) == nil
+	}))
+}
+
+// poolIn returns a pool as a scene has it. The scheduler subtracts from the limits the nodes that it is given, so the
+// others are subtracted here.
+func (w *world) poolIn(t trial, g *group, nodes []*node) karpv1.NodePool {
+	pool := *g.seen
+	if !t.everyType && g.template.HasMinValues() {
+		pool.Spec.Template.Spec.Requirements = lo.Map(pool.Spec.Template.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues, _ int) karpv1.NodeSelectorRequirementWithMinValues {
+			r.MinValues = nil
+			return r
+		})
+	}
+	if t.unlimited || len(pool.Spec.Limits) == 0 {
+		pool.Spec.Limits = nil
+		return pool
+	}
+	left := resources.Subtract(corev1.ResourceList(pool.Spec.Limits), g.used)
+	for _, n := range nodes {
+		if n.group == g {
+			left = resources.MergeInto(left, lo.PickByKeys(n.capacity(), lo.Keys(left)))
+		}
+	}
+	pool.Spec.Limits = karpv1.Limits(left)
+	return pool
+}
+
+// emptyPool is Ready and has no instance types. It stands for the pools that a scene leaves out: the scheduler will not
+// run with none, and lets a pod onto a node with a PreferNoSchedule taint only if some pool has such a taint.
+func emptyPool(softTaint bool) karpv1.NodePool {
+	pool := karpv1.NodePool{Name: "(none)"}
+	class := snapshot.KindOf(&awsv1.EC2NodeClass{})
+	pool.Spec.Template.Spec.NodeClassRef = &karpv1.NodeClassReference{Group: class.Group, Kind: class.Kind}
+	if softTaint {
+		pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "none", Effect: corev1.TaintEffectPreferNoSchedule}}
+	}
+	for _, condition := range []string{karpv1.ConditionTypeValidationSucceeded, karpv1.ConditionTypeNodeClassReady, status.ConditionReady} {
+		pool.Status.Conditions = append(pool.Status.Conditions, holding(condition))
+	}
+	return pool
+}
+
+func holding(condition string) status.Condition {
+	return status.Condition{Type: condition, Reason: condition, Status: "True"}
+}
+
+// provider serves the instance types of one scene. Its embedded interface is nil: nothing else is asked of it.
+type provider struct {
+	cloudprovider.CloudProvider
+	types map[string][]*cloudprovider.InstanceType
+}
+
+func (p *provider) GetInstanceTypes(_ context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
+	return p.types[pool.Name], nil
+}
+
+func (*provider) GetSupportedNodeClasses() []status.Object {
+	return []status.Object{&awsv1.EC2NodeClass{}}
+}
