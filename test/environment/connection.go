@@ -9,17 +9,22 @@ import (
 
 	_ "github.com/aws/karpenter-provider-aws/pkg/apis/v1" // Adds EC2NodeClass to the scheme.
 	"github.com/go-logr/logr"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	_ "sigs.k8s.io/karpenter/pkg/apis/v1alpha1" // Adds NodeOverlay to the scheme.
+	sigsyaml "sigs.k8s.io/yaml"
 )
 
 // Namespace is where workloads go unless they name another.
@@ -84,6 +89,18 @@ func Decode(manifest string) ([]*unstructured.Unstructured, error) {
 			objects = append(objects, object)
 		}
 	}
+}
+
+// Manifest is the YAML that a user would write for the objects.
+func Manifest(objects ...client.Object) (manifest string) {
+	for _, object := range objects {
+		var content unstructured.Unstructured
+		lo.Must0(json.Unmarshal(lo.Must(json.Marshal(object)), &content.Object))
+		content.SetGroupVersionKind(lo.Must(apiutil.GVKForObject(object, scheme.Scheme)))
+		delete(content.Object, "status")
+		manifest += "---\n" + string(lo.Must(sigsyaml.Marshal(content.Object)))
+	}
+	return manifest
 }
 
 // Apply applies a manifest, server-side, as far as the first object that is refused.

@@ -135,35 +135,56 @@ type Sample struct {
 	Sum float64
 }
 
-// Samples scrapes one metric.
-func (c *Controller) Samples(ctx context.Context, name string) ([]Sample, error) {
-	body, err := Fetch(ctx, c.MetricsURL+"/metrics")
-	if err != nil {
-		return nil, err
-	}
+// Metrics are the text of one scrape.
+type Metrics []byte
+
+// Scrape reads all metrics at one moment.
+func (c *Controller) Scrape(ctx context.Context) (Metrics, error) {
+	return Fetch(ctx, c.MetricsURL+"/metrics")
+}
+
+// Samples returns the series of one metric.
+func (m Metrics) Samples(name string) []Sample {
 	// Karpenter has tens of thousands of series for instance types, which take long to parse.
 	var wanted bytes.Buffer
-	for line := range bytes.Lines(body) {
+	for line := range bytes.Lines(m) {
 		if bytes.Contains(line, []byte(name)) {
 			wanted.Write(line)
 		}
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(&wanted)
+	families := lo.Must(parser.TextToMetricFamilies(&wanted))
 	return lo.Map(families[name].GetMetric(), func(metric *dto.Metric, _ int) Sample {
 		return Sample{
 			Labels: lo.SliceToMap(metric.GetLabel(), func(pair *dto.LabelPair) (string, string) { return pair.GetName(), pair.GetValue() }),
 			Value:  metric.GetCounter().GetValue() + metric.GetGauge().GetValue() + float64(metric.GetHistogram().GetSampleCount()),
 			Sum:    metric.GetHistogram().GetSampleSum(),
 		}
-	}), err
+	})
 }
 
-// Metric sums the series of a metric that have the given labels, written as name, value, name, value.
-func (c *Controller) Metric(ctx context.Context, name string, labels ...string) (float64, error) {
-	samples, err := c.Samples(ctx, name)
-	return lo.SumBy(samples, func(sample Sample) float64 {
+// Sum adds up the series of a metric that have the given labels, written as name, value, name, value.
+func (m Metrics) Sum(name string, labels ...string) float64 {
+	return lo.SumBy(m.Samples(name), func(sample Sample) float64 {
 		matches := lo.EveryBy(lo.Chunk(labels, 2), func(pair []string) bool { return sample.Labels[pair[0]] == pair[1] })
 		return lo.Ternary(matches, sample.Value, 0)
-	}), err
+	})
+}
+
+// Samples scrapes one metric.
+func (c *Controller) Samples(ctx context.Context, name string) ([]Sample, error) {
+	metrics, err := c.Scrape(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return metrics.Samples(name), nil
+}
+
+// Metric scrapes one metric, and returns its Sum.
+func (c *Controller) Metric(ctx context.Context, name string, labels ...string) (float64, error) {
+	metrics, err := c.Scrape(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return metrics.Sum(name, labels...), nil
 }

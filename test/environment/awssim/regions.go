@@ -136,6 +136,16 @@ func (s *Simulator) AddInstanceType(name, like string, price float64) error {
 	return nil
 }
 
+// KeepInstanceTypes has the region sell only the types whose names match. Call it before the controller starts.
+func (s *Simulator) KeepInstanceTypes(names *regexp.Regexp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.inventory.types = lo.Filter(s.inventory.types, func(info ec2types.InstanceTypeInfo, _ int) bool { return names.MatchString(string(info.InstanceType)) })
+	for id, offered := range s.inventory.offered {
+		s.inventory.offered[id] = lo.Filter(offered, func(name string, _ int) bool { return names.MatchString(name) })
+	}
+}
+
 func familyOf(instanceType string) string {
 	family, _, _ := strings.Cut(instanceType, ".")
 	return family

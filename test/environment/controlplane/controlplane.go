@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -33,7 +32,8 @@ type ControlPlane struct {
 	port          int
 	apiServer     *process.Process
 	scheduler     *process.Process
-	others        []*process.Process
+	controllers   *process.Process
+	etcd          *process.Process
 }
 
 // Start runs the programs in binaries, with their state and logs in dir.
@@ -56,18 +56,23 @@ func (c *ControlPlane) start(ctx context.Context) error {
 		return err
 	}
 	peer := fmt.Sprintf("http://127.0.0.1:%d", ports[2])
-	if err := c.runOther("etcd", "--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--listen-client-urls="+c.etcdURL,
+	if c.etcd, err = c.run("etcd", "--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--listen-client-urls="+c.etcdURL,
 		"--advertise-client-urls="+c.etcdURL, "--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer); err != nil {
 		return err
 	}
 	if err := c.RestartAPIServer(ctx); err != nil {
 		return err
 	}
-	return errors.Join(
-		c.RestartScheduler(nil),
-		c.runOther("kube-controller-manager", "--kubeconfig="+c.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000",
-			// The node agent sends no heartbeats, so the grace period must outlast any sandbox.
-			"--node-monitor-grace-period=8760h", "--flex-volume-plugin-dir="+c.path("flex")))
+	c.controllers, err = c.run("kube-controller-manager", "--kubeconfig="+c.Kubeconfig, "--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000",
+		// The node agent sends no heartbeats, so the grace period must outlast any sandbox.
+		"--node-monitor-grace-period=8760h", "--flex-volume-plugin-dir="+c.path("flex"))
+	return errors.Join(err, c.RestartScheduler(nil))
+}
+
+// StopControllers ends the scheduler and the controller manager, for a caller that writes every object and status itself.
+func (c *ControlPlane) StopControllers() {
+	c.scheduler.Kill()
+	c.controllers.Kill()
 }
 
 // RestartScheduler kills the scheduler, if it runs, and starts it with the profiles of a KubeSchedulerConfiguration.
@@ -111,10 +116,8 @@ func (c *ControlPlane) RestartAPIServer(ctx context.Context) (err error) {
 // Stop ends all four processes.
 func (c *ControlPlane) Stop() {
 	c.apiServer.Kill()
-	c.scheduler.Kill()
-	for _, p := range slices.Backward(c.others) {
-		p.Kill()
-	}
+	c.StopControllers()
+	c.etcd.Kill()
 }
 
 // WriteKubeconfig writes a kubeconfig for the holder of a token, and returns its path.
@@ -145,12 +148,6 @@ func (c *ControlPlane) writeCredentials() error {
 
 func (c *ControlPlane) run(name string, args ...string) (*process.Process, error) {
 	return process.Start(exec.Command(filepath.Join(c.binaries, name), args...), c.path(name+".log"))
-}
-
-func (c *ControlPlane) runOther(name string, args ...string) error {
-	p, err := c.run(name, args...)
-	c.others = append(c.others, p)
-	return err
 }
 
 func (c *ControlPlane) path(name string) string { return filepath.Join(c.dir, name) }
