@@ -81,12 +81,24 @@ var _ = BeforeEach(func() { GrantDocumentedRole() })
 // report has the fields that docs/plan.md promises.
 type report struct {
 	Nodes        []plannedNode
-	StrandedPods []struct{ Namespace, Name, Message string }
+	StrandedPods []strandedPod
+	Bill         struct{ Before, After float64 }
+	Stalls       []struct {
+		NodePool, Field string
+		NodeClaims      []string
+		ForGood         bool
+		FirstExpiry     time.Time
+	}
+}
+
+type strandedPod struct {
+	Namespace, Name, Message, State string
+	Workload                        struct{ Kind, Name string }
 }
 
 type plannedNode struct {
 	Name, NodeClaim, NodePool, Action string
-	Already                           bool
+	Already, Estimated                bool
 }
 
 func plan(stdin string, args ...string) (planned report, code int) {
