@@ -19,6 +19,7 @@ var scenes = []scene{
 	{"A stuck pod is told why", stuckPodIsToldWhy},
 	{"A node is told why it stays, and why it went", nodeIsToldWhy},
 	{"A spot node is priced, with no AWS credentials", spotNodeIsPriced},
+	{"A change is played to its end, with its bill", changeIsRehearsed},
 }
 
 func demo(ctx context.Context, s *stage) error {
