@@ -106,7 +106,7 @@ func (a *app) makePlan(ctx context.Context, change plan.Change, options planOpti
 			a.file.Align(ctx, a.view, change)
 		}
 		report.Plan, err = plan.Make(ctx, plan.Cluster{Snapshot: picture.Snapshot, Controller: report.Controller, Progress: progress, InstanceTypes: picture.Sold, Price: picture.Price,
-			Recording: func(ctx context.Context) *podcause.Recording { return whypod.Recording(ctx, picture) }}, change)
+			PriceDoubt: picture.PriceDoubt, Recording: func(ctx context.Context) *podcause.Recording { return whypod.Recording(ctx, picture) }}, change)
 		return err
 	})
 	return report, err

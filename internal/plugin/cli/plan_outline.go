@@ -1,52 +1,100 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/samber/lo"
 
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
+	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
-// mostRows bounds the rows of one kind. JSON has them all.
-const mostRows = 10
+const (
+	// mostRows bounds the rows of one kind, and mostNames the names in one row. JSON has them all.
+	mostRows  = 10
+	mostNames = 3
+)
 
 // A planSection is part of a plan for people, before it is laid out as text or Markdown.
 type planSection struct {
+	object diagnose.Object
 	// title is empty for the section that is about no one object. Its further lines are more of the object's changes.
-	title []string
-	rows  []planRow
+	title    []string
+	rows     []planRow
+	effects  []plan.Effect
+	stranded []plan.StrandedPod
 }
 
-// A planRow has a label of ours, and text that may hold users' words.
-type planRow struct{ label, text string }
+// A planRow is a label and a line. The line's parts keep our words apart from those that may be a user's.
+type planRow struct {
+	label string
+	parts []planPart
+}
 
-// outline returns a section for each object that changes or has nodes that go, and then one for the rest.
+type planPart struct {
+	text   string
+	theirs bool
+}
+
+func row(label string) planRow { return planRow{label: label} }
+
+// say adds words of ours. Its arguments must hold no user's text.
+func (r planRow) say(format string, arguments ...any) planRow {
+	r.parts = append(slices.Clip(r.parts), planPart{text: fmt.Sprintf(format, arguments...)})
+	return r
+}
+
+// quote adds text that may be a user's.
+func (r planRow) quote(value string) planRow {
+	r.parts = append(slices.Clip(r.parts), planPart{text: value, theirs: true})
+	return r
+}
+
+// list adds "a, b and c", or "a, b, c and 5 more".
+func (r planRow) list(values []string) planRow {
+	for i, value := range lo.Slice(values, 0, mostNames) {
+		switch {
+		case i == 0:
+		case i == len(values)-1:
+			r = r.say(" and ")
+		default:
+			r = r.say(", ")
+		}
+		r = r.quote(value)
+	}
+	if len(values) > mostNames {
+		r = r.say(" and %d more", len(values)-mostNames)
+	}
+	return r
+}
+
+// outline returns a section for each object that changes or is blamed, and then one for the rest.
 func outline(p plan.Plan) (objects []planSection, rest planSection) {
-	effects := lo.GroupBy(plan.Effects(p.Nodes), func(e plan.Effect) diagnose.Object { return e.Object })
+	all := plan.Effects(p.Nodes)
+	effects := lo.GroupBy(all, func(e plan.Effect) diagnose.Object { return e.Object })
+	stranded := lo.GroupBy(p.StrandedPods, func(pod plan.StrandedPod) diagnose.Object { return pod.CausedBy })
 	changes := lo.KeyBy(p.Objects, func(c plan.ObjectChange) diagnose.Object { return c.Object })
-	order := lo.Union(lo.Map(p.Objects, func(c plan.ObjectChange, _ int) diagnose.Object { return c.Object }),
-		lo.Map(plan.Effects(p.Nodes), func(e plan.Effect, _ int) diagnose.Object { return e.Object }))
+	restarts := lo.KeyBy(p.Restarts, func(r plan.Restart) diagnose.Object { return r.Object })
+	order := lo.Union(lo.Map(p.Objects, func(c plan.ObjectChange, _ int) diagnose.Object { return c.Object }), p.Drills,
+		lo.Map(all, func(e plan.Effect, _ int) diagnose.Object { return e.Object }),
+		lo.Map(p.StrandedPods, func(pod plan.StrandedPod, _ int) diagnose.Object { return pod.CausedBy }))
 	for _, object := range order {
-		section := planSection{title: changeTitle(object, changes[object]), rows: bounded(lo.Map(effects[object], effectRow))}
+		section := planSection{object: object, title: changeTitle(object, changes[object]), effects: effects[object], stranded: stranded[object]}
+		section.rows = slices.Concat(bounded(lo.Map(section.effects, effectRow)), bounded(strandedRows(section.stranded)))
+		if own := restarts[object]; own.OwnEdit {
+			section.rows = append(section.rows, row("Restart").say("%s, for the new template.", text.Count(own.Pods, "pod")))
+		}
 		for _, way := range lo.Filter(p.Cheaper, func(way plan.Cheaper, _ int) bool { return way.Object == object }) {
-			section.rows = append(section.rows, planRow{"Cheaper", way.Message})
+			section.rows = append(section.rows, row("Cheaper").quote(way.Message))
 		}
 		objects = append(objects, section)
 	}
-	rest.rows = lo.Flatten(lo.Map([][]planRow{
-		lo.Map(p.Refused, func(r plan.Refusal, _ int) planRow {
-			return planRow{"Refused", fmt.Sprintf("%s:%d: %s: %s", r.File, r.Line, r.Object, r.Message)}
-		}),
-		strandedRows(p.StrandedPods),
-		paceRows(p.Pace),
-		lo.Map(p.Blocked, func(b plan.Blocked, _ int) planRow { return planRow{"Blocked", b.Message} }),
-		absentRows(p.NotInInput),
-		lo.Map(p.Notes, func(note string, _ int) planRow { return planRow{"Note", note} }),
-	}, func(rows []planRow, _ int) []planRow { return bounded(rows) }))
+	rest.rows = lo.FlatMap(restRows(p), func(rows []planRow, _ int) []planRow { return bounded(rows) })
 	return objects, rest
 }
 
@@ -54,53 +102,88 @@ func bounded(rows []planRow) []planRow {
 	if len(rows) <= mostRows {
 		return rows
 	}
-	return append(rows[:mostRows:mostRows], planRow{rows[mostRows].label, fmt.Sprintf("... and %d more lines: see -o json.", len(rows)-mostRows)})
+	return append(rows[:mostRows:mostRows], row(rows[mostRows].label).say("... and %d more lines: see -o json.", len(rows)-mostRows))
 }
 
 func changeTitle(object diagnose.Object, change plan.ObjectChange) []string {
-	switch change.Operation {
-	case plan.Created:
+	switch {
+	case object.Kind == plan.KindLostZone:
+		return []string{"Zone " + object.Name + " is lost"}
+	case object.Kind == plan.KindScale:
+		return []string{"Every Deployment and StatefulSet is scaled " + object.Name}
+	case change.Operation == plan.Created:
 		return []string{object.String() + " is created"}
-	case plan.Deleted:
+	case change.Operation == plan.Deleted:
 		return []string{object.String() + " is deleted"}
-	case plan.Updated:
-		fields := bounded(lo.Map(change.Fields, func(f plan.FieldChange, _ int) planRow { return planRow{text: f.Message} }))
-		return lo.Map(fields, func(row planRow, _ int) string { return object.String() + ": " + row.text })
+	case len(change.Fields) == 0:
+		return []string{object.String()}
 	}
-	return []string{object.String()}
+	lines := lo.Map(lo.Slice(change.Fields, 0, mostRows), func(f plan.FieldChange, _ int) string { return object.String() + ": " + f.Message })
+	if more := len(change.Fields) - mostRows; more > 0 {
+		lines = append(lines, fmt.Sprintf("%s: ... and %d more lines: see -o json.", object, more))
+	}
+	return lines
 }
 
 func effectRow(e plan.Effect, _ int) planRow {
-	nodes := text.Count(len(e.Nodes), "node")
-	if e.Kind == diagnose.KindClass {
-		nodes += " in " + e.Pools()
+	r := row(string(e.Action)).say("%s", text.Count(len(e.Nodes), "node"))
+	if e.Kind != diagnose.KindClaim && e.Kind != diagnose.KindNode && slices.ContainsFunc(e.Nodes, func(n plan.Node) bool { return diagnose.Pool(n.NodePool) != e.Object }) {
+		r = r.say(" in ").quote(e.Pools())
 	}
 	// These are few enough to name.
 	if len(e.Nodes) <= 2 {
-		nodes += " (" + text.Series(lo.Map(e.Nodes, func(n plan.Node, _ int) string { return lo.CoalesceOrEmpty(n.Name, n.NodeClaim) }), 2, "and") + ")"
+		r = r.say(" (").list(lo.Map(e.Nodes, func(n plan.Node, _ int) string { return cmp.Or(n.Name, n.NodeClaim) })).say(")")
 	}
-	return planRow{string(e.Action), fmt.Sprintf("%s%s: %s", nodes, lo.Ternary(e.Already, ", already", ""), e.Message)}
+	switch from, to := e.Types(); {
+	case e.Estimated && e.Action == plan.Replace:
+		r = r.say(", by consolidation (estimated): ").list(from).say(" -> ").list(to).say(".")
+	case e.Estimated:
+		r = r.say(", by consolidation (estimated): ").list(from).say(", with no new node.")
+	case e.Already:
+		r = r.say(", already: ").quote(e.Message)
+	default:
+		r = r.say(": ").quote(e.Message)
+	}
+	if restarted := e.Restarted(); len(restarted) > 0 && e.Action != plan.Unknown {
+		r = r.say(" Restarts ").list(lo.Map(restarted, namespaced)).say(".")
+	}
+	return r
 }
 
+func namespaced(object diagnose.Object, _ int) string { return object.Namespace + "/" + object.Name }
+
+var stateWords = []struct {
+	state rehearsal.PodState
+	words string
+}{{rehearsal.Pending, "Pending"}, {rehearsal.Unmade, "never made"}, {rehearsal.Running, "still running"}}
+
+// strandedRows has a row for each workload, the largest first, with the cause of most of its pods.
 func strandedRows(pods []plan.StrandedPod) []planRow {
-	return lo.Map(lo.PartitionBy(pods, func(pod plan.StrandedPod) string { return pod.Message }), func(alike []plan.StrandedPod, _ int) planRow {
-		names := lo.Map(alike, func(pod plan.StrandedPod, _ int) string { return pod.Namespace + "/" + pod.Name })
-		return planRow{"Stranded", text.Series(names, 2, "and") + ". " + alike[0].Message}
+	byWorkload := lo.PartitionBy(pods, func(pod plan.StrandedPod) diagnose.Object { return pod.Workload })
+	slices.SortStableFunc(byWorkload, func(a, b []plan.StrandedPod) int { return len(b) - len(a) })
+	return lo.Map(byWorkload, func(alike []plan.StrandedPod, _ int) planRow {
+		r := row("Stranded")
+		if alike[0].Workload.Kind != "Pod" {
+			r = r.say("%s of ", text.Count(len(alike), "pod"))
+		}
+		var states []string
+		for _, s := range stateWords {
+			switch n := lo.CountBy(alike, func(pod plan.StrandedPod) bool { return pod.State == s.state }); n {
+			case 0:
+			case len(alike):
+				states = append(states, s.words)
+			default:
+				states = append(states, fmt.Sprintf("%d %s", n, s.words))
+			}
+		}
+		causes := lo.PartitionBy(alike, func(pod plan.StrandedPod) string { return pod.Message })
+		commonest := lo.MaxBy(causes, func(a, b []plan.StrandedPod) bool { return len(a) > len(b) })
+		r = r.quote(alike[0].Workload.String()).say(", %s. ", strings.Join(states, " and "))
+		if len(causes) > 1 {
+			r = r.say("Such as ").quote(commonest[0].Name).say(". ")
+		}
+		return r.quote(commonest[0].Message)
 	})
-}
-
-func paceRows(paces []plan.Pace) []planRow {
-	return lo.Map(lo.PartitionBy(paces, func(p plan.Pace) string { return p.Message }), func(alike []plan.Pace, _ int) planRow {
-		return planRow{"Pace", fmt.Sprintf("%s: %s.", text.Series(lo.Map(alike, func(p plan.Pace, _ int) string { return p.NodePool }), 4, "and"), alike[0].Message)}
-	})
-}
-
-func absentRows(objects []diagnose.Object) []planRow {
-	if len(objects) == 0 {
-		return nil
-	}
-	return []planRow{{"Absent", fmt.Sprintf("The input lacks %s, which a tool that prunes would delete. Preview that with --delete.",
-		text.Series(lo.Map(objects, func(o diagnose.Object, _ int) string { return o.String() }), mostRows, "and"))}}
 }
 
 // planTotals is the last line. It holds no user's words.
@@ -113,8 +196,12 @@ func planTotals(p plan.Plan) string {
 	if len(p.StrandedPods) > 0 {
 		sentences = append(sentences, text.Count(len(p.StrandedPods), "pod")+" stranded.")
 	}
-	if refused := lo.UniqBy(p.Refused, func(r plan.Refusal) diagnose.Object { return r.Object }); len(refused) > 0 {
-		sentences = append(sentences, text.Count(len(refused), "object")+" refused.")
+	if refused := refusedObjects(p); refused > 0 {
+		sentences = append(sentences, text.Count(refused, "object")+" refused.")
 	}
 	return strings.Join(sentences, " ")
+}
+
+func refusedObjects(p plan.Plan) int {
+	return len(lo.UniqBy(p.Refused, func(r plan.Refusal) diagnose.Object { return r.Object }))
 }

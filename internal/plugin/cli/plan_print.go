@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/samber/lo"
@@ -13,14 +12,13 @@ import (
 
 const (
 	longestPlanLine = 700
-	// longestMarkdown leaves room for a heading of the poster's own in GitHub's 65,536 characters.
-	longestMarkdown = 60_000
-	noChanges       = "No NodePool or EC2NodeClass changes."
+	noChanges       = "No changes."
 )
 
 var planStyles = map[string]style{
 	string(plan.Replace): red, string(plan.Delete): red, "Refused": red, "Stranded": red,
-	string(plan.Unknown): yellow, "Blocked": yellow, string(plan.Edit): green, string(plan.Keep): green, "Cheaper": green,
+	string(plan.Unknown): yellow, "Blocked": yellow, "Stalled": yellow, "Restless": yellow, "Warning": yellow,
+	string(plan.Edit): green, string(plan.Keep): green, "Cheaper": green,
 }
 
 func (a *app) planText(p plan.Plan) string {
@@ -33,62 +31,27 @@ func (a *app) planText(p plan.Plan) string {
 		for _, line := range section.title {
 			fmt.Fprintln(&out, a.paint(bold, text.Truncate(line, longestPlanLine)))
 		}
-		for _, row := range section.rows {
-			label := a.paint(lo.ValueOr(planStyles, row.label, bold), fmt.Sprintf("%-8s", row.label))
-			fmt.Fprintf(&out, "%s%s %s\n", lo.Ternary(section.title == nil, "", "  "), label, text.Line(row.text, longestPlanLine))
+		indent := "  "
+		if section.title == nil {
+			indent = ""
+		}
+		for _, r := range section.rows {
+			label := a.paint(lo.ValueOr(planStyles, r.label, bold), fmt.Sprintf("%-8s", r.label))
+			fmt.Fprintf(&out, "%s%s %s\n", indent, label, r.render(func(value string) string { return text.Line(value, longestPlanLine) }))
 		}
 	}
 	fmt.Fprintf(&out, "\n%s\n", planTotals(p))
 	return out.String()
 }
 
-// planMarkdown puts the totals first. If the plan is too long, it is the objects that are cut, since the rest is bounded.
-func (a *app) planMarkdown(p plan.Plan) string {
-	objects, rest := outline(p)
-	head, tail := "### Karpenter plan\n\n", sectionMarkdown(rest)
-	if problem := a.problem(); problem != "" {
-		head += codeSpan(problem) + "\n\n"
-	}
-	if head += fmt.Sprintf("**%s**\n", planTotals(p)); a.file != nil {
-		head += "\n" + a.asOf() + "\n"
-	}
-	if len(objects)+len(p.Refused) == 0 {
-		head += "\n" + noChanges + "\n"
-	}
-	if len(objects) > 0 && tail != "" {
-		tail = "\n---\n" + tail
-	}
-	var body strings.Builder
-	for i, section := range objects {
-		part, cut := sectionMarkdown(section), fmt.Sprintf("\n... and %d more objects: see `-o json`.\n", len(objects)-i)
-		if len(head)+body.Len()+len(part)+len(cut)+len(tail) > longestMarkdown {
-			body.WriteString(cut)
-			break
+// render passes each part that may be a user's through safe.
+func (r planRow) render(safe func(string) string) string {
+	var line strings.Builder
+	for _, part := range r.parts {
+		if part.theirs {
+			part.text = safe(part.text)
 		}
-		body.WriteString(part)
+		line.WriteString(part.text)
 	}
-	return head + body.String() + tail
-}
-
-func sectionMarkdown(section planSection) string {
-	var out strings.Builder
-	for _, line := range section.title {
-		fmt.Fprintf(&out, "\n%s\n", codeSpan(line))
-	}
-	for i, row := range section.rows {
-		fmt.Fprintf(&out, "%s- **%s** %s\n", lo.Ternary(i == 0, "\n", ""), row.label, codeSpan(row.text))
-	}
-	return out.String()
-}
-
-var backticks = regexp.MustCompile("`+")
-
-// codeSpan is the one place in Markdown where nothing is a link, a mention, an image or HTML.
-func codeSpan(value string) string {
-	// A long run would need fences as long, and a line that starts with three opens a block.
-	value = backticks.ReplaceAllLiteralString(text.Line(value, longestPlanLine), "`")
-	if strings.Contains(value, "`") {
-		return "`` " + value + " ``"
-	}
-	return "`" + value + "`"
+	return line.String()
 }

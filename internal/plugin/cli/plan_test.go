@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
@@ -53,15 +55,15 @@ func TestPlanPrintsEachFormat(t *testing.T) {
 NodePool main: spec.template.metadata.labels.team, a -> b
   Replace  1 node (node): spec.template.metadata.labels is part of the pool's hash.
   Cheaper  With plumbline/template-sync: InPlace, 1 would be edited instead.
+Stalled  1 node in main, for good, by the state of NodeClaim claim, for which Karpenter does not disrupt it.
 Pace     main: 1 at a time.
-Absent   The input lacks EC2NodeClass main, which a tool that prunes would delete. Preview that with --delete.
 
 1 to replace, 0 to edit, 0 to delete, 0 unknown, 0 kept.
 `}))
-	g.Expect(run(relabelled, "-o", "markdown").Stdout).To(And(HavePrefix("### Karpenter plan\n\n**1 to replace,"), ContainSubstring("\n- **Pace** `main: 1 at a time.`\n")))
-	g.Expect(run(relabelled, "-o", "json").Stdout).To(And(Not(ContainSubstring("null")), WithTransform(func(s string) string { return strings.Join(strings.Fields(s), "") }, And(
+	g.Expect(run(relabelled, "-o", "markdown").Stdout).To(And(HavePrefix("### Karpenter plan: this replaces 1 node\n"), ContainSubstring("\n- **Pace:** `main`: `1 at a time`.\n")))
+	g.Expect(run(relabelled, "-o", "json").Stdout).To(And(Not(MatchRegexp(`s": null`)), WithTransform(func(s string) string { return strings.Join(strings.Fields(s), "") }, And(
 		HavePrefix(`{"apiVersion":"plumbline/v1","kind":"Plan",`), ContainSubstring(`"strandedPods":[]`),
-		ContainSubstring(`"nodes":[{"name":"node","nodeClaim":"claim","nodePool":"main","action":"Replace","already":false,`+
+		ContainSubstring(`"nodes":[{"name":"node","nodeClaim":"claim","nodePool":"main","action":"Replace","already":false,"estimated":false,`+
 			`"reasons":[{"kind":"NodePool","name":"main","field":"spec.template.metadata.labels.team","message":"`)))))
 }
 
@@ -84,24 +86,44 @@ func TestPlanExitsTwoWhenItCannotRun(t *testing.T) {
 
 func TestMarkdownIsBoundedAndKeepsTextAsText(t *testing.T) {
 	g := NewWithT(t)
-	const hostile = "``` @all <img src=x>\n# [link](x) \x1b[31m"
+	const hostile = "``` @all <img src=x>\n# [link](x) | \x1b[31m"
 	many := lo.Times(2000, func(i int) string { return fmt.Sprint(i, strings.Repeat(hostile, 50)) })
 	markdown := new(app).planMarkdown(plan.Plan{
 		Objects: lo.Map(many, func(s string, _ int) plan.ObjectChange {
 			return plan.ObjectChange{Object: diagnose.Object{Kind: diagnose.KindPool, Name: s}, Operation: plan.Created}
 		}),
-		StrandedPods: lo.Map(many, func(s string, _ int) plan.StrandedPod { return plan.StrandedPod{Message: s} }),
-		Refused:      lo.Map(many, func(s string, _ int) plan.Refusal { return plan.Refusal{Message: s} }),
-		Blocked:      lo.Map(many, func(s string, _ int) plan.Blocked { return plan.Blocked{Message: s} }),
-		Pace:         lo.Map(many, func(s string, _ int) plan.Pace { return plan.Pace{Message: s} }),
-		Notes:        many,
+		StrandedPods: lo.Map(many, func(s string, _ int) plan.StrandedPod {
+			return plan.StrandedPod{Workload: diagnose.Pool(s), CausedBy: diagnose.Pool(many[0]), Message: s}
+		}),
+		Refused:  lo.Map(many, func(s string, _ int) plan.Refusal { return plan.Refusal{Message: s} }),
+		Blocked:  lo.Map(many, func(s string, _ int) plan.Blocked { return plan.Blocked{Message: s} }),
+		Pace:     lo.Map(many, func(s string, _ int) plan.Pace { return plan.Pace{Message: s} }),
+		Stalls:   lo.Map(many, func(s string, _ int) plan.Stall { return plan.Stall{NodePool: s, Source: diagnose.Pool(s).At(s)} }),
+		Restless: lo.Map(many, func(s string, _ int) plan.Restless { return plan.Restless{Message: s} }),
+		Restarts: lo.Map(many, func(s string, _ int) plan.Restart { return plan.Restart{Object: diagnose.Pool(s), Down: true} }),
+		NewNodes: lo.Map(many, func(s string, _ int) plan.NewNode { return plan.NewNode{NodePool: s, InstanceType: s} }),
+		Notes:    many,
 	})
 	g.Expect(len(markdown)).To(BeNumerically("<=", longestMarkdown))
-	g.Expect(markdown).To(And(ContainSubstring("2000 pods stranded"), ContainSubstring("**Stranded**"), ContainSubstring("more objects"), Not(ContainSubstring("\x1b"))))
+	g.Expect(markdown).To(And(ContainSubstring("2000 pods stranded"), ContainSubstring("**Stranded:**"), HaveSuffix("</details>\n"), Not(ContainSubstring("\x1b"))))
+	spans := regexp.MustCompile("`` ([^`]|`[^`])*? ``")
 	for line := range strings.Lines(markdown) {
-		if strings.Contains(line, "@all") {
-			g.Expect(line).To(MatchRegexp("^(- \\*\\*\\w+\\*\\* )?`` ([^`]|`[^`])* ``\n$"), "one code span holds it all")
+		g.Expect(spans.ReplaceAllString(line, "")).NotTo(ContainSubstring("@all"), "code spans hold it all")
+		if strings.HasPrefix(line, "|") {
+			g.Expect(strings.Count(line, "|")).To(Equal(4), "a bar would end its cell")
 		}
+	}
+}
+
+func TestTheBillIsForAMonthAndNeverAGuess(t *testing.T) {
+	for want, bill := range map[string]plan.Bill{
+		"$1,104 -> $276 a month (-75%), at the controller's prices.":                                               {Today: new(1.512), Before: new(1.512), After: new(0.378), Change: new(-1.134)},
+		"$0 -> $73 a month, at the controller's prices. Today it is $730, and would move without this change too.": {Today: new(1.0), Before: new(0.0), After: new(0.1), Change: new(0.1)},
+		"$73 a month less, at the controller's prices. The total is not known: there is no price for 1 node.":      {Change: new(-0.1), Doubt: "there is no price for 1 node"},
+		"Not known: the rehearsal did not finish.":                                                                 {Today: new(1.0), Doubt: "the rehearsal did not finish"},
+	} {
+		bill.Source = prices.Controller
+		NewWithT(t).Expect(new(app).planText(plan.Plan{Bill: bill})).To(ContainSubstring("\nBill     " + want + "\n"))
 	}
 }
 

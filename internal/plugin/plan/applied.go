@@ -8,7 +8,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -100,39 +99,4 @@ func (c appliedCluster) newPodsOn(node *corev1.Node) []corev1.Pod {
 		pod.Spec.NodeName = node.Name
 		return pod, lands
 	})
-}
-
-// successorOf is the pod that would take a pod's place: the same, but aimed as its workload in the input is.
-func (o *others) successorOf(pod *corev1.Pod) *corev1.Pod {
-	for _, w := range o.workloads {
-		if !w.makes(pod) || !w.placesOtherwise(w.outcomes[0]) {
-			continue
-		}
-		today, after := podspec.Template(w.live).Spec, podspec.Template(w.outcomes[0]).Spec
-		// Admission would add again what it added to this pod.
-		admitted := lo.Reject(pod.Spec.Tolerations, func(t corev1.Toleration, _ int) bool {
-			return slices.ContainsFunc(today.Tolerations, func(own corev1.Toleration) bool { return own.MatchToleration(&t) })
-		})
-		successor := *pod
-		successor.Spec.NodeSelector = lo.Assign(lo.OmitByKeys(pod.Spec.NodeSelector, lo.Keys(today.NodeSelector)), after.NodeSelector)
-		successor.Spec.Affinity, successor.Spec.Tolerations = after.Affinity, append(admitted, after.Tolerations...)
-		return &successor
-	}
-	return pod
-}
-
-// makes tells whether the pod is one of a live Deployment's or StatefulSet's, which replace theirs from a new template.
-func (w *workload) makes(pod *corev1.Pod) bool {
-	var written *metav1.LabelSelector
-	switch live := w.live.(type) {
-	case *appsv1.Deployment:
-		written = live.Spec.Selector
-	case *appsv1.StatefulSet:
-		written = live.Spec.Selector
-	}
-	if written == nil || w.live.GetNamespace() != pod.Namespace {
-		return false
-	}
-	selector, err := metav1.LabelSelectorAsSelector(written)
-	return err == nil && selector.Matches(labels.Set(pod.Labels))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	karpv1alpha1 "sigs.k8s.io/karpenter/pkg/apis/v1alpha1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/cluster/running"
@@ -22,6 +23,8 @@ type Cluster struct {
 	Recording     func(context.Context) *podcause.Recording
 	// Price returns "" for the source of a price that is not known.
 	Price func(prices.Offering) (float64, prices.Source)
+	// PriceDoubt says why the prices of some types may not be the controller's, or returns "". It may be nil.
+	PriceDoubt func([]*cloudprovider.InstanceType) string
 	// TypesUnder is InstanceTypes once the named NodeOverlays are stored, or deleted if nil. The notes say what it had to
 	// assume. It returns no function if the controller heeds no overlay.
 	TypesUnder func(ctx context.Context, changed map[string]*karpv1alpha1.NodeOverlay) (types rehearsal.Types, notes []string, err error)

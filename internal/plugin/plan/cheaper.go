@@ -13,17 +13,18 @@ import (
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/plan/specdiff"
+	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 	"github.com/plumbline/plumbline/internal/settings"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
 // cheaperWays plans each alternative in full, so a node counts as spared only if nothing else replaces it.
-func (s *scenario) cheaperWays(ctx context.Context, cluster Cluster, edits []*edit, nodes []Node) ([]Cheaper, error) {
+func (s *scenario) cheaperWays(ctx context.Context, cluster Cluster, others played, edits []*edit, nodes []Node) ([]Cheaper, error) {
 	var ways []Cheaper
 	for _, e := range edits {
 		if idle := lo.Filter(e.hashed, func(c specdiff.Change, _ int) bool { return c.OnlyWhitespace() || c.OnlyEmptiness() }); len(idle) > 0 {
 			content := lo.Reduce(idle, func(content map[string]any, c specdiff.Change, _ int) map[string]any { return c.Undo(content) }, e.content)
-			spared, err := s.spared(ctx, cluster, s.to, edits, content, nodes)
+			spared, err := s.spared(ctx, cluster, others, s.to, edits, content, nodes)
 			if err != nil {
 				return nil, err
 			}
@@ -34,7 +35,7 @@ func (s *scenario) cheaperWays(ctx context.Context, cluster Cluster, edits []*ed
 			content, gates := runtime.DeepCopyJSON(e.content), s.to
 			lo.Must0(unstructured.SetNestedField(content, string(apis.InPlace), "metadata", "annotations", apis.TemplateSyncAnnotation))
 			gates.TemplateSync = true
-			spared, err := s.spared(ctx, cluster, gates, edits, content, nodes)
+			spared, err := s.spared(ctx, cluster, others, gates, edits, content, nodes)
 			if err != nil {
 				return nil, err
 			}
@@ -47,7 +48,7 @@ func (s *scenario) cheaperWays(ctx context.Context, cluster Cluster, edits []*ed
 
 // spared counts the nodes to replace that would stay, were one object stored as content.
 // It is 0 if an edit in place would then leave a pod's successor with nowhere to go.
-func (s *scenario) spared(ctx context.Context, cluster Cluster, gates settings.Gates, edits []*edit, content map[string]any, nodes []Node) (int, error) {
+func (s *scenario) spared(ctx context.Context, cluster Cluster, others played, gates settings.Gates, edits []*edit, content map[string]any, nodes []Node) (int, error) {
 	instead, err := s.newEdit(content)
 	if err != nil {
 		return 0, err
@@ -72,12 +73,15 @@ func (s *scenario) spared(ctx context.Context, cluster Cluster, gates settings.G
 	if spared == 0 {
 		return 0, nil
 	}
-	if err := s.readWorkloads(ctx); err != nil {
+	c, err := alternative.newComparison(ctx, cluster, others, after)
+	if err != nil || len(c.turnedAway) == 0 {
+		return spared, err
+	}
+	if err := c.run(ctx); err != nil {
 		return 0, err
 	}
-	stranded, unjudged, err := alternative.stranded(ctx, cluster, after, alternative.turnedAway(ctx, after))
-	if len(stranded)+len(unjudged) > 0 {
-		return 0, err
+	if len(c.with.Unfinished) > 0 || slices.ContainsFunc(c.with.Stranded, func(pod rehearsal.Stranded) bool { return c.turnedAway[pod.Pod.UID] != nil }) {
+		return 0, nil
 	}
-	return spared, err
+	return spared, nil
 }

@@ -75,9 +75,6 @@ func (s *scenario) poolNotes(ctx context.Context, e *edit, pool *karpv1.NodePool
 	} else if e.touches(syncField) && lo.HasKey(pool.Annotations, apis.TemplateSyncAnnotation) && !s.to.TemplateSync {
 		notes = append(notes, "The running controller ignores "+apis.TemplateSyncAnnotation+".")
 	}
-	if len(s.claimsOf(e)) > 0 && e.touches("spec.disruption") && pool.Spec.Disruption.ConsolidateAfter.Duration != nil && pool.Spec.Replicas == nil {
-		notes = append(notes, "spec.disruption changes. Consolidation may then remove nodes that it leaves today, and a plan does not foretell that.")
-	}
 	for _, name := range slices.Sorted(slices.Values(lo.Keys(pool.Spec.Limits))) {
 		if limit, used := pool.Spec.Limits[name], pool.Status.Resources[name]; e.touches("spec.limits") && used.Cmp(limit) > 0 {
 			notes = append(notes, fmt.Sprintf("spec.limits.%s is %s, with %s in use. That removes no node, but stops launches, those of replacements too.", name, limit.String(), used.String()))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/samber/lo"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
@@ -44,8 +45,9 @@ func (r Reason) drifts() bool {
 	return r.Action == Replace || (r.Action == Unknown && r.Field != "spec.replicas")
 }
 
-// blocked returns what holds up the nodes that go, the blocker of most nodes first.
-func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]Blocked, error) {
+// blocked returns what allows no eviction now from the nodes that go, the blocker of most nodes first. Whether that
+// stalls them is for the rehearsal to say, and so is all about a PodDisruptionBudget that the input changes.
+func (s *scenario) blocked(ctx context.Context, nodes []Node, others played) ([]Blocked, error) {
 	if !slices.ContainsFunc(nodes, func(node Node) bool { return node.Action.Loses() }) {
 		return nil, nil
 	}
@@ -66,7 +68,10 @@ func (s *scenario) blocked(ctx context.Context, nodes []Node, now time.Time) ([]
 		if node == nil || !nodes[i].Action.Loses() {
 			continue
 		}
-		for _, blocker := range budgets.Blockers(node, s.podsOf(claim), pdbs, now) {
+		for _, blocker := range budgets.Blockers(node, s.podsOf(claim), pdbs, s.snapshot.Clock.Now()) {
+			if blocker.Kind == budgets.KindPDB && lo.HasKey(others.PDBs, types.NamespacedName{Namespace: blocker.Namespace, Name: blocker.Name}) {
+				continue
+			}
 			k := key{Blocker: blocker}
 			if period, overridden := blocker.OverriddenAfter(claim); overridden {
 				k.overriddenAfter = duration.HumanDuration(period)

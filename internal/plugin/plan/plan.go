@@ -1,5 +1,5 @@
-// Package plan says what a change to NodePools and EC2NodeClasses will do to nodes and pods, before it is applied.
-// It reads a snapshot, and asks upstream's own code wherever that can be run. designs/plan.md describes it.
+// Package plan says what a change will do to nodes, pods and the bill, before it is applied. It judges each node's
+// drift exactly, and has a rehearsal play what follows. designs/plan.md describes it.
 //
 // Every function here needs upstream's settings in ctx: see instancetypes.WithDefaults.
 package plan
@@ -11,6 +11,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
+	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 )
 
 // Action is what happens to a node.
@@ -23,9 +24,9 @@ const (
 	Edit Action = "Edit"
 	// Unknown means that the node may be replaced or deleted, and that the cluster does not show whether.
 	Unknown Action = "Unknown"
-	// Replace means that Karpenter takes the node to have drifted.
+	// Replace means that Karpenter takes the node to have drifted, or that consolidation puts another in its place.
 	Replace Action = "Replace"
-	// Delete removes the node whatever its pool's budgets say.
+	// Delete removes the node whatever its pool's budgets say, or by consolidation with none in its place.
 	Delete Action = "Delete"
 )
 
@@ -44,19 +45,30 @@ func (a Action) Loses() bool { return a.Outweighs(Edit) }
 type Plan struct {
 	Summary Summary `json:"summary"`
 	// Objects are those of the input that differ from the cluster's, and those to delete.
-	Objects      []ObjectChange `json:"objects"`
-	Refused      []Refusal      `json:"refused"`
-	Nodes        []Node         `json:"nodes"`
-	StrandedPods []StrandedPod  `json:"strandedPods"`
-	Pace         []Pace         `json:"pace"`
-	Blocked      []Blocked      `json:"blocked"`
-	Cheaper      []Cheaper      `json:"cheaper"`
+	Objects []ObjectChange `json:"objects"`
+	// Drills have the kinds KindLostZone and KindScale.
+	Drills       []diagnose.Object `json:"drills"`
+	Refused      []Refusal         `json:"refused"`
+	Nodes        []Node            `json:"nodes"`
+	StrandedPods []StrandedPod     `json:"strandedPods"`
+	NewNodes     []NewNode         `json:"newNodes"`
+	Restarts     []Restart         `json:"restarts"`
+	Stalls       []Stall           `json:"stalls"`
+	Restless     []Restless        `json:"restless"`
+	// Limits is empty unless the change scales the workloads.
+	Limits []Limit `json:"limits"`
+	Bill   Bill    `json:"bill"`
+	// DurationSeconds is roughly how long it takes until nothing more moves.
+	DurationSeconds int       `json:"durationSeconds"`
+	Pace            []Pace    `json:"pace"`
+	Blocked         []Blocked `json:"blocked"`
+	Cheaper         []Cheaper `json:"cheaper"`
 	// NotInInput are live objects that a tool which prunes would delete. The plan takes them to stay.
 	NotInInput []diagnose.Object `json:"notInInput"`
 	Notes      []string          `json:"notes"`
 
-	// unjudged counts the workloads that may be stranded. Each has a note.
-	unjudged int
+	// Absent are those of NotInInput that are worth a line: they have nodes, and the input looks like the whole folder.
+	Absent []diagnose.Object `json:"-"`
 }
 
 // Summary counts nodes by action.
@@ -68,6 +80,8 @@ type Summary struct {
 	Keep    int `json:"keep"`
 	// Already counts those to replace, to delete or unknown that are so without the change.
 	Already int `json:"already"`
+	// Incidental counts those that go only for a workload's edit or a drill.
+	Incidental int `json:"incidental"`
 }
 
 // Operation is what is done to an object.
@@ -110,8 +124,15 @@ type Node struct {
 	NodePool  string `json:"nodePool"`
 	Action    Action `json:"action"`
 	// Already is set if the node has drifted, or is being deleted or edited, without the change.
-	Already bool     `json:"already"`
-	Reasons []Reason `json:"reasons"`
+	Already bool `json:"already"`
+	// Estimated is set if it is consolidation that takes the node.
+	Estimated bool `json:"estimated"`
+	// Incidental is set if it goes only for a workload's edit or a drill, which is no harm in itself.
+	Incidental bool     `json:"incidental,omitempty"`
+	Reasons    []Reason `json:"reasons"`
+
+	// departure is how the node goes in the rehearsal. It is zero if it stays.
+	departure rehearsal.Departure
 }
 
 // Reason is one thing that bears on a node, and the field that it comes from.
@@ -121,18 +142,10 @@ type Reason struct {
 	Message string `json:"message"`
 	// Action is what this reason alone calls for.
 	Action Action `json:"action"`
-	// Cause is Karpenter's name for the drift, if it is one.
-	Cause   string `json:"cause,omitempty"`
-	Already bool   `json:"already,omitempty"`
-}
-
-// StrandedPod is a pod that has a place today, and that would get no node after the change, or whose successor would not.
-type StrandedPod struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	// Node is empty for a pending pod.
-	Node    string `json:"node,omitempty"`
-	Message string `json:"message"`
+	// Cause is Karpenter's name for the drift or the consolidation, if it is one.
+	Cause     string `json:"cause,omitempty"`
+	Already   bool   `json:"already,omitempty"`
+	Estimated bool   `json:"estimated,omitempty"`
 }
 
 // Pace is how fast one pool's nodes are replaced.
@@ -159,17 +172,21 @@ type Cheaper struct {
 	Message string `json:"message"`
 }
 
-// Harmless tells whether no node is replaced, deleted or unknown, no pod stranded and no object refused.
-// With exceptAlready, nodes that go without the change do not count.
+// Harmless tells whether no node is replaced, deleted or unknown, no pod stranded and no object refused. Incidental
+// nodes do not count, nor with exceptAlready do those that go without the change.
 func (p Plan) Harmless(exceptAlready bool) bool {
-	lost := p.Summary.Replace + p.Summary.Delete + p.Summary.Unknown - lo.Ternary(exceptAlready, p.Summary.Already, 0)
-	return lost+len(p.StrandedPods)+p.unjudged+len(p.Refused) == 0
+	lost := p.Summary.Replace + p.Summary.Delete + p.Summary.Unknown - p.Summary.Incidental
+	if exceptAlready {
+		lost -= p.Summary.Already
+	}
+	return lost+len(p.StrandedPods)+len(p.Refused) == 0
 }
 
 func summarize(nodes []Node) Summary {
 	counts := lo.CountValuesBy(nodes, func(n Node) Action { return n.Action })
 	return Summary{Replace: counts[Replace], Edit: counts[Edit], Delete: counts[Delete], Unknown: counts[Unknown], Keep: counts[Keep],
-		Already: lo.CountBy(nodes, func(n Node) bool { return n.Already && n.Action.Loses() })}
+		Already:    lo.CountBy(nodes, func(n Node) bool { return n.Already && n.Action.Loses() }),
+		Incidental: lo.CountBy(nodes, func(n Node) bool { return n.Incidental })}
 }
 
 // withReasons gives the node the weightiest action among them.
@@ -184,5 +201,6 @@ func (n Node) withReasons(reasons []Reason) Node {
 	n.Reasons = lo.Uniq(lo.Filter(reasons, func(r Reason, _ int) bool { return r.Action == n.Action || r.Action.Loses() }))
 	slices.SortStableFunc(n.Reasons, func(a, b Reason) int { return slices.Index(byWeight, b.Action) - slices.Index(byWeight, a.Action) })
 	n.Already = slices.ContainsFunc(n.Reasons, func(r Reason) bool { return r.Already && r.Action == n.Action })
+	n.Estimated = slices.ContainsFunc(n.Reasons, func(r Reason) bool { return r.Estimated && r.Action == n.Action })
 	return n
 }

@@ -28,7 +28,8 @@ func merged(manifest object, patch string) object {
 }
 
 var (
-	teamPool = merged(plainPool, `{spec: {template: {metadata: {labels: {team: ml}}}}}`)
+	// teamPool is never consolidated, so that its empty nodes stay.
+	teamPool = merged(plainPool, `{spec: {disruption: {consolidateAfter: Never}, template: {metadata: {labels: {team: ml}}}}}`)
 	idClass  = merged(plainClass, `{spec: {userData: "echo secret\n", subnetSelectorTerms: [{id: subnet-a1}, {id: subnet-a2}, {id: subnet-b1}], securityGroupSelectorTerms: [{id: sg-1}]}}`)
 )
 
@@ -51,7 +52,7 @@ func actions(p plan.Plan) string {
 	return strings.Join(lo.Map(p.Nodes, func(n plan.Node, _ int) string { return string(n.Action) + lo.Ternary(n.Already, "*", "") }), " ")
 }
 
-func encoded(p plan.Plan) string { return string(lo.Must(json.Marshal(p))) }
+func encoded(value any) string { return string(lo.Must(json.Marshal(value))) }
 
 func TestWhatTheClusterShowsIsExactAndTheRestUnknown(t *testing.T) {
 	for _, c := range []struct {
@@ -82,14 +83,14 @@ func TestWhatTheClusterShowsIsExactAndTheRestUnknown(t *testing.T) {
 		{teamPool, toResearch, "Replace Replace Replace", "With plumbline/template-sync: InPlace, 3 would be edited instead."},
 		{merged(teamPool, optIn), toResearch, "Edit Edit Edit", "in place"},
 		{merged(teamPool, optIn), `{spec: {template: {spec: {expireAfter: 1h}}}}`, "Replace Replace Replace", "only a new node can take"},
-		{teamPool, `{spec: {disruption: {consolidateAfter: 1m}}}`, "Keep Keep Keep", "Consolidation may"},
+		{teamPool, `{spec: {disruption: {consolidateAfter: 1m}}}`, "Delete Delete Delete", `"cause":"Empty","estimated":true`},
 	} {
 		ofPool := c.from["kind"] == diagnose.KindPool
 		p := threeNodes(true, lo.Ternary(ofPool, c.from, teamPool), lo.Ternary(ofPool, idClass, c.from)).plan(merged(c.from, c.patch))
 		g := NewWithT(t)
 		g.Expect(actions(p)).To(Equal(c.want), c.patch)
 		g.Expect(encoded(p)).To(And(ContainSubstring(c.words), Not(ContainSubstring("secret"))), c.patch)
-		g.Expect(p.Harmless(false)).To(Equal(!strings.Contains(c.want, "Replace") && !strings.Contains(c.want, "Unknown")))
+		g.Expect(p.Harmless(false)).To(Equal(c.want == "Keep Keep Keep" || c.want == "Edit Edit Edit"))
 	}
 }
 

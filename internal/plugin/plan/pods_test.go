@@ -18,9 +18,13 @@ import (
 // addPod adds a running pod, or with no node a pending one. patch is merged into it.
 func (w *world) addPod(name, node, patch string) {
 	pod := &corev1.Pod{}
-	lo.Must0(json.Unmarshal(lo.Must(json.Marshal(merged(parse(`{spec: {containers: [{name: app, resources: {requests: {cpu: 100m}}}]}}`), patch))), pod))
+	lo.Must0(json.Unmarshal(lo.Must(json.Marshal(merged(parse(`{metadata: {ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: `+name+`, controller: true}]},
+		spec: {containers: [{name: app, resources: {requests: {cpu: 100m}}}]}}`), patch))), pod))
 	pod.Namespace, pod.Name, pod.UID, pod.Labels = "ml", name, types.UID(name), map[string]string{"app": name}
 	pod.Spec.NodeName, pod.Status.Phase = node, lo.Ternary(node == "", corev1.PodPending, corev1.PodRunning)
+	if node == "" {
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable}}
+	}
 	w.others = append(w.others, pod)
 }
 
@@ -33,7 +37,7 @@ func withPods(pool object) *world {
 	w.addPod("trainer", "main-0", `{spec: {nodeSelector: {team: ml}}}`)
 	w.addPod("anywhere", "main-1", `{}`)
 	w.addPod("zonal", "main-2", `{spec: {nodeSelector: {topology.kubernetes.io/zone: us-east-1b}}}`)
-	w.addPod("agent", "main-2", `{metadata: {ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: agent}]}, spec: {nodeSelector: {team: ml}}}`)
+	w.addPod("agent", "main-2", `{metadata: {ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: agent, controller: true}]}, spec: {nodeSelector: {team: ml}}}`)
 	w.addPod("waiting", "", `{spec: {nodeSelector: {team: ml}}}`)
 	w.addPod("stuck-today", "", `{spec: {nodeSelector: {team: none}}}`)
 	return w
@@ -46,15 +50,15 @@ func TestStrandedPods(t *testing.T) {
 		manifests []object
 		want      []string
 	}{
-		"a label goes":                  {[]object{relabelled}, []string{"trainer", "waiting"}},
-		"a new pool takes it over":      {[]object{relabelled, spare}, nil},
-		"with a new class":              {[]object{relabelled, merged(spare, `{spec: {template: {spec: {nodeClassRef: {name: other}}}}}`), otherClass}, nil},
-		"whose name is misspelt":        {[]object{relabelled, merged(spare, `{spec: {template: {spec: {nodeClassRef: {name: othr}}}}}`), otherClass}, []string{"trainer", "waiting"}},
-		"a taint comes":                 {[]object{merged(teamPool, `{spec: {template: {spec: {taints: [{key: gpu, effect: NoSchedule}]}}}}`)}, all},
-		"a zone goes":                   {[]object{merged(idClass, `{spec: {subnetSelectorTerms: [{id: subnet-a1}, {id: subnet-a2}]}}`)}, []string{"zonal"}},
-		"a subnet of some zone comes":   {[]object{merged(idClass, `{spec: {subnetSelectorTerms: [{id: subnet-a1}, {id: subnet-a2}, {id: subnet-x}]}}`)}, nil},
-		"the limit falls below its use": {[]object{merged(teamPool, `{spec: {limits: {cpu: 8}}}`)}, []string{"waiting"}},
-		"a tag comes":                   {[]object{merged(idClass, `{spec: {tags: {a: b}}}`)}, nil},
+		"a label goes":                         {[]object{relabelled}, []string{"trainer", "waiting"}},
+		"a new pool takes it over":             {[]object{relabelled, spare}, nil},
+		"with a new class":                     {[]object{relabelled, merged(spare, `{spec: {template: {spec: {nodeClassRef: {name: other}}}}}`), otherClass}, nil},
+		"whose name is misspelt":               {[]object{relabelled, merged(spare, `{spec: {template: {spec: {nodeClassRef: {name: othr}}}}}`), otherClass}, []string{"trainer", "waiting"}},
+		"a taint comes":                        {[]object{merged(teamPool, `{spec: {template: {spec: {taints: [{key: gpu, effect: NoSchedule}]}}}}`)}, all},
+		"a zone goes":                          {[]object{merged(idClass, `{spec: {subnetSelectorTerms: [{id: subnet-a1}, {id: subnet-a2}]}}`)}, []string{"zonal"}},
+		"a subnet of some zone comes":          {[]object{merged(idClass, `{spec: {subnetSelectorTerms: [{id: subnet-a1}, {id: subnet-a2}, {id: subnet-x}]}}`)}, nil},
+		"the limit falls, and nodes have room": {[]object{merged(teamPool, `{spec: {limits: {cpu: 8}}}`)}, nil},
+		"a tag comes":                          {[]object{merged(idClass, `{spec: {tags: {a: b}}}`)}, nil},
 	} {
 		NewWithT(t).Expect(strandedNames(withPods(teamPool).plan(c.manifests...))).To(HaveExactElements(c.want), name)
 	}
@@ -97,15 +101,13 @@ func TestPaceAndBlockers(t *testing.T) {
 	g.Expect(w.plan(idClass)).To(And(HaveField("Pace", BeEmpty()), HaveField("Blocked", BeEmpty())))
 }
 
-func TestAPodThatCannotBeJudgedCostsOnlyItsOwnAnswer(t *testing.T) {
+func TestAPodThatCannotBeExplainedIsJudgedAllTheSame(t *testing.T) {
 	g, w := NewWithT(t), threeNodes(true, teamPool, idClass)
-	w.addPod("huge", "", `{}`)
+	w.addPod("huge", "", `{spec: {containers: [{name: app, resources: {requests: {cpu: 3}}}]}}`)
 	w.others[len(w.others)-1].(*corev1.Pod).Spec.Tolerations = make([]corev1.Toleration, 201)
-	w.addPod("waiting", "", `{}`)
-	g.Expect(strandedNames(w.plan(merged(teamPool, `{spec: {limits: {cpu: 8}}}`)))).To(ConsistOf("waiting"))
-	p := w.plan(merged(teamPool, `{spec: {weight: 5}}`))
-	g.Expect(p.Notes).To(ConsistOf(HavePrefix("Whether 1 pod would be stranded is not known: pod ml/huge")))
-	g.Expect(p.Harmless(false)).To(BeFalse())
+	w.addPod("filler", "main-1", `{spec: {containers: [{name: app, resources: {requests: {cpu: 3}}}]}}`)
+	g.Expect(w.plan(merged(teamPool, `{spec: {limits: {cpu: 8}}}`)).StrandedPods).To(ConsistOf(HaveField("Message", HavePrefix("No node has room for it"))))
+	g.Expect(w.plan(merged(teamPool, `{spec: {weight: 5}}`)).Harmless(false)).To(BeTrue())
 }
 
 func TestABudgetThatDoesNotParseBlocksEveryDrift(t *testing.T) {

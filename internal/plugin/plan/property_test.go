@@ -26,7 +26,7 @@ var (
 		template: {metadata: {labels: {team: ml}, annotations: {owner: me}}, spec: {terminationGracePeriod: 1h,
 			taints: [{key: gpu, effect: NoSchedule}, {key: team, value: ml, effect: NoSchedule}], startupTaints: [{key: cni, effect: NoSchedule}],
 			requirements: [{key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}, {key: topology.kubernetes.io/zone, operator: NotIn, values: [us-east-1d]}]}}}}`)
-	staticPool = merged(plainPool, `{spec: {replicas: 3000}}`)
+	staticPool = merged(plainPool, `{spec: {replicas: 12}}`)
 
 	plainClass = parse(`{apiVersion: karpenter.k8s.aws/v1, kind: EC2NodeClass, metadata: {name: main}, spec: {role: nodes,
 		amiSelectorTerms: [{alias: al2023@latest}], subnetSelectorTerms: [{tags: {cluster: prod}}], securityGroupSelectorTerms: [{tags: {cluster: prod}}]}}`)
@@ -99,10 +99,11 @@ func (t trial) check(g *WithT, tally map[plan.Action]int, edited object, exact b
 	for i, node := range planned.Nodes {
 		tally[node.Action]++
 		cause, about := driftOf(t.claims[i]), fmt.Sprintf("%s\n%s", story, lo.Must(json.Marshal(node)))
-		switch node.Action {
-		case plan.Keep:
+		switch {
+		// A node that only consolidation takes has not drifted.
+		case node.Action == plan.Keep || node.Estimated:
 			g.Expect(cause).To(BeEmpty(), about)
-		case plan.Replace:
+		case node.Action == plan.Replace:
 			// With a selector that matches nothing, Karpenter stops at an error. It finds the drift once that is mended.
 			if !t.failing {
 				// After an hour, it reports a lost reservation as a lost offering.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
@@ -13,38 +14,56 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
-// turnedAway returns the pods that keep running on nodes that are edited in place, and whose successors those nodes
-// would then refuse. It needs readWorkloads.
-func (s *scenario) turnedAway(ctx context.Context, nodes []Node) []mover {
-	var movers []mover
-	for i, claim := range s.claims {
-		node, edit := s.NodeOf(claim), s.edits[diagnose.Pool(apis.PoolName(claim))]
-		if nodes[i].Action != Edit || node == nil || !edit.touches("spec.template", syncField) {
-			continue
-		}
-		before, after := s.aroundEdit(claim, node)
-		for _, pod := range lo.Filter(s.podsOf(claim), func(pod *corev1.Pod, _ int) bool { return podutils.IsReschedulable(pod) }) {
-			if successor := s.others.successorOf(pod); s.takes(ctx, before, pod) && !s.takes(ctx, after, successor) {
-				movers = append(movers, mover{pod: pod, successor: successor, turnedAway: true})
-			}
-		}
+// editInPlace gives the rehearsal the claim's Node as the edit leaves it. Pods keep running there even if it would
+// refuse their successors, so it returns those of them.
+func (c *comparison) editInPlace(ctx context.Context, claim *karpv1.NodeClaim) (refused []*corev1.Pod) {
+	node, pool := c.NodeOf(claim), c.after.pools[apis.PoolName(claim)]
+	if node == nil || !c.edits[diagnose.Pool(apis.PoolName(claim))].touches("spec.template", syncField) {
+		return nil
 	}
-	return movers
+	today := lo.FromPtr(c.today.pools[pool.Name]).Spec.Template
+	edited := node.DeepCopy()
+	edited.Labels = lo.Assign(lo.OmitByKeys(node.Labels, lo.Keys(today.Labels)), pool.Spec.Template.Labels)
+	edited.Spec.Taints = append(taintsWithout(node.Spec.Taints, slices.Concat(today.Spec.Taints, pool.Spec.Template.Spec.Taints)), pool.Spec.Template.Spec.Taints...)
+	c.change.Edited[claim.Name] = edited
+
+	// Only the new taints count: a pod that runs there is past the others.
+	before := &corev1.Node{ObjectMeta: node.ObjectMeta}
+	after := &corev1.Node{ObjectMeta: edited.ObjectMeta, Spec: corev1.NodeSpec{Taints: taintsWithout(edited.Spec.Taints, node.Spec.Taints)}}
+	return lo.Filter(c.podsOf(claim), func(pod *corev1.Pod, _ int) bool {
+		return podutils.IsReschedulable(pod) && !c.rolled[pod.UID] && c.takes(ctx, before, pod) && !c.takes(ctx, after, pod)
+	})
 }
 
-// aroundEdit returns the node before and after its pool's template is applied to it. They have only the pool's
-// taints, as any other may be lifted at any time, and before has none: a pod that runs there is past them.
-func (s *scenario) aroundEdit(claim *karpv1.NodeClaim, node *corev1.Node) (before, after *corev1.Node) {
-	today, template := lo.FromPtr(s.today.pools[apis.PoolName(claim)]).Spec.Template, s.after.pools[apis.PoolName(claim)].Spec.Template
-	before, after = &corev1.Node{ObjectMeta: node.ObjectMeta}, &corev1.Node{ObjectMeta: node.ObjectMeta}
-	after.Labels = lo.Assign(lo.OmitByKeys(node.Labels, lo.Keys(today.Labels)), template.Labels)
-	after.Spec.Taints = lo.Reject(template.Spec.Taints, func(taint corev1.Taint, _ int) bool {
-		return slices.ContainsFunc(node.Spec.Taints, func(had corev1.Taint) bool { return had.MatchTaint(&taint) && had.Value == taint.Value })
+func taintsWithout(taints, unwanted []corev1.Taint) []corev1.Taint {
+	return lo.Reject(taints, func(taint corev1.Taint, _ int) bool {
+		return slices.ContainsFunc(unwanted, func(other corev1.Taint) bool { return other.MatchTaint(&taint) && other.Value == taint.Value })
 	})
-	return before, after
+}
+
+// trySuccessors has the rehearsal look for a place for each pod's successor, once all else is done.
+func (c *comparison) trySuccessors(pods []*corev1.Pod) {
+	if len(pods) == 0 {
+		return
+	}
+	rollout := rehearsal.Rollout{Old: pods, Passing: true}
+	for _, pod := range pods {
+		successor := pending(pod)
+		successor.UID += types.UID("-successor-of-" + pod.Namespace + "/" + pod.Name)
+		rollout.New = append(rollout.New, successor)
+		c.turnedAway[successor.UID] = pod
+	}
+	c.change.Rollouts = append(slices.Clip(c.change.Rollouts), rollout)
+}
+
+func pending(pod *corev1.Pod) *corev1.Pod {
+	unbound := *pod
+	unbound.Spec.NodeName, unbound.Status = "", corev1.PodStatus{Phase: corev1.PodPending}
+	return &unbound
 }
 
 // takes applies each of kube-scheduler's filters that looks at a node's labels or taints.
@@ -52,7 +71,7 @@ func (s *scenario) takes(ctx context.Context, node *corev1.Node, pod *corev1.Pod
 	if podspec.NeedsOf(pod, nil).Fit(podspec.Host{Node: node}).Answer != podspec.Yes || !lo.Every(lo.Keys(node.Labels), podspec.NeededKeys(pod)) {
 		return false
 	}
-	// A volume that cannot be looked up rules out no node. If the cause is a failed read, the explainer reports it.
+	// A volume that cannot be looked up rules out no node.
 	places, _ := scheduler.NewVolumeTopology(s.snapshot).GetRequirements(ctx, pod)
 	return len(places) == 0 || slices.ContainsFunc(places, func(place scheduling.Requirements) bool {
 		return scheduling.NewLabelRequirements(node.Labels).IsCompatible(place)

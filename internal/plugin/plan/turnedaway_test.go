@@ -25,14 +25,17 @@ func TestAnEditInPlaceStrandsThePodsWhoseSuccessorsItTurnsAway(t *testing.T) {
 		"and another pool has room":  {pool, []object{merged(pool, gainTaint), merged(teamPool, `{metadata: {name: spare}}`)}, nil},
 		"a soft taint comes":         {pool, []object{merged(pool, `{spec: {template: {spec: {taints: [{key: gpu, effect: PreferNoSchedule}]}}}}`)}, nil},
 		"a volume's label changes":   {pool, []object{merged(pool, toResearch)}, []string{"stateful"}},
-		"a spread's label goes":      {pool, []object{merged(pool, `{spec: {template: {metadata: {labels: null}}}}`)}, []string{"spread", "stateful"}},
+		"a spread's label goes":      {pool, []object{merged(pool, `{spec: {template: {metadata: {labels: null}}}}`)}, []string{"spread"}},
 		"a label comes with a limit": {pool, []object{merged(full, `{spec: {template: {metadata: {labels: {tier: gold}}}}}`)}, nil},
 	} {
 		w := threeNodes(true, c.from, idClass)
 		w.addPod("anywhere", "main-0", `{}`)
 		w.addPod("tolerant", "main-1", `{spec: {tolerations: [{key: gpu, operator: Exists}]}}`)
 		w.addPod("spread", "main-1", `{spec: {topologySpreadConstraints: [{topologyKey: team, maxSkew: 1, whenUnsatisfiable: DoNotSchedule}]}}`)
-		w.addPod("stateful", "main-2", `{spec: {volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}`)
+		// This pod would hold its node, with the label, and so leave a place for the spread.
+		if name != "a spread's label goes" {
+			w.addPod("stateful", "main-2", `{spec: {volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}}`)
+		}
 		w.others = append(w.others,
 			&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "data", Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"}},
 				Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "data"}, Status: corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound}},
@@ -41,7 +44,7 @@ func TestAnEditInPlaceStrandsThePodsWhoseSuccessorsItTurnsAway(t *testing.T) {
 		p := w.plan(c.manifests...)
 		g := NewWithT(t)
 		// The volume needs the label, so its node is not edited.
-		g.Expect(actions(p)).To(Equal(lo.Ternary(strings.Contains(name, "'s label"), "Edit Edit Replace", "Edit Edit Edit")), name)
+		g.Expect(actions(p)).To(Equal(lo.Ternary(strings.Contains(name, "volume's label"), "Edit Edit Replace", "Edit Edit Edit")), name)
 		g.Expect(strandedNames(p)).To(HaveExactElements(c.want), name)
 		g.Expect(p.Harmless(false)).To(Equal(len(c.want) == 0), name)
 	}

@@ -46,6 +46,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes/catalog"
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
@@ -53,12 +54,14 @@ import (
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
+	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 	oursubnet "github.com/plumbline/plumbline/pkg/providers/subnet"
 )
 
 var (
 	ctx      = log.IntoContext(instancetypes.WithDefaults(context.Background()), logr.Discard())
+	planTime = time.Date(2026, time.March, 4, 12, 0, 0, 0, time.UTC)
 	caBundle = new("only the controller knows this")
 	fewTypes = sync.OnceValue(func() *instancetypes.Provider {
 		return instancetypes.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool {
@@ -88,6 +91,8 @@ type world struct {
 	others   []client.Object
 	// failing is set if the drift controller has met an error, and so left a claim as it was.
 	failing bool
+	// unpriced is set if a plan is to know no price.
+	unpriced bool
 }
 
 func newWorld(plumbline bool, manifests ...object) *world {
@@ -188,7 +193,7 @@ func (w *world) launch(poolName, instanceType, subnetID, reservation string) boo
 	template := scheduler.NewNodeClaimTemplate(pool.DeepCopy())
 	template.IsStaticNodeClaim = true
 	claim := template.ToNodeClaim()
-	claim.Name, claim.UID, claim.CreationTimestamp = name, types.UID(name), metav1.NewTime(time.Now().Add(-2*time.Hour))
+	claim.Name, claim.UID, claim.CreationTimestamp = name, types.UID(name), metav1.NewTime(planTime.Add(-2*time.Hour))
 	for key, requirement := range it.Requirements {
 		if requirement.Len() == 1 && !strings.Contains(key, "capacity-reservation") {
 			claim.Labels[key] = requirement.Any()
@@ -209,19 +214,31 @@ func (w *world) launch(poolName, instanceType, subnetID, reservation string) boo
 	for _, condition := range []string{karpv1.ConditionTypeLaunched, karpv1.ConditionTypeRegistered, karpv1.ConditionTypeInitialized} {
 		claim.StatusConditions().SetTrue(condition)
 	}
+	for i := range claim.Status.Conditions {
+		claim.Status.Conditions[i].LastTransitionTime = claim.CreationTimestamp
+	}
 	w.claims, w.others = append(w.claims, claim), append(w.others, &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: lo.Assign(claim.Labels, map[string]string{karpv1.NodeRegisteredLabelKey: "true"}), Annotations: maps.Clone(claim.Annotations)},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: lo.Assign(claim.Labels, map[string]string{karpv1.NodeRegisteredLabelKey: "true", karpv1.NodeInitializedLabelKey: "true", corev1.LabelHostname: name}), Annotations: maps.Clone(claim.Annotations)},
 		Spec:       corev1.NodeSpec{ProviderID: claim.Status.ProviderID, Taints: slices.Clone(claim.Spec.Taints)},
-		Status:     corev1.NodeStatus{Capacity: it.Capacity, Allocatable: it.Allocatable()}})
+		Status:     corev1.NodeStatus{Capacity: it.Capacity, Allocatable: it.Allocatable(), Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}})
 	return true
 }
 
 func (w *world) cluster() plan.Cluster {
 	view := snapshot.New(w.client())
-	view.Clock = clocktesting.NewFakeClock(time.Date(2026, time.March, 4, 12, 0, 0, 0, time.UTC))
+	view.Clock = clocktesting.NewFakeClock(planTime)
 	return plan.Cluster{Snapshot: view, Controller: w.controller, Recording: func(context.Context) *podcause.Recording { return &podcause.Recording{} },
+		Price: func(offering prices.Offering) (float64, prices.Source) {
+			if w.unpriced {
+				return 0, ""
+			}
+			return (*prices.List)(nil).Price(offering)
+		},
 		InstanceTypes: func(ctx context.Context, _ *karpv1.NodePool, class *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error) {
-			return fewTypes().InstanceTypes(ctx, class)
+			sold, err := fewTypes().InstanceTypes(ctx, class)
+			return lo.Map(sold, func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
+				return upstream.CopyInstanceType(it)
+			}), err
 		}}
 }
 
