@@ -153,3 +153,21 @@ func (s *store) settle(e *entry, failure outcome) {
 	}
 	s.forget(e)
 }
+
+// awaitMakings returns once the makings of these templates that are under way now have ended, however they end.
+func (s *store) awaitMakings(ctx context.Context, names []string) {
+	underWay := locked(s, func() (settled []chan struct{}) {
+		for _, name := range names {
+			if e := s.entries[name]; e != nil && e.state == making {
+				settled = append(settled, e.settled)
+			}
+		}
+		return settled
+	})
+	for _, settled := range underWay {
+		select {
+		case <-settled:
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,10 +1,14 @@
 package launchtemplate
 
 import (
+	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	sdk "github.com/aws/karpenter-provider-aws/pkg/aws"
 	. "github.com/onsi/gomega"
 
 	"github.com/plumbline/plumbline/internal/apis"
@@ -84,6 +88,15 @@ func TestSparesCostALaunchNothing(t *testing.T) {
 		a.SetTemplateQuota(len(twoGroups))
 		a.launch("later", twoGroups)
 	})
+	t.Run("in a full quota, when one refusal is slow to arrive", func(t *testing.T) {
+		// The two creations start together, and only one order of them is a test.
+		for range 3 {
+			a := withSpares(t, 0)
+			a.SetTemplateQuota(len(twoGroups))
+			a.ours.store.ec2 = &lateRefusal{EC2API: a.ours.store.ec2}
+			a.launch("later", twoGroups)
+		}
+	})
 	t.Run("in a small budget", func(t *testing.T) {
 		a := withSpares(t, 6)
 		a.Expect(a.reasonFor("later")).To(Equal(apis.LaunchZonal))
@@ -94,4 +107,17 @@ func TestSparesCostALaunchNothing(t *testing.T) {
 		a.Expect(a.reasonFor("earlier")).To(Equal(apis.LaunchZonal))
 		a.Expect(a.fleets()).To(HaveLen(2), "one for each launch")
 	})
+}
+
+// lateRefusal holds back EC2's answer to the second of a launch's creations, while the first has the quota freed.
+type lateRefusal struct {
+	sdk.EC2API
+	calls atomic.Int32
+}
+
+func (l *lateRefusal) CreateLaunchTemplate(ctx context.Context, in *ec2.CreateLaunchTemplateInput, options ...func(*ec2.Options)) (*ec2.CreateLaunchTemplateOutput, error) {
+	if l.calls.Add(1) == 2 {
+		defer time.Sleep(time.Second)
+	}
+	return l.EC2API.CreateLaunchTemplate(ctx, in, options...)
 }

@@ -113,6 +113,8 @@ func (p *ZonalProvider) EnsureAll(ctx context.Context, class *awsv1.EC2NodeClass
 		attempt.release()
 		attempt.stockOnly = outcomeOf(err)
 		more = p.store.freeQuota(ctx, len(groups))
+		// A creation that is under way may have been refused before there was room, and must not count as the next try.
+		p.store.awaitMakings(ctx, lo.Map(groups, func(g group, _ int) string { return p.specifyStock(g).name }))
 		templates, err = p.ensure(ctx, attempt, groups)
 	}
 	return templates, err
