@@ -262,6 +262,7 @@ func (w *world) removeNode(n *node) {
 	w.drop(slices.Clone(n.pods)...)
 	n.gone, n.group.nodes = true, lo.Without(n.group.nodes, n)
 	w.reserve(n, -1)
+	w.takes(0)
 	if n.claim != nil && !n.isNew {
 		w.departed = append(w.departed, n)
 	}
