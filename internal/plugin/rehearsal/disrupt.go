@@ -110,7 +110,7 @@ const mostCompetitors = 100
 // trialWithout asks where the pods of some nodes would go. Pods that wait at a pool's limit take part, as they may take
 // the share that those nodes give back.
 func (w *world) trialWithout(nodes ...*node) trial {
-	t := trial{without: nodes, moving: lo.FlatMap(nodes, func(n *node, _ int) []*pod { return n.movers() })}
+	t := trial{without: nodes, moving: moversOf(nodes)}
 	if limited := lo.Filter(nodes, func(n *node, _ int) bool { return len(n.group.pool.Spec.Limits) > 0 }); len(limited) > 0 {
 		t.pending = lo.Slice(lo.Filter(w.stillWaiting(), func(p *pod, _ int) bool {
 			return slices.ContainsFunc(limited, func(n *node) bool { return slices.Contains(p.aim.pools, n.group) })

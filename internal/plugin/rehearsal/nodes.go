@@ -216,6 +216,10 @@ func (n *node) movers() []*pod {
 	return lo.Filter(n.pods, func(p *pod, _ int) bool { return p.aim != nil })
 }
 
+func moversOf(nodes []*node) []*pod {
+	return lo.FlatMap(nodes, func(n *node, _ int) []*pod { return n.movers() })
+}
+
 // version is the tick of the last change that may have given its pods other places.
 func (w *world) version(n *node) int {
 	version := n.group.version

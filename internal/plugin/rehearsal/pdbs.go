@@ -78,6 +78,9 @@ func (b *disruptionBudget) slack(expected, healthy int) int {
 }
 
 func (w *world) allowedBy(b *disruptionBudget) int {
+	if w.asItIs {
+		return int(b.Status.DisruptionsAllowed)
+	}
 	pods := w.pods.selected(b.Namespace, b.selector)
 	if b.offset == nil {
 		b.offset = new(w.offsetOf(b, lo.Filter(pods, func(p *pod, _ int) bool { return p.today })))

@@ -45,7 +45,9 @@ func (w *world) prepare(ctx context.Context, p *pod) *corev1.Pod {
 		}
 		spread.MatchLabelKeys = nil
 	}
-	w.breakTies(object)
+	if !w.asItIs {
+		w.breakTies(object)
+	}
 	p.prepared = object
 	return object
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -17,6 +18,7 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
@@ -28,6 +30,8 @@ type trial struct {
 	// without are the nodes that may go, and moving their pods.
 	without []*node
 	moving  []*pod
+	// leaving nodes are shown to Karpenter as being deleted. Those of their pods that it would move are among moving.
+	leaving []*node
 	// pending pods have no node, or are taken to have none.
 	pending []*pod
 	// binding asks what kube-scheduler could do, with no new node.
@@ -43,6 +47,16 @@ type trial struct {
 }
 
 func (t trial) pods() []*pod { return slices.Concat(t.pending, t.moving) }
+
+// waits tells whether a pod is kept off the nodes that are within their consolidateAfter. One that must move anyway is not.
+func (t trial) waits(p *pod) bool {
+	return t.consolidating && p.node != nil && p.node.active() && (p.started != nil || !podutils.IsPending(p.Pod))
+}
+
+// guarded tells whether consolidation moves no pod to the node. The scheduler knows only of the pools that it launches from.
+func (w *world) guarded(n *node) bool {
+	return n.initialized() && n.group.provisions() && w.settling(n)
+}
 
 // scene is a small cluster in which upstream's code finds what it would in the whole. That code goes through every node,
 // pool and instance type for each question, which takes a second in a large fleet. A scene has only those that can
@@ -86,7 +100,7 @@ func (w *world) ask(ctx context.Context, t trial, run func(*scene) (scheduler.Re
 func (w *world) newScene(ctx context.Context, t trial) *scene {
 	s := &scene{shortlist: w.shortlist(ctx, t), provider: &provider{types: map[string][]*cloudprovider.InstanceType{}}}
 	pods := t.pods()
-	nodes := slices.Concat(s.nodes, t.without, w.domainHolders(t))
+	nodes := slices.Concat(s.nodes, t.without, t.leaving, w.domainHolders(t))
 	for _, p := range w.wideAvoiders {
 		if p.node != nil && p.avoidance().objectsTo(pods) {
 			nodes = append(nodes, p.node)
@@ -94,7 +108,7 @@ func (w *world) newScene(ctx context.Context, t trial) *scene {
 	}
 	nodes = lo.Uniq(nodes)
 
-	kube := &view{world: w, pending: t.pending, evicting: t.moving}
+	kube := &view{world: w, pending: t.pending, evicting: append(moversOf(t.leaving), t.moving...)}
 	if !t.binding {
 		kube.daemons = w.daemons
 	}
@@ -110,6 +124,7 @@ func (w *world) stateOf(ctx context.Context, t trial, nodes []*node) *state.Clus
 	pods := t.pods()
 	hasPorts := func(p *pod) bool { return len(scheduling.GetHostPorts(p.Pod)) > 0 }
 	hasClaims := func(p *pod) bool { return podspec.HasClaims(p.Pod) }
+	allWait := t.consolidating && lo.EveryBy(pods, t.waits)
 	countsPorts := slices.ContainsFunc(pods, hasPorts)
 	kube := stateView{&view{world: w}, map[string][]corev1.Pod{}, slices.ContainsFunc(pods, hasClaims)}
 	cluster := state.NewCluster(w.clock, kube, nil)
@@ -126,13 +141,11 @@ func (w *world) stateOf(ctx context.Context, t trial, nodes []*node) *state.Clus
 			}
 		}
 		// Such a node is there only for its domain or its pods.
-		if !n.active() || t.binding && !n.initialized() || t.consolidating && w.settling(n) {
+		if !n.active() || t.binding && !n.initialized() || allWait && w.guarded(n) {
 			allocatable = nil
 		}
-		// A node that is up needs no claim, which would be copied in each simulation.
-		if n.claim != nil && (!n.initialized() || n.group.static()) {
-			claim := n.claim.DeepCopy()
-			claim.DeletionTimestamp, claim.Status.Allocatable = nil, allocatable
+		if claim := w.claimIn(n, t.consolidating && !allWait); claim != nil {
+			claim.Status.Allocatable = allocatable
 			cluster.UpdateNodeClaim(claim)
 		}
 		if n.object != nil {
@@ -144,7 +157,23 @@ func (w *world) stateOf(ctx context.Context, t trial, nodes []*node) *state.Clus
 			w.fail(client.IgnoreNotFound(cluster.UpdatePod(ctx, objector)))
 		}
 	}
+	cluster.MarkForDeletion(lo.Map(t.leaving, func(n *node, _ int) string { return w.slimOf(n).Spec.ProviderID })...)
 	return cluster
+}
+
+// claimIn returns a node's claim for a scene, or nil. A node that is up needs none, which would be copied in each
+// simulation, unless the scheduler is to tell which pods must wait for its consolidateAfter.
+func (w *world) claimIn(n *node, someWait bool) *karpv1.NodeClaim {
+	guarded := someWait && w.guarded(n)
+	if n.claim == nil || n.initialized() && !n.group.static() && !guarded {
+		return nil
+	}
+	claim := n.claim.DeepCopy()
+	if claim.DeletionTimestamp = nil; guarded {
+		claim.Status.LastPodEventTime.Time = n.lastPodEvent
+		claim.StatusConditions().SetTrue(karpv1.ConditionTypeInitialized)
+	}
+	return claim
 }
 
 // nodeOfState returns the node that upstream speaks of.
@@ -163,6 +192,10 @@ func (w *world) poolsFor(ctx context.Context, t trial, nodes []*node, types *pro
 	pods := t.pods()
 	aims := lo.Uniq(lo.Map(pods, func(p *pod, _ int) *aim { return p.aim }))
 	used := lo.Keyify(lo.FlatMap(aims, func(a *aim, _ int) []*group { return a.pools }))
+	if t.consolidating && !lo.EveryBy(pods, t.waits) {
+		// The scheduler reads a node's consolidateAfter from its pool.
+		maps.Copy(used, lo.Keyify(lo.FilterMap(nodes, func(n *node, _ int) (*group, bool) { return n.group, w.guarded(n) })))
+	}
 	needs := w.needsOf(pods)
 	var pools []karpv1.NodePool
 	add := func(g *group, offered []*cloudprovider.InstanceType) {
@@ -221,7 +254,7 @@ func (w *world) poolIn(t trial, g *group, nodes []*node) karpv1.NodePool {
 	}
 	left := resources.Subtract(corev1.ResourceList(pool.Spec.Limits), g.used)
 	for _, n := range nodes {
-		if n.group == g {
+		if n.group == g && !slices.Contains(t.leaving, n) {
 			left = resources.MergeInto(left, lo.PickByKeys(n.capacity(), lo.Keys(left)))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
@@ -77,7 +78,7 @@ func (w *world) mayTake(ctx context.Context, t trial, n *node, p *pod, wanted ro
 	if !n.active() || n.unrequested() == nil || !n.room.holds(wanted) || slices.Contains(t.without, n) {
 		return false
 	}
-	if t.binding && !n.initialized() || t.consolidating && p.node != nil && w.settling(n) {
+	if t.binding && !n.initialized() || t.waits(p) && w.guarded(n) {
 		return false
 	}
 	if p.fit().Lacks(n.free) != "" || !w.zoneSuitsVolumes(ctx, p, n.machine.Zone) {
@@ -91,16 +92,15 @@ func (w *world) sufficed(list shortlist, results scheduler.Results) bool {
 	if len(list.cut) == 0 {
 		return true
 	}
-	landed, left := map[types.UID]*node{}, map[*node]room{}
+	landed, placed := map[types.UID]*node{}, map[*node][]*pod{}
 	for _, existing := range results.ExistingNodes {
 		n := w.nodeOfState(existing.StateNode)
-		left[n] = n.room
-		for _, placed := range existing.Pods {
-			landed[placed.UID], left[n] = n, left[n].less(roomOf(w.pods.byUID[placed.UID].requests()))
+		for _, object := range existing.Pods {
+			landed[object.UID], placed[n] = n, append(placed[n], w.pods.byUID[object.UID])
 		}
 	}
 	for uid, own := range list.cut {
-		if p := w.pods.byUID[uid]; !slices.Contains(own, landed[uid]) && !refusedByZone(p, own, left) {
+		if p := w.pods.byUID[uid]; !slices.Contains(own, landed[uid]) && !w.refusedByZone(p, own, placed) {
 			return false
 		}
 	}
@@ -109,17 +109,32 @@ func (w *world) sufficed(list shortlist, results scheduler.Results) bool {
 
 // refusedByZone tells whether a pod can have been kept from its candidates only by their zones, in which case further
 // nodes in those zones would not take it either.
-func refusedByZone(p *pod, own []*node, left map[*node]room) bool {
+func (w *world) refusedByZone(p *pod, own []*node, placed map[*node][]*pod) bool {
 	object := p.prepared
 	if !slices.Equal(podspec.TopologyKeys(object), []string{corev1.LabelTopologyZone}) || len(podspec.Preferred(object)) > 0 ||
 		podspec.HasClaims(p.Pod) || len(scheduling.GetHostPorts(object)) > 0 {
 		return false
 	}
-	wanted := roomOf(p.requests())
 	byZone := lo.GroupBy(own, func(n *node) string { return n.machine.Zone })
 	return lo.EveryBy(lo.Values(byZone), func(nodes []*node) bool {
-		return slices.ContainsFunc(nodes, func(n *node) bool { return left[n].holds(wanted) })
+		return slices.ContainsFunc(nodes, func(n *node) bool { return w.welcomes(n, p, placed[n]) })
 	})
+}
+
+// welcomes tells whether a node that has just got some pods still has room for another, and no pod that objects to it.
+func (w *world) welcomes(n *node, p *pod, placed []*pod) bool {
+	needed := resources.Merge(p.requests())
+	for _, other := range placed {
+		needed = resources.MergeInto(needed, other.requests())
+	}
+	// The scheduler keeps room for the DaemonSets that have no pod there yet.
+	for _, d := range w.daemons {
+		if !slices.ContainsFunc(n.pods, d.owns) && podspec.Selects(d.pod, n.asHost()) {
+			needed = resources.MergeInto(needed, d.requests)
+		}
+	}
+	objects := func(other *pod) bool { return other.avoidance().objectsTo([]*pod{p}) }
+	return resources.Fits(needed, n.unrequested()) && !slices.ContainsFunc(n.pods, objects) && !slices.ContainsFunc(placed, objects)
 }
 
 // domainHolders has a node in each domain that a pod spreads over, since an empty domain counts too. A spread may count

@@ -37,6 +37,8 @@ type world struct {
 	progress    func(string)
 	err         error
 	atRest      bool
+	// asItIs is set if nothing will be carried out: see Present.
+	asItIs bool
 
 	classes map[string]*awsv1.EC2NodeClass
 	// groups is by pool, and pools has those of them that have a NodePool, in order of name.
