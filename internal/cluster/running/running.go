@@ -58,6 +58,10 @@ func (c Controller) ConfiguredGates() settings.Gates {
 	return gates
 }
 
+// AssumedZoneIDTopology is the gate for an answer that needs one value. If the controller cannot be seen, it is on:
+// that can only miss a cause, and never invents one.
+func (c Controller) AssumedZoneIDTopology() bool { return c.Deployment == "" || c.ZoneIDTopology }
+
 // PossibleGates has one item if it is known which of Plumbline's features will act. The official controller has none on.
 // Otherwise it has the gates of each side of a rollout, and both extremes for what cannot be read.
 // Those with ZoneIDTopology come last.

@@ -23,8 +23,7 @@ func Facts(ctx context.Context, picture *cluster.Picture, state *state.Cluster) 
 	fleet, err := picture.Fleet(ctx)
 	return podcause.Cluster{
 		Client: picture.Snapshot, State: state, Recording: Recording(ctx, picture), Clock: picture.Clock, Stopwatch: clock.RealClock{},
-		// If the controller cannot be seen, to assume the gate is on can only miss a cause, and never invents one.
-		ZoneIDTopology: picture.Controller.Deployment == "" || picture.Controller.ZoneIDTopology,
+		ZoneIDTopology: picture.Controller.AssumedZoneIDTopology(),
 		InstanceTypes: func(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
 			return picture.InStock(ctx, actual(fleet, pool), fleet.ClassOf(pool))
 		},
