@@ -57,7 +57,7 @@ func (c *cluster) answer(ctx context.Context, m *fleetNode, inFull bool) (a Answ
 		a.Drift, err = c.explainDrift(ctx, m)
 	}
 	if err == nil && inFull && m.Pool != nil && (a.State == nodecause.Running || a.State == nodecause.Drifted) {
-		a.Type = c.simulator.whyThisType(m)
+		a.Type = c.simulation.whyThisType(m)
 	}
 	return a, err
 }
@@ -94,12 +94,12 @@ func (c *cluster) explainDeletion(ctx context.Context, m *fleetNode, a *Answer) 
 
 // explainStay is for a node that is up, drifted or not.
 func (c *cluster) explainStay(ctx context.Context, m *fleetNode, a *Answer) error {
-	if c.simulator == nil {
-		simulator, err := newSimulator(ctx, c)
+	if c.simulation == nil {
+		simulation, err := newSimulation(ctx, c)
 		if err != nil {
 			return err
 		}
-		c.simulator = simulator
+		c.simulation = simulation
 	}
 	if reason := chosenFor(m.Claim); reason != "" {
 		a.Verdict, a.Summary = Leaving, fmt.Sprintf("Karpenter has chosen it for the reason %s, and deletes it once any replacement is ready.", reason)
@@ -112,14 +112,14 @@ func (c *cluster) explainStay(ctx context.Context, m *fleetNode, a *Answer) erro
 	}
 	drifted, held := a.State == nodecause.Drifted, len(a.Reasons) > 0 || c.Problem() != ""
 	if c.consolidationComesFirst(m, held) {
-		instead, err := c.simulator.judge(ctx, m, false, false)
+		instead, err := c.simulation.judge(ctx, m, false, false)
 		if err != nil || instead.verdict == Delete || instead.verdict == Replace {
 			a.Verdict, a.Waste, a.Reasons = instead.verdict, instead.saving, nil
 			a.Summary = "It has drifted, and consolidation takes it first. " + summarize(nodecause.Running, false, instead)
 			return err
 		}
 	}
-	move, err := c.simulator.judge(ctx, m, drifted, held)
+	move, err := c.simulation.judge(ctx, m, drifted, held)
 	if err != nil {
 		return err
 	}

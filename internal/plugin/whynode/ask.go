@@ -100,11 +100,11 @@ func (c *cluster) describePool(pool *karpv1.NodePool) *Pool {
 }
 
 func (c *cluster) unknowns() []string {
-	if c.simulator == nil {
+	if c.simulation == nil {
 		return nil
 	}
 	unknowns := append(c.Unknowns(), "which node Karpenter takes first; each is judged with the others in place, so their savings may not add up")
-	if err := c.simulator.bufferErr; err != nil {
+	if err := c.simulation.bufferErr; err != nil {
 		unknowns = append(unknowns, "CapacityBuffers, which may change these answers: "+err.Error())
 	}
 	return unknowns

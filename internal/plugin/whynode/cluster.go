@@ -29,7 +29,7 @@ type cluster struct {
 	*picture.Picture
 	state *state.Cluster
 	now   time.Time
-	// allocatesDevices is set if the controller schedules DRA claims, which the simulator never does.
+	// allocatesDevices is set if the controller schedules DRA claims, which the simulation never does.
 	allocatesDevices bool
 
 	fleet snapshot.Fleet
@@ -41,8 +41,8 @@ type cluster struct {
 	usage      map[string]nodecause.Usage
 
 	oracle *drift.Oracle
-	// simulator is nil until a node needs it.
-	simulator *simulator
+	// simulation is nil until a node needs it.
+	simulation *simulation
 }
 
 // fleetNode is a NodeClaim, a Node or both.
@@ -57,7 +57,7 @@ type fleetNode struct {
 	priceSource prices.Source
 }
 
-// readCluster also returns ctx with the simulator's settings.
+// readCluster also returns ctx with the simulation's settings.
 func readCluster(ctx context.Context, p *picture.Picture) (context.Context, *cluster, error) {
 	settings := *options.FromContext(ctx)
 	c := &cluster{Picture: p, oracle: drift.NewOracle(), allocatesDevices: !settings.IgnoreDRARequests}

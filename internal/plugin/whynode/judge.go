@@ -16,6 +16,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/upstream/line"
@@ -43,7 +44,7 @@ func undecided(cause nodecause.Cause, source diagnose.Source, format string, arg
 }
 
 // judge finds the move for a drift, or else for consolidation. held says that the node has blockers, which it looks past.
-func (s *simulator) judge(ctx context.Context, m *fleetNode, drifted, held bool) (move, error) {
+func (s *simulation) judge(ctx context.Context, m *fleetNode, drifted, held bool) (move, error) {
 	if m.Pool.Spec.Replicas != nil {
 		return lo.Ternary(drifted, s.replaceStatic(m.Pool), kept()), nil
 	}
@@ -55,13 +56,15 @@ func (s *simulator) judge(ctx context.Context, m *fleetNode, drifted, held bool)
 		return found, nil
 	}
 	if s.merger == nil {
-		s.merger = newMerger(ctx, s)
+		if s.merger, err = newMerger(ctx, s.present); err != nil {
+			return found, err
+		}
 	}
-	return s.merger.reconsider(ctx, m, found)
+	return s.merger.reconsider(m, found)
 }
 
 // replaceStatic is for a drifted node of a static pool, whose replacement needs room under the pool's limit.
-func (s *simulator) replaceStatic(pool *karpv1.NodePool) move {
+func (s *simulation) replaceStatic(pool *karpv1.NodePool) move {
 	limit, limited := pool.Spec.Limits[resources.Node]
 	if terminatesFirst, _ := s.Controller.Gate("TerminateFirstDrift"); !limited || terminatesFirst || limit.Value() > *pool.Spec.Replicas {
 		return move{verdict: Replace, saving: new(0.0)}
@@ -72,7 +75,7 @@ func (s *simulator) replaceStatic(pool *karpv1.NodePool) move {
 }
 
 // judgeAlone follows the steps of Karpenter's drift, or else of its emptiness and single-node consolidation.
-func (s *simulator) judgeAlone(ctx context.Context, m *fleetNode, drifted, held bool) (move, error) {
+func (s *simulation) judgeAlone(ctx context.Context, m *fleetNode, drifted, held bool) (move, error) {
 	candidate, err := s.candidate(ctx, m, drifted, held)
 	switch {
 	case err != nil:
@@ -83,17 +86,18 @@ func (s *simulator) judgeAlone(ctx context.Context, m *fleetNode, drifted, held 
 		return undecided(nodecause.Unknown, nodecause.OfClaim(m.Claim, ""),
 			"Its pods cost nothing to evict, by their priority or deletion cost. Karpenter %s may then delete it as empty, which is not simulated here.", line.From(ctx)), nil
 	}
-	t := trial{without: m, consolidating: !drifted, price: candidate.Price, pods: s.prepared(ctx, lo.Filter(m.Pods, func(pod *corev1.Pod, _ int) bool {
+	pods := lo.Filter(m.Pods, func(pod *corev1.Pod, _ int) bool {
 		// A drift with a grace period does not wait for protected pods, so it does not look for their place either.
 		if drifted && m.Claim.Spec.TerminationGracePeriod != nil {
 			return s.budgets.IsCurrentlyReschedulable(pod, s.Clock, snapshot.NoEvents{})
 		}
 		return podutils.IsReschedulable(pod)
-	}))}
-	results, err := s.simulate(ctx, t)
+	})
+	t := trial{rehearsal.Removal{Node: m.name(), Pods: pods, Consolidating: !drifted}, m, candidate.Price}
+	results, err := s.present.Without(ctx, t.Removal)
 	if err == nil && s.countsTypes(t, results) {
-		t.everyType = true
-		results, err = s.simulate(ctx, t)
+		t.EveryType = true
+		results, err = s.present.Without(ctx, t.Removal)
 	}
 	if err != nil {
 		return move{}, err
@@ -116,21 +120,21 @@ func (s *simulator) judgeAlone(ctx context.Context, m *fleetNode, drifted, held 
 }
 
 // candidate runs Karpenter's own checks. For a held node, they look past annotations and disruption budgets.
-func (s *simulator) candidate(ctx context.Context, m *fleetNode, drifted, held bool) (*disruption.Candidate, error) {
+func (s *simulation) candidate(ctx context.Context, m *fleetNode, drifted, held bool) (*disruption.Candidate, error) {
 	types := s.byPool[m.Pool.Name].byName
 	if m.state == nil || len(types) == 0 {
 		return nil, fmt.Errorf("the instance types of NodePool %s cannot be listed; see kubectl plumbline check", m.Pool.Name)
 	}
 	byPool := map[string]map[string]*cloudprovider.InstanceType{m.Pool.Name: types}
 	if held {
-		return upstream.NewHeldCandidate(ctx, s.kube, snapshot.NoEvents{}, s.Clock, m.state, s.budgets, s.pools, byPool, s.queue)
+		return upstream.NewHeldCandidate(ctx, uncopied{s.Snapshot}, snapshot.NoEvents{}, s.Clock, m.state, s.budgets, s.pools, byPool, s.queue)
 	}
 	class := lo.Ternary(drifted, disruption.EventualDisruptionClass, disruption.GracefulDisruptionClass)
-	return disruption.NewCandidate(ctx, s.kube, snapshot.NoEvents{}, s.Clock, m.state, s.budgets, s.pools, byPool, s.queue, class)
+	return disruption.NewCandidate(ctx, uncopied{s.Snapshot}, snapshot.NoEvents{}, s.Clock, m.state, s.budgets, s.pools, byPool, s.queue, class)
 }
 
 // consolidate is for a node whose pods all have a place.
-func (s *simulator) consolidate(ctx context.Context, t trial, candidate *disruption.Candidate, results scheduler.Results) move {
+func (s *simulation) consolidate(ctx context.Context, t trial, candidate *disruption.Candidate, results scheduler.Results) move {
 	m, command := t.without, disruption.Command{Candidates: []*disruption.Candidate{candidate}, Results: results}
 	found := move{verdict: Delete, saving: m.price}
 	switch claims := results.NewNodeClaims; {

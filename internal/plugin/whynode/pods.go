@@ -23,7 +23,7 @@ import (
 const mostExplained = 8
 
 // placeless has a reason for each shape of pod that Karpenter finds no place for, or only one on a node that is not up yet.
-func (s *simulator) placeless(ctx context.Context, t trial, results scheduler.Results) []nodecause.Reason {
+func (s *simulation) placeless(ctx context.Context, t trial, results scheduler.Results) []nodecause.Reason {
 	failed := lo.Reject(lo.Keys(results.PodErrors), func(pod *corev1.Pod, _ int) bool { return podutils.IsProvisionable(pod) })
 	reasons := lo.Map(s.byShapes(failed), func(alike []*corev1.Pod, _ int) nodecause.Reason { return s.fitsNowhere(ctx, t, alike) })
 	for _, node := range results.ExistingNodes {
@@ -36,14 +36,14 @@ func (s *simulator) placeless(ctx context.Context, t trial, results scheduler.Re
 	return reasons
 }
 
-func (s *simulator) byShapes(pods []*corev1.Pod) [][]*corev1.Pod {
+func (s *simulation) byShapes(pods []*corev1.Pod) [][]*corev1.Pod {
 	pods = slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	return lo.PartitionBy(pods, func(pod *corev1.Pod) string { return s.shapes[pod.UID] })
+	return lo.PartitionBy(pods, s.shapeOf)
 }
 
-func (s *simulator) fitsNowhere(ctx context.Context, t trial, alike []*corev1.Pod) nodecause.Reason {
+func (s *simulation) fitsNowhere(ctx context.Context, t trial, alike []*corev1.Pod) nodecause.Reason {
 	pod := alike[0]
 	if podutils.HasDRARequirements(pod) {
 		return s.claimsDevices(alike)
@@ -73,7 +73,7 @@ func (s *simulator) fitsNowhere(ctx context.Context, t trial, alike []*corev1.Po
 }
 
 // explainPod asks why the pod would be stuck if it were pending and the node were gone.
-func (s *simulator) explainPod(ctx context.Context, without *fleetNode, pod *corev1.Pod) (podcause.Explanation, bool) {
+func (s *simulation) explainPod(ctx context.Context, without *fleetNode, pod *corev1.Pod) (podcause.Explanation, bool) {
 	if s.explained++; s.explained > mostExplained {
 		return podcause.Explanation{}, false
 	}
@@ -87,14 +87,14 @@ func (s *simulator) explainPod(ctx context.Context, without *fleetNode, pod *cor
 	if err != nil {
 		return podcause.Explanation{}, false
 	}
-	pending := pod.DeepCopy()
+	pending := s.original(pod).DeepCopy()
 	pending.Spec.NodeName, pending.Status = "", corev1.PodStatus{Phase: corev1.PodPending}
 	explanation, err := explainer.Explain(ctx, pending, podcause.Observed{})
 	return explanation, err == nil
 }
 
 // keptOff names the pods that need a new node though others have room for them.
-func (s *simulator) keptOff(t trial, pods []*corev1.Pod) []nodecause.Reason {
+func (s *simulation) keptOff(t trial, pods []*corev1.Pod) []nodecause.Reason {
 	own, others := lo.FilterReject(pods, func(pod *corev1.Pod, _ int) bool { return pod.Spec.NodeName == t.without.name() })
 	reasons := lo.FilterMap(s.byShapes(own), func(alike []*corev1.Pod, _ int) (nodecause.Reason, bool) { return s.offExistingNodes(t, alike[0]) })
 	if len(others) > 0 {
@@ -109,7 +109,7 @@ func waitingFor(others []*corev1.Pod) nodecause.Reason {
 }
 
 // offExistingNodes finds the field that keeps a pod from the nodes that have room for it. It returns false if none has.
-func (s *simulator) offExistingNodes(t trial, pod *corev1.Pod) (nodecause.Reason, bool) {
+func (s *simulation) offExistingNodes(t trial, pod *corev1.Pod) (nodecause.Reason, bool) {
 	stop, nodes := s.furthest(pod, t)
 	if stop == podspec.Room {
 		return nodecause.Reason{}, false
@@ -140,7 +140,7 @@ func placementField(pod *corev1.Pod) string {
 	return strings.Join(slices.Sorted(slices.Values(lo.Keys(fields))), " or ")
 }
 
-func (s *simulator) several(t trial, claims []*scheduler.NodeClaim) []nodecause.Reason {
+func (s *simulation) several(t trial, claims []*scheduler.NodeClaim) []nodecause.Reason {
 	firsts := lo.Map(claims, func(claim *scheduler.NodeClaim, _ int) *corev1.Pod { return claim.Pods[0] })
 	return append([]nodecause.Reason{{Cause: nodecause.SeveralNodesNeeded, Source: nodecause.OfPod(firsts[1], ""),
 		Message: fmt.Sprintf("Without it, %d new nodes would be needed, as %s would not share one. Karpenter never replaces one node with several.", len(claims), nodecause.PodNames(firsts))}},

@@ -32,7 +32,7 @@ func (c *cluster) priceNode(m *fleetNode) {
 }
 
 // overlayPrice gives a node the price that Karpenter goes by. The controller's prices have had their NodeOverlays already.
-func (s *simulator) overlayPrice(m *fleetNode) {
+func (s *simulation) overlayPrice(m *fleetNode) {
 	if m.Pool == nil || m.priceSource != prices.Static {
 		return
 	}
@@ -58,10 +58,10 @@ func (m *fleetNode) spotToSpot(claim *scheduler.NodeClaim) bool {
 }
 
 // countsTypes tells whether a run with only some types has found a new node for which Karpenter would count them all.
-func (s *simulator) countsTypes(t trial, results scheduler.Results) bool {
+func (s *simulation) countsTypes(t trial, results scheduler.Results) bool {
 	return slices.ContainsFunc(results.NewNodeClaims, func(claim *scheduler.NodeClaim) bool {
 		hasMinValues := apis.Requirements(s.byPool[claim.NodePoolName].pool).HasMinValues()
-		if !t.consolidating {
+		if !t.Consolidating {
 			return hasMinValues
 		}
 		return (hasMinValues || t.without.spotToSpot(claim) && s.spotKnown()) && slices.ContainsFunc(claim.InstanceTypeOptions, func(option *cloudprovider.InstanceType) bool {
@@ -76,7 +76,7 @@ func launchPrice(t *cloudprovider.InstanceType, requirements scheduling.Requirem
 }
 
 // replace is for a node whose pods need one new node.
-func (s *simulator) replace(ctx context.Context, t trial, claim *scheduler.NodeClaim) move {
+func (s *simulation) replace(ctx context.Context, t trial, claim *scheduler.NodeClaim) move {
 	m := t.without
 	switch {
 	case m.label(karpv1.CapacityTypeLabelKey) == karpv1.CapacityTypeReserved:
@@ -98,21 +98,21 @@ func (s *simulator) replace(ctx context.Context, t trial, claim *scheduler.NodeC
 	return found
 }
 
-func (s *simulator) missingPrices(m *fleetNode) string {
+func (s *simulation) missingPrices(m *fleetNode) string {
 	if m.label(karpv1.CapacityTypeLabelKey) == karpv1.CapacityTypeSpot {
 		return "spot prices"
 	}
 	return fmt.Sprintf("the prices of %s in %s", m.label(corev1.LabelInstanceTypeStable), zones.Region(m.label(corev1.LabelTopologyZone)))
 }
 
-func (s *simulator) priceUnknown(t trial, claim *scheduler.NodeClaim, format string, args ...any) move {
+func (s *simulation) priceUnknown(t trial, claim *scheduler.NodeClaim, format string, args ...any) move {
 	found := undecided(nodecause.PriceUnknown, nodecause.OfClaim(t.without.Claim, ""), "Its pods would need a new node. "+format, args...)
 	found.reasons = append(found.reasons, s.keptOff(t, claim.Pods)...)
 	return found
 }
 
 // cheaper finds a replacement if at least the wanted number of types cost less than the node.
-func (s *simulator) cheaper(t trial, claim *scheduler.NodeClaim, wanted int) move {
+func (s *simulation) cheaper(t trial, claim *scheduler.NodeClaim, wanted int) move {
 	_, shortOfValues := claim.RemoveInstanceTypeOptionsByPriceAndMinValues(claim.Requirements, t.price)
 	claim.InstanceTypeOptions = claim.InstanceTypeOptions.OrderByPrice(claim.Requirements)
 	switch options := claim.InstanceTypeOptions; {
@@ -137,7 +137,7 @@ func (s *simulator) cheaper(t trial, claim *scheduler.NodeClaim, wanted int) mov
 }
 
 // spotGate is for a node that the gate keeps. ifOn is what would happen without it, or the zero value if that is not known.
-func (s *simulator) spotGate(t trial, claim *scheduler.NodeClaim, ifOn move) move {
+func (s *simulation) spotGate(t trial, claim *scheduler.NodeClaim, ifOn move) move {
 	gate := nodecause.Reason{Cause: nodecause.SpotToSpot, Source: s.setting(running.GatesVariable),
 		Message: "Its pods would need a new spot node, and Karpenter replaces one spot node with another only if the gate SpotToSpotConsolidation is on.",
 		Fix:     fmt.Sprintf("Turn the gate on. Karpenter then replaces it if %d types are cheaper, which turns on spot prices.", disruption.MinInstanceTypesForSpotToSpotConsolidation),
@@ -157,7 +157,7 @@ func (s *simulator) spotGate(t trial, claim *scheduler.NodeClaim, ifOn move) mov
 	return found
 }
 
-func (s *simulator) tooFewTypes(claim *scheduler.NodeClaim) nodecause.Reason {
+func (s *simulation) tooFewTypes(claim *scheduler.NodeClaim) nodecause.Reason {
 	pool := s.pools[claim.NodePoolName]
 	_, short, _ := claim.InstanceTypeOptions.SatisfiesMinValues(claim.Requirements)
 	requirement, i, _ := lo.FindIndexOf(pool.Spec.Template.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool {
@@ -170,7 +170,7 @@ func (s *simulator) tooFewTypes(claim *scheduler.NodeClaim) nodecause.Reason {
 }
 
 // balance applies the Balanced policy, which weighs the share of the pool's cost saved against the share of its pods moved.
-func (s *simulator) balance(ctx context.Context, m *fleetNode, command disruption.Command, found move) move {
+func (s *simulation) balance(ctx context.Context, m *fleetNode, command disruption.Command, found move) move {
 	source := nodecause.OfPool(m.Pool, "spec.disruption.consolidationPolicy")
 	totals, priced := s.totals(m.Pool)
 	approved, scores := disruption.EvaluateBalancedMove(ctx, command, map[string]disruption.NodePoolTotals{m.Pool.Name: totals})
@@ -188,7 +188,7 @@ func (s *simulator) balance(ctx context.Context, m *fleetNode, command disruptio
 }
 
 // totals are what a Balanced pool's moves are weighed against. priced is false if the cost leaves out a node.
-func (s *simulator) totals(pool *karpv1.NodePool) (totals disruption.NodePoolTotals, priced bool) {
+func (s *simulation) totals(pool *karpv1.NodePool) (totals disruption.NodePoolTotals, priced bool) {
 	priced = true
 	for _, m := range s.fleetNodes {
 		if m.Pool == pool && m.state != nil {

@@ -40,6 +40,8 @@ import (
 type generator struct {
 	*rand.Rand
 	*Fleet
+	// crowded fleets have few workloads, whose pods get in each other's way, and room on many nodes.
+	crowded bool
 }
 
 // market gives each of the types' spot offerings a price of its own, and takes some offerings out of stock.
@@ -113,10 +115,13 @@ func (g generator) node(pool *karpv1.NodePool, name string) {
 		delete(m.Node.Labels, karpv1.NodeInitializedLabelKey)
 		m.Claim.StatusConditions().SetUnknown(karpv1.ConditionTypeInitialized)
 	}
+	if g.crowded && g.oneIn(3) {
+		m.Claim.Status.LastPodEventTime = metav1.Now()
+	}
 	if disruptionutils.IsUnderConsolidateAfter(pool, m.Claim, clock.RealClock{}) {
 		lo.Must0(m.Claim.StatusConditions().Clear(karpv1.ConditionTypeConsolidatable))
 	}
-	for i, free := 0, m.Node.Status.Allocatable.Cpu().MilliValue(); !g.oneIn(12); i++ {
+	for i, free := 0, m.Node.Status.Allocatable.Cpu().MilliValue(); !g.oneIn(lo.Ternary(g.crowded, 4, 12)); i++ {
 		// No two are alike, so that the scheduler takes them in one order.
 		cpu := pick[int64](g, 200, 600, 1100, 2500) + g.Int64N(100)
 		if free -= cpu; free < 0 {
@@ -127,12 +132,12 @@ func (g generator) node(pool *karpv1.NodePool, name string) {
 }
 
 func (g generator) pod(m Machine, pod *corev1.Pod) {
-	app := fmt.Sprint("app", g.IntN(12))
+	app := fmt.Sprint("app", g.IntN(lo.Ternary(g.crowded, 2, 12)))
 	pod.Labels["app"] = app
 	if len(m.Node.Spec.Taints) > 0 || g.oneIn(3) {
 		pod.Spec.Tolerations = []corev1.Toleration{{Key: "dedicated", Operator: corev1.TolerationOpExists}}
 	}
-	switch g.IntN(25) {
+	switch g.IntN(lo.Ternary(g.crowded, 16, 25)) {
 	case 0:
 		pod.Annotations[karpv1.DoNotDisruptAnnotationKey] = "true"
 	case 1, 2, 3, 4, 5:
@@ -146,6 +151,18 @@ func (g generator) pod(m Machine, pod *corev1.Pod) {
 		pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 80}}
 	case 12:
 		pod.Spec.NodeName, pod.Status = "", corev1.PodStatus{Phase: corev1.PodPending, Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}}
+	case 13:
+		if g.crowded {
+			pod.DeletionTimestamp = new(metav1.Now())
+		}
+	}
+}
+
+// pad adds nodes that take no pod. The rehearsal shows the scheduler every node of a small fleet, and of a large one
+// only the first few that each pod could use.
+func (g generator) pad() {
+	for i := range 65 {
+		g.Objects = append(g.Objects, &corev1.Node{Name: fmt.Sprint("padding", i)})
 	}
 }
 
@@ -204,24 +221,33 @@ func TestVerdictsAgreeWithKarpenters(t *testing.T) {
 	few := regexp.MustCompile(`^(` + strings.Join(families, "|") + `)\.(medium|large|xlarge|[24]xlarge)$`)
 	types := instancetypes.New(lo.Filter(catalog.InstanceTypes(), func(info ec2types.InstanceTypeInfo, _ int) bool { return few.MatchString(string(info.InstanceType)) }), nil)
 	g, ctx, seen := NewWithT(t), instancetypes.WithDefaults(logr.NewContext(t.Context(), logr.Discard())), map[string]int{}
-	for seed := range uint64(320) {
-		gen := generator{rand.New(rand.NewPCG(seed, 0)), New(types)}
+	for seed := range uint64(400) {
+		gen := generator{rand.New(rand.NewPCG(seed, 0)), New(types), seed >= 320}
 		ctx, offered := ctx, lo.Must(types.InstanceTypes(ctx, gen.Class))
-		if seed >= 160 {
+		if seed >= 160 && !gen.crowded {
 			gen.market(offered)
 			(&scene{Fleet: gen.Fleet}).controller("FEATURE_GATES", fmt.Sprint("SpotToSpotConsolidation=", !gen.oneIn(4)))
 			ctx = running.Find(ctx, gen.Reader()).WithSettings(ctx)
 		}
 		pools := lo.Times(1+gen.IntN(3), func(i int) *karpv1.NodePool { return gen.pool(fmt.Sprint("pool", i)) })
-		for i := range pick(gen, 1, 1, 2, 2, 3, 3, 6, 16) {
+		nodes := pick(gen, 1, 1, 2, 2, 3, 3, 6, 16)
+		if gen.crowded {
+			nodes = pick(gen, 4, 8, 20)
+		}
+		for i := range nodes {
 			gen.node(pick(gen, pools...), fmt.Sprint("n", i))
 		}
 		gen.Budget("first", "app0", gen.Int32N(2))
 
 		theirs := upstreamVerdicts(ctx, gen.Fleet, offered)
+		if nodes > 6 {
+			gen.pad()
+		}
 		for _, ours := range ask(t, gen.Fleet, types, "nodes").Nodes {
 			staysAlone := ours.Verdict == whynode.Leaving || ours.Cause == nodecause.MayMerge
-			g.Expect(lo.Ternary(staysAlone, whynode.Keep, ours.Verdict)).To(Equal(lo.ValueOr(theirs, ours.Name, whynode.Keep)), "seed %d: %+v", seed, ours)
+			if want := lo.ValueOr(theirs, ours.Name, whynode.Keep); lo.Ternary(staysAlone, whynode.Keep, ours.Verdict) != want {
+				t.Errorf("seed %d: Karpenter says %s, and we say %+v", seed, want, ours)
+			}
 			g.Expect(ours.Verdict != whynode.Keep || len(ours.Reasons) > 0).To(BeTrue(), "seed %d: %s stays for no reason", seed, ours.Name)
 			seen[string(ours.Verdict)]++
 			seen[string(ours.Cause)]++

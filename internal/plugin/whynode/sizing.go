@@ -25,6 +25,16 @@ import (
 	"github.com/plumbline/plumbline/internal/text"
 )
 
+// poolTypes is one pool's instance types.
+type poolTypes struct {
+	pool *karpv1.NodePool
+	// all are the class's types, and are empty if it has none that can be known.
+	all    []*cloudprovider.InstanceType
+	byName map[string]*cloudprovider.InstanceType
+	// allowedRivals is by a node's offering and where a new one may be.
+	allowedRivals map[string][]*cloudprovider.InstanceType
+}
+
 // A typeFilter is one constraint on the type of a node.
 type typeFilter struct {
 	// reason.Message is the subject of a sentence that goes on "rules out ...".
@@ -93,7 +103,7 @@ func (m *poolTypes) filters() []typeFilter {
 }
 
 // supplyFilters stop what EC2 has just refused, and then what it does not offer.
-func (s *simulator) supplyFilters(pool *poolTypes) []typeFilter {
+func (s *simulation) supplyFilters(pool *poolTypes) []typeFilter {
 	requirements, source := apis.Requirements(pool.pool), nodecause.OfPool(pool.pool, "spec.template.spec.nodeClassRef")
 	inStock := func(t *cloudprovider.InstanceType) bool { return t.Offerings.Available().HasCompatible(requirements) }
 	return []typeFilter{
@@ -153,7 +163,7 @@ func (m *poolTypes) allowed(node *fleetNode, where scheduling.Requirements) []*c
 
 // noCheaperType says why nothing cheaper holds the pods that Karpenter would put on one new node.
 // If a smaller type with no list price would hold them, it also returns that one's name.
-func (s *simulator) noCheaperType(m *fleetNode, claim *scheduler.NodeClaim) (reason nodecause.Reason, unpriced string) {
+func (s *simulation) noCheaperType(m *fleetNode, claim *scheduler.NodeClaim) (reason nodecause.Reason, unpriced string) {
 	pool, pods, where := s.byPool[claim.NodePoolName], claim.Pods, placeOf(claim.Requirements)
 	own, daemons := m.label(corev1.LabelInstanceTypeStable), m.state.DaemonSetRequests()
 	rivals, _ := applyFilters(pool.allowed(m, where), s.supplyFilters(pool))
@@ -194,7 +204,7 @@ func (s *simulator) noCheaperType(m *fleetNode, claim *scheduler.NodeClaim) (rea
 }
 
 // whyThisType goes by the pods that run there now.
-func (s *simulator) whyThisType(m *fleetNode) []nodecause.Reason {
+func (s *simulation) whyThisType(m *fleetNode) []nodecause.Reason {
 	pool, own := s.byPool[m.Pool.Name], m.label(corev1.LabelInstanceTypeStable)
 	if pool.byName[own] == nil || m.state == nil {
 		return []nodecause.Reason{{Cause: nodecause.Unknown, Source: nodecause.OfClaim(m.Claim, ""), Message: own + " is not in the catalogue; see --instance-types."}}

@@ -15,7 +15,7 @@ import (
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 )
 
-// unsimulated is what the controller takes into account and the simulator does not. A verdict that one of these could
+// unsimulated is what the controller takes into account and the simulation does not. A verdict that one of these could
 // overturn is given as unknown.
 type unsimulated struct {
 	// buffers are those that hold room now. bufferErr is set if the kind is served and could not be listed.
@@ -38,7 +38,7 @@ func readUnsimulated(ctx context.Context, c *cluster) *unsimulated {
 }
 
 // doubt returns found, or else an unknown verdict that says what could overturn it.
-func (s *simulator) doubt(drifted bool, found move) move {
+func (s *simulation) doubt(drifted bool, found move) move {
 	if found.verdict == Undecided {
 		return found
 	}
@@ -50,7 +50,7 @@ func (s *simulator) doubt(drifted bool, found move) move {
 	return lo.Ternary(len(reasons) == 0, found, move{verdict: Undecided, reasons: reasons})
 }
 
-func (s *simulator) doubtfulPrices(pools []string) []nodecause.Reason {
+func (s *simulation) doubtfulPrices(pools []string) []nodecause.Reason {
 	for _, pool := range pools {
 		if !lo.HasKey(s.priceDoubts, pool) {
 			s.priceDoubts[pool] = s.PriceDoubt(s.byPool[pool].all)
@@ -63,7 +63,7 @@ func (s *simulator) doubtfulPrices(pools []string) []nodecause.Reason {
 	return nil
 }
 
-func (s *simulator) buffered() []nodecause.Reason {
+func (s *simulation) buffered() []nodecause.Reason {
 	const opening = "Its pods do not need it, but "
 	if on, _ := s.Controller.Gate("CapacityBuffer"); on && s.bufferErr != nil {
 		return []nodecause.Reason{{Cause: nodecause.Unknown, Source: s.setting(running.GatesVariable), Message: fmt.Sprintf(opening+"a CapacityBuffer may, and those cannot be read: %s.", s.bufferErr)}}
@@ -75,8 +75,8 @@ func (s *simulator) buffered() []nodecause.Reason {
 	})
 }
 
-// claimsDevices is for pods with DRA claims. The simulator finds no place for them, and by default neither does Karpenter.
-func (s *simulator) claimsDevices(pods []*corev1.Pod) nodecause.Reason {
+// claimsDevices is for pods with DRA claims. The simulation finds no place for them, and by default neither does Karpenter.
+func (s *simulation) claimsDevices(pods []*corev1.Pod) nodecause.Reason {
 	const variable = running.DRAVariable
 	reason := nodecause.Reason{Cause: nodecause.Unknown, Source: nodecause.OfPod(pods[0], "spec.resourceClaims")}
 	names := nodecause.PodNames(pods)
