@@ -27,8 +27,8 @@ var (
 	replay    = flag.String("replay", "", "A folder of records to score, in place of running sandboxes")
 )
 
-// quickSeeds settle soon, and their changes drift nodes.
-var quickSeeds = []uint64{1, 10}
+// quickSeeds roll a class. Their pools consolidate only empty nodes, so they settle soon: any other move takes 15 s.
+var quickSeeds = []uint64{19126, 30733}
 
 // TestQuickSeeds asserts only what no race between kube-scheduler and Karpenter can change.
 func TestQuickSeeds(t *testing.T) {
