@@ -13,6 +13,8 @@ type excerpt struct {
 	origins []origin
 	// uncertain says that the real text may have another shape, so that a syntax error proves nothing.
 	uncertain bool
+	// otherwise has what a template's text leaves out.
+	otherwise []elseBranch
 }
 
 // origin is where a line of an excerpt is in its file.
@@ -49,6 +51,7 @@ func (e excerpt) relocate(file File) {
 			e.relocateNode(root, e.origin(root.Line).condition)
 		}
 	}
+	noteElseBranches(file.Objects, e.otherwise)
 	for _, broken := range file.Broken {
 		broken.Line = e.origin(broken.Line).line
 		if match := otherLine.FindStringSubmatch(broken.Cause); match != nil {

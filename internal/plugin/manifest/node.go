@@ -24,6 +24,8 @@ type Node struct {
 	Private bool
 	// Conditional says that a template has the node only under a condition.
 	Conditional bool
+	// elseKeys are the keys in the else branches that follow its line.
+	elseKeys []string
 	// textLine is the first line of a text under |, or 0.
 	textLine int
 }

@@ -13,7 +13,7 @@ import (
 func render(template *hclsyntax.TemplateExpr, source string) excerpt {
 	r := &renderer{source: source, origins: []origin{{line: template.Range().Start.Line}}, blank: true}
 	r.expression(template, 0)
-	return excerpt{text: r.text.String(), origins: r.origins, uncertain: r.uncertain}
+	return excerpt{text: r.text.String(), origins: r.origins, uncertain: r.uncertain, otherwise: r.otherwise}
 }
 
 type renderer struct {
@@ -21,6 +21,7 @@ type renderer struct {
 	text      strings.Builder
 	origins   []origin
 	uncertain bool
+	otherwise []elseBranch
 	// blank says that the last line has only white space so far.
 	blank bool
 }
@@ -49,6 +50,9 @@ func (r *renderer) expression(expr hclsyntax.Expression, condition int) {
 		if isDirective(expr, r.source) && at.End.Line > at.Start.Line {
 			r.uncertain = true
 			r.expression(expr.TrueResult, 1+at.Start.Byte)
+			other := &renderer{source: r.source, origins: []origin{{}}}
+			other.expression(expr.FalseResult, 0)
+			r.otherwise = append(append(r.otherwise, other.otherwise...), elseBranch{at.Start.Line, other.text.String()})
 			return
 		}
 	}

@@ -96,13 +96,14 @@ func hasVariableKey(n *manifest.Node) bool {
 	return n != nil && slices.ContainsFunc(lo.Keys(n.Fields), manifest.HasPlaceholder)
 }
 
-// mayBeSupplied reports whether an error is for a missing field that a variable key may bring, or a name that a chart may.
+// mayBeSupplied reports whether an error is for a missing field that a variable key or an else branch may bring, or a name that a chart may.
 func (o *object) mayBeSupplied(err *field.Error) bool {
 	if err.Type != field.ErrorTypeRequired {
 		return false
 	}
 	parent, _ := o.root.Find(err.Field)
-	return hasVariableKey(parent) || err.Field == "metadata.name" && o.draft != nil && o.draft.Tool == manifest.Helm
+	_, key := splitPath(err.Field)
+	return hasVariableKey(parent) || parent.MayGet(key) || err.Field == "metadata.name" && o.draft != nil && o.draft.Tool == manifest.Helm
 }
 
 // isUnexpanded reports whether path leads to, or through, a field that holds a variable.
@@ -124,7 +125,7 @@ func (o *object) isVariableKey(path string) bool {
 // turnsOnUnknown reports whether a rule's verdict on n may change once the variables are filled in. A variable may be of
 // any type, or null, which takes its field away.
 func (o *object) turnsOnUnknown(rule admission.Rule, n *manifest.Node) bool {
-	if o.unexpanded.Has(n) || slices.ContainsFunc(n.Items, func(item *manifest.Node) bool { return o.turnsOnUnknown(rule, item) }) {
+	if o.unexpanded.Has(n) || slices.ContainsFunc(rule.Names.UnsortedList(), n.MayGet) || slices.ContainsFunc(n.Items, func(item *manifest.Node) bool { return o.turnsOnUnknown(rule, item) }) {
 		return true
 	}
 	for key, child := range n.Fields {
