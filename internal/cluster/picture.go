@@ -172,7 +172,15 @@ func (p *Picture) InStock(ctx context.Context, pool *karpv1.NodePool, class *aws
 }
 
 // Refused tells whether the controller is avoiding an offering from InStock, as it does for three minutes after EC2 has refused it.
-func (p *Picture) Refused(o *cloudprovider.Offering) bool { return p.refused.Has(o) }
+func (p *Picture) Refused(o *cloudprovider.Offering) bool {
+	return p.refused.Has(o) && !p.InClosedZone(o)
+}
+
+// InClosedZone tells whether the controller is avoiding an offering from InStock along with every other in its zone.
+func (p *Picture) InClosedZone(o *cloudprovider.Offering) bool {
+	list, _ := p.prices()
+	return p.refused.Has(o) && list.Closed(o.Zone())
+}
 
 // CheckPrices fails if the prices are for another region than the cluster's.
 func (p *Picture) CheckPrices(ctx context.Context) error {

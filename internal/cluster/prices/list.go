@@ -80,19 +80,24 @@ type List struct {
 	// onDemand has a price for each type, which serves for the zones that the controller has yet to look at.
 	onDemand map[string]float64
 	zones    sets.Set[string]
+	// open are the zones in which some offering is available.
+	open sets.Set[string]
 	// spotKnown is false until the controller's first refresh, before which it repeats the on-demand prices.
 	spotKnown bool
 }
 
 // NewList leaves out reservations, whose rows may be mere fillers.
 func NewList(source Source, rows []Row) *List {
-	l := &List{Source: source, rows: map[Offering]Row{}, onDemand: map[string]float64{}, zones: sets.New[string]()}
+	l := &List{Source: source, rows: map[Offering]Row{}, onDemand: map[string]float64{}, zones: sets.New[string](), open: sets.New[string]()}
 	for _, row := range rows {
 		if row.CapacityType == karpv1.CapacityTypeReserved {
 			continue
 		}
 		l.rows[row.Offering] = row
 		l.zones.Insert(row.Zone)
+		if row.Available {
+			l.open.Insert(row.Zone)
+		}
 		l.onDemand[row.Type] += 0
 		if row.CapacityType == karpv1.CapacityTypeOnDemand {
 			l.onDemand[row.Type] = max(l.onDemand[row.Type], row.Hourly)
@@ -203,6 +208,10 @@ func (l *List) Regions() []string {
 
 // Covers tells whether the list has the offerings of a zone.
 func (l *List) Covers(zone string) bool { return l != nil && l.zones.Has(zone) }
+
+// Closed tells whether the controller launches nothing at all in a zone. A shortage takes offerings away one by one,
+// and a zonal shift or a full subnet takes them all. The list does not say which it is.
+func (l *List) Closed(zone string) bool { return l.Covers(zone) && !l.open.Has(zone) }
 
 // Row returns false for an offering that the controller has not looked at, or that does not exist.
 func (l *List) Row(offering Offering) (Row, bool) {

@@ -47,6 +47,8 @@ const (
 	ObstacleNoPrice ObstacleKind = "NoPrice"
 	// ObstacleZonalShift is a zone that the cluster has been shifted away from.
 	ObstacleZonalShift ObstacleKind = "ZonalShift"
+	// ObstacleZoneClosed is a zone in which Karpenter launches nothing, for a reason that the caller cannot see.
+	ObstacleZoneClosed ObstacleKind = "ZoneClosed"
 	// ObstacleRefused is an offering that EC2 recently refused or took back.
 	ObstacleRefused ObstacleKind = "Refused"
 
@@ -56,7 +58,7 @@ const (
 
 // byPermanence puts what will pass last, where the search looks first for something to blame.
 func byPermanence(a, b Obstacle) int {
-	order := []ObstacleKind{obstacleNotOffered, ObstacleIncompatible, ObstacleNoPrice, obstacleReservationFull, ObstacleZonalShift, ObstacleRefused}
+	order := []ObstacleKind{obstacleNotOffered, ObstacleIncompatible, ObstacleNoPrice, obstacleReservationFull, ObstacleZonalShift, ObstacleZoneClosed, ObstacleRefused}
 	return cmp.Or(slices.Index(order, a.Kind)-slices.Index(order, b.Kind), cmp.Compare(a.Code, b.Code))
 }
 
@@ -80,7 +82,9 @@ var (
 		ObstacleNoPrice:         {CauseNoOffering, WaitingWillNotHelp, "Karpenter knows no price for %s, and launches nothing without one", "Check that Karpenter can fetch prices, or set one with a NodeOverlay."},
 		obstacleReservationFull: {CauseCapacity, WaitingHelpsIfFreed, "the capacity reservation for %s is full", "Enlarge the reservation."},
 		ObstacleZonalShift:      {CauseCapacity, WaitingMayHelp, "a zonal shift stops launches of %s", "End the zonal shift once the zone has recovered."},
-		ObstacleRefused:         {CauseCapacity, WaitingMayHelp, "EC2 recently refused or took back %s", ""},
+		ObstacleZoneClosed: {CauseCapacity, WaitingMayHelp, "Karpenter has stopped every launch in the zone, as it does for a zonal shift or a full subnet, which rules out %s",
+			"See whether the cluster has a zonal shift, and whether the zone's subnets have free addresses."},
+		ObstacleRefused: {CauseCapacity, WaitingMayHelp, "EC2 recently refused or took back %s", ""},
 	}
 	byCode = map[string]meaning{
 		"InsufficientInstanceCapacity":      {CauseCapacity, WaitingMayHelp, "EC2 has no capacity for %s", ""},

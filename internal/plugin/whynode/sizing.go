@@ -102,16 +102,29 @@ func (m *poolTypes) filters() []typeFilter {
 		Message: "A label of NodePool " + m.pool.Name}, anyOf(apis.Requirements(m.pool))})
 }
 
-// supplyFilters stop what EC2 has just refused, and then what it does not offer.
+// supplyFilters stop what Karpenter avoids for now, and then what EC2 does not offer.
 func (s *simulation) supplyFilters(pool *poolTypes) []typeFilter {
-	requirements, source := apis.Requirements(pool.pool), nodecause.OfPool(pool.pool, "spec.template.spec.nodeClassRef")
-	inStock := func(t *cloudprovider.InstanceType) bool { return t.Offerings.Available().HasCompatible(requirements) }
-	return []typeFilter{
-		{nodecause.Reason{Cause: nodecause.NotOffered, Source: source, Message: "A shortage at EC2, which Karpenter waits out for three minutes at a time,"}, func(t *cloudprovider.InstanceType) bool {
-			return inStock(t) || !slices.ContainsFunc(t.Offerings.Compatible(requirements), s.Refused)
-		}},
-		{nodecause.Reason{Cause: nodecause.NotOffered, Source: source, Message: "What EC2 offers for this class, in the pool's zones,"}, inStock},
+	requirements := apis.Requirements(pool.pool)
+	return append(s.passingFilters(pool), typeFilter{notOffered(pool, "What EC2 offers for this class, in the pool's zones,"),
+		func(t *cloudprovider.InstanceType) bool { return t.Offerings.Available().HasCompatible(requirements) }})
+}
+
+// passingFilters stop what Karpenter avoids for now.
+func (s *simulation) passingFilters(pool *poolTypes) []typeFilter {
+	requirements := apis.Requirements(pool.pool)
+	unless := func(avoided func(*cloudprovider.Offering) bool) func(*cloudprovider.InstanceType) bool {
+		return func(t *cloudprovider.InstanceType) bool {
+			return t.Offerings.Available().HasCompatible(requirements) || !slices.ContainsFunc(t.Offerings.Compatible(requirements), avoided)
+		}
 	}
+	return []typeFilter{
+		{notOffered(pool, "A shortage at EC2, which Karpenter waits out for three minutes at a time,"), unless(s.Refused)},
+		{notOffered(pool, "A stop of every launch in a zone, as for a zonal shift or a full subnet,"), unless(s.InClosedZone)},
+	}
+}
+
+func notOffered(pool *poolTypes, subject string) nodecause.Reason {
+	return nodecause.Reason{Cause: nodecause.NotOffered, Source: nodecause.OfPool(pool.pool, "spec.template.spec.nodeClassRef"), Message: subject}
 }
 
 func anyOf(alternatives ...scheduling.Requirements) func(*cloudprovider.InstanceType) bool {
@@ -174,11 +187,11 @@ func (s *simulation) noCheaperType(m *fleetNode, claim *scheduler.NodeClaim) (re
 		return reason, smaller.Name
 	}
 	roomy, _ := applyFilters(pool.allowed(m, where), podFilters(pods, daemons))
-	_, shortage := applyFilters(roomy, s.supplyFilters(pool)[:1])
+	_, avoided := applyFilters(roomy, s.passingFilters(pool))
 	opening := fmt.Sprintf("The other nodes cannot take %s, and no type of NodePool %s that is cheaper than %s would do.", nodecause.PodNames(pods), pool.pool.Name, own)
 	switch {
-	case len(shortage) > 0:
-		return nodecause.Reason{Cause: nodecause.NoCheaperType, Source: shortage[0].Source, Message: opening + " " + shortage[0].Message}, ""
+	case len(avoided) > 0:
+		return nodecause.Reason{Cause: nodecause.NoCheaperType, Source: avoided[0].Source, Message: opening + " " + avoided[0].Message}, ""
 	case len(rivals) == 0:
 		return nodecause.Reason{Cause: nodecause.NoCheaperType, Source: nodecause.OfPool(pool.pool, "spec.template.spec.requirements"), Message: opening + " The pool allows none."}, ""
 	case len(passed) > 0:

@@ -31,6 +31,8 @@ func Facts(ctx context.Context, picture *cluster.Picture, state *state.Cluster) 
 			switch {
 			case picture.Refused(o):
 				return podcause.Obstacle{Kind: podcause.ObstacleRefused}
+			case picture.InClosedZone(o):
+				return podcause.Obstacle{Kind: podcause.ObstacleZoneClosed}
 			case o.Price == 0:
 				return podcause.Obstacle{Kind: podcause.ObstacleNoPrice}
 			}
