@@ -26,7 +26,6 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/text"
-	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/upstream/line"
 	"github.com/plumbline/plumbline/internal/zones"
 )
@@ -62,6 +61,7 @@ type Picture struct {
 	overlays overlays
 	refused  sets.Set[*cloudprovider.Offering]
 	byClass  map[*awsv1.EC2NodeClass][]*cloudprovider.InstanceType
+	shop     *shop
 }
 
 // Take finds the controller. The context that it returns has that one's line and settings, and is for all further work.
@@ -115,6 +115,7 @@ func (p *Picture) Types(ctx context.Context) (*instancetypes.Provider, error) {
 	}
 	list, _ := p.prices()
 	p.types, p.overlays = catalog.InRegion(list, claims), p.readOverlays(ctx, list)
+	p.shop = &shop{picture: p, overlays: p.overlays.applied}
 	return p.types, nil
 }
 
@@ -131,22 +132,10 @@ func (p *Picture) MissingTypes(ctx context.Context) (missing []string, exact boo
 // Sold returns what the controller would find for a pool if EC2 had every offering in stock. The pool and the class
 // need not be the cluster's. The slice and its elements are the caller's.
 func (p *Picture) Sold(ctx context.Context, pool *karpv1.NodePool, class *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error) {
-	provider, err := p.Types(ctx)
-	if err != nil {
+	if _, err := p.Types(ctx); err != nil {
 		return nil, err
 	}
-	if class == nil {
-		return nil, fmt.Errorf("NodePool %s has no EC2NodeClass", pool.Name)
-	}
-	if p.byClass[class] == nil {
-		if p.byClass[class], err = provider.InstanceTypes(ctx, class); err != nil {
-			return nil, err
-		}
-	}
-	own := lo.Map(p.byClass[class], func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
-		return upstream.CopyInstanceType(it)
-	})
-	return instancetypes.Overlaid(ctx, pool, own, p.overlays.applied)
+	return p.shop.sold(ctx, pool, class)
 }
 
 // InStock is Sold, less the offerings that EC2 has just refused.

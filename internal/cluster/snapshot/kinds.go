@@ -9,12 +9,14 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	karpv1alpha1 "sigs.k8s.io/karpenter/pkg/apis/v1alpha1"
 )
 
 // mapper has the kinds that a command line can name. It asks no server, so that a slip is reported before any read.
@@ -34,6 +36,9 @@ var mapper = sync.OnceValue(func() meta.RESTMapper {
 	add(&appsv1.DaemonSet{}, meta.RESTScopeNamespace, "ds")
 	add(&appsv1.ReplicaSet{}, meta.RESTScopeNamespace, "rs")
 	add(&batchv1.Job{}, meta.RESTScopeNamespace)
+	add(&batchv1.CronJob{}, meta.RESTScopeNamespace, "cj")
+	add(&policyv1.PodDisruptionBudget{}, meta.RESTScopeNamespace, "pdb")
+	add(&karpv1alpha1.NodeOverlay{}, meta.RESTScopeRoot, "overlays", "nodeoverlays")
 	add(&corev1.Node{}, meta.RESTScopeRoot, "no")
 	add(&karpv1.NodeClaim{}, meta.RESTScopeRoot)
 	add(&karpv1.NodePool{}, meta.RESTScopeRoot)

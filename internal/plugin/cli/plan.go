@@ -4,18 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/running"
-	"github.com/plumbline/plumbline/internal/cluster/snapshot"
-	"github.com/plumbline/plumbline/internal/diagnose"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
-	"github.com/plumbline/plumbline/internal/plugin/manifest"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/plugin/whypod"
 	"github.com/plumbline/plumbline/internal/text"
@@ -31,27 +26,38 @@ type planReport struct {
 type planOptions struct {
 	files, deletions []string
 	controller       string
+	loseZone, scale  string
 	changesOnly      bool
 }
 
 func (a *app) planCommand() *cobra.Command {
 	var options planOptions
 	cmd := &cobra.Command{
-		Use:   "plan (-f FILE|DIR|- | --delete KIND/NAME)",
-		Short: "See which nodes a change would replace, before applying it",
-		Long: `See what applying NodePools and EC2NodeClasses, or deleting them, would do to nodes and pods.
+		Use:   "plan (-f FILE|DIR|- | --delete KIND/NAME | --lose-zone ZONE | --scale FACTOR)",
+		Short: "See what a change would do to nodes, pods and the bill, before applying it",
+		Long: `See what applying or deleting objects would do to nodes, pods and the bill. It takes NodePools, EC2NodeClasses,
+NodeOverlays, Deployments, StatefulSets, DaemonSets, Jobs, CronJobs and PodDisruptionBudgets. With --lose-zone or
+--scale it rehearses an outage or growth, alone or on top of the change.
 
 Each node is kept, edited in place, replaced or deleted. Where only AWS knows, the node is Unknown.
-It exits 1 if a node is replaced, deleted or unknown, a pod is stranded, or the API server would refuse an object.`,
+It exits 1 if a change to a pool or a class replaces or deletes a node, or may; if a pod is stranded; or if the API
+server would refuse an object.`,
 		Example: `  kubectl plumbline plan -f nodes/
-  helm template ./nodes | kubectl plumbline plan -f - -o markdown
-  kubectl plumbline plan --delete nodepool/batch`,
+  helm template ./shop | kubectl plumbline plan -n shop -f - -o markdown
+  kubectl plumbline plan --delete nodepool/batch --delete deploy/shop/web
+  kubectl plumbline plan --lose-zone use1-az1
+  kubectl plumbline plan --scale 3x`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
 			case len(args) > 0 && len(options.files) == 0:
 				return fmt.Errorf("unexpected argument %s: pass a file with -f, or an object with --delete", text.Quote(args[0]))
-			case len(options.files)+len(options.deletions) == 0:
-				return errors.New("there is nothing to plan: pass -f FILE, or --delete KIND/NAME")
+			// An empty value, as from a variable that is not set, must not pass for no drill.
+			case cmd.Flags().Changed("lose-zone") && options.loseZone == "":
+				return errors.New("--lose-zone is empty: give a zone's name or ID, as 'kubectl plumbline zones' lists them")
+			case cmd.Flags().Changed("scale") && options.scale == "":
+				return errors.New("--scale is empty: give a factor, such as 3x")
+			case len(options.files)+len(options.deletions) == 0 && options.loseZone+options.scale == "":
+				return errors.New("there is nothing to plan: pass -f FILE, --delete KIND/NAME, --lose-zone ZONE or --scale FACTOR")
 			case !lo.Contains([]string{"", "official", "plumbline"}, options.controller):
 				return fmt.Errorf("--controller is %s: use official or plumbline", text.Quote(options.controller))
 			}
@@ -62,7 +68,9 @@ It exits 1 if a node is replaced, deleted or unknown, a pod is stranded, or the 
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&options.files, "filename", "f", nil, "A manifest, a directory to search for .yaml, .yml and .json files, or - for standard input; may be repeated")
-	flags.StringSliceVar(&options.deletions, "delete", nil, "A nodepool, ec2nodeclass, nodeclaim or node to delete, as KIND/NAME; may be repeated")
+	flags.StringSliceVar(&options.deletions, "delete", nil, "An object to delete, as KIND/NAME or KIND/NAMESPACE/NAME, where KIND is "+deletableKinds+"; may be repeated")
+	flags.StringVar(&options.loseZone, "lose-zone", "", "The name or ID of a zone whose nodes vanish, and in which nothing can be launched")
+	flags.StringVar(&options.scale, "scale", "", "A factor for the replicas of every Deployment and StatefulSet, such as 3x or 0.5x")
 	flags.StringVar(&options.controller, "controller", "", "The controller that is running, official or plumbline, if its Deployment does not tell")
 	flags.BoolVar(&options.changesOnly, "changes-only", false, "Do not exit 1 for nodes that have drifted already, or are being deleted")
 	a.addClusterFlags(cmd)
@@ -103,56 +111,11 @@ func (a *app) makePlan(ctx context.Context, change plan.Change, options planOpti
 			report.Controller = report.Controller.As(options.controller == "plumbline")
 		}
 		if a.file != nil {
-			a.file.Align(ctx, a.view, change)
+			a.file.Align(ctx, a.view, &change)
 		}
 		report.Plan, err = plan.Make(ctx, plan.Cluster{Snapshot: picture.Snapshot, Controller: report.Controller, Progress: progress, InstanceTypes: picture.Sold, Price: picture.Price,
-			PriceDoubt: picture.PriceDoubt, Recording: func(ctx context.Context) *podcause.Recording { return whypod.Recording(ctx, picture) }}, change)
+			TypesUnder: picture.SoldUnder, PriceDoubt: picture.PriceDoubt, Recording: func(ctx context.Context) *podcause.Recording { return whypod.Recording(ctx, picture) }}, change)
 		return err
 	})
 	return report, err
-}
-
-// readChange fails on whatever may hide an object, since a plan without it would keep its nodes.
-func (a *app) readChange(options planOptions) (plan.Change, error) {
-	var change plan.Change
-	for _, deletion := range options.deletions {
-		object, err := parseDeletion(deletion)
-		if err != nil {
-			return change, err
-		}
-		change.Deletions = append(change.Deletions, object)
-	}
-	if len(options.files) == 0 {
-		return change, nil
-	}
-	input, err := manifest.Load(options.files, a.In, plan.OtherKinds()...)
-	if err != nil {
-		return change, err
-	}
-	if broken, found := lo.First(input.Broken); found {
-		return change, fmt.Errorf("%s:%d is not valid YAML or JSON: %s%s", broken.File, broken.Line, broken.Cause,
-			lo.Ternary(broken.Templated, "; if it is a template, render it first: helm template ... | kubectl plumbline plan -f -", ""))
-	}
-	if unread, found := lo.First(input.Unread); found {
-		return change, fmt.Errorf("%s:%d: %s %s", unread.File, unread.Line, unread.Reason, strings.ReplaceAll(unread.Fix, "plumbline check", "plumbline plan"))
-	}
-	if len(input.Objects)+len(change.Deletions) == 0 {
-		return change, fmt.Errorf("found no NodePool or EC2NodeClass in %s", strings.Join(lo.Replace(options.files, "-", "<stdin>", -1), ", "))
-	}
-	change.Manifests, change.Others = plan.ManifestsOf(input.Objects), plan.ManifestsOf(input.Others)
-	for _, unread := range input.OthersUnread {
-		change.Unread = append(change.Unread, fmt.Sprintf("%s:%d: %s", unread.File, unread.Line, unread.Reason))
-	}
-	// A kubeconfig that cannot be read is reported when the cluster is.
-	change.Namespace, _ = a.namespace()
-	return change, nil
-}
-
-func parseDeletion(argument string) (diagnose.Object, error) {
-	written, name, _ := strings.Cut(argument, "/")
-	kind := snapshot.KindNamed(written).Kind
-	if !slices.Contains([]string{diagnose.KindPool, diagnose.KindClass, diagnose.KindClaim, diagnose.KindNode}, kind) || name == "" {
-		return diagnose.Object{}, fmt.Errorf("--delete is %s: write KIND/NAME, where KIND is nodepool, ec2nodeclass, nodeclaim or node", text.Quote(argument))
-	}
-	return diagnose.Object{Kind: kind, Name: name}, nil
 }

@@ -15,7 +15,7 @@ func TestPlanCountsOrNamesTheRestOfItsInput(t *testing.T) {
 		{"", "0 to replace, 1 to edit", "in place"},
 		{agent, "1 to replace, 0 to edit", "a pod of DaemonSet tools/agent"},
 		{"apiVersion: apps/v1\nkind: DaemonSet\nspec: [\n", "0 to edit, 0 to delete, 1 unknown", "Not counted: <stdin>:"},
-		{"{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}}", "1 to edit", "Not counted: 1 object of kind PodDisruptionBudget, which can change"},
+		{"{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: fast}}", "1 to edit", "Not counted: 1 object of kind StorageClass, which can change"},
 	} {
 		got := execute(t, plannedCluster(), inPlace+"---\n"+c.more, "plan", "--controller", "plumbline", "-n", "tools", "-f", "-")
 		NewWithT(t).Expect(got.Stdout).To(And(ContainSubstring(c.totals), ContainSubstring(c.words)), got.Stderr)

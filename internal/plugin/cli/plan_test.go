@@ -77,7 +77,7 @@ func TestPlanExitsTwoWhenItCannotRun(t *testing.T) {
 		{"plan -f - --controller mine", plannedPool, "use official or plumbline"},
 		{"plan -f -", plannedPool + "  limits: [\n", "<stdin>:"},
 		{"plan -f -", plannedPool + "---\n" + strings.Replace(plannedPool, "ops", "dev", 1), "NodePool main is given twice"},
-		{"plan -f -", "{apiVersion: v1, kind: Pod}", "found no NodePool or EC2NodeClass in <stdin>"},
+		{"plan -f -", "{apiVersion: v1, kind: ConfigMap}", "found no NodePool, EC2NodeClass, NodeOverlay, workload or PodDisruptionBudget in <stdin>"},
 	} {
 		NewWithT(t).Expect(execute(t, plannedCluster(), c.stdin, strings.Fields(c.args)...)).To(And(
 			HaveField("Code", exitFailed), HaveField("Stdout", ""), HaveField("Stderr", ContainSubstring(c.want))), c.args)

@@ -6,6 +6,7 @@ import (
 	karpv1alpha1 "sigs.k8s.io/karpenter/pkg/apis/v1alpha1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
+	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
@@ -27,7 +28,7 @@ type Cluster struct {
 	PriceDoubt func([]*cloudprovider.InstanceType) string
 	// TypesUnder is InstanceTypes once the named NodeOverlays are stored, or deleted if nil. The notes say what it had to
 	// assume. It returns no function if the controller heeds no overlay.
-	TypesUnder func(ctx context.Context, changed map[string]*karpv1alpha1.NodeOverlay) (types rehearsal.Types, notes []string, err error)
+	TypesUnder func(ctx context.Context, changed map[string]*karpv1alpha1.NodeOverlay) (types cluster.TypesFor, notes []string, err error)
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
 }
@@ -42,6 +43,9 @@ type Change struct {
 	Namespace string
 	// Unread has a sentence for each document of those kinds that could not be read.
 	Unread []string
+
+	// Notes are sentences about the input, from whoever read it.
+	Notes []string
 
 	// LoseZone is the name or the ID of a zone that fails, as the user wrote it.
 	LoseZone string

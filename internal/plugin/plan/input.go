@@ -115,7 +115,9 @@ func (f *fleet) readInput(ctx context.Context, change Change) (input, error) {
 			}
 			return input{}, fmt.Errorf("%s is given twice, differently, at %s and at %s: pass only this cluster's files, or render them first", object, earlier.place(), m.place())
 		}
-		seen[object] = m
+		if seen[object] = m; object.Kind == kindOverlay {
+			continue
+		}
 		if object.Kind != diagnose.KindPool && object.Kind != diagnose.KindClass && admission.SchemaOf(line.From(ctx), object.Kind) != nil {
 			in.unplanned = append(in.unplanned, object)
 			continue
@@ -131,6 +133,10 @@ func (f *fleet) readInput(ctx context.Context, change Change) (input, error) {
 	for _, object := range lo.Uniq(change.Deletions) {
 		if m, applied := seen[object]; applied {
 			return input{}, fmt.Errorf("%s is both in %s and in --delete: give one", object, m.place())
+		}
+		// Workloads and overlays are read apart.
+		if object.Namespace != "" || object.Kind == kindOverlay {
+			continue
 		}
 		if !f.has(object) {
 			return input{}, fmt.Errorf("--delete: the cluster has no %s %s that is Karpenter's", object.Kind, text.Quote(object.Name))
@@ -148,7 +154,11 @@ func (f *fleet) has(object diagnose.Object) bool {
 
 // outcomesOf returns no edit for a manifest that no tool could apply.
 func (f *fleet) outcomesOf(ctx context.Context, m Manifest) ([]*edit, []Refusal, error) {
-	live := f.stored[identify(m.Content)]
+	return admittedOutcomes(ctx, m, f.stored[identify(m.Content)], f.newEdit)
+}
+
+// admittedOutcomes is for any of Karpenter's kinds. newEdit takes what would be stored.
+func admittedOutcomes(ctx context.Context, m Manifest, live map[string]any, newEdit func(map[string]any) (*edit, error)) ([]*edit, []Refusal, error) {
 	if values := admission.CountValues(m.Content); values > admission.MostValues {
 		return tooLarge(ctx, m, values)
 	}
@@ -171,7 +181,7 @@ func (f *fleet) outcomesOf(ctx context.Context, m Manifest) ([]*edit, []Refusal,
 			invalid = append(invalid, refusals(m, result.Refusals)...)
 			continue
 		}
-		e, err := f.newEdit(result.Object)
+		e, err := newEdit(result.Object)
 		if err != nil {
 			invalid = append(invalid, m.refusal("spec", fmt.Sprintf("The API server would take it, but %v.", err)))
 		} else if len(edits) == 0 || len(changesBetween(edits[0].content, e.content)) > 0 {
@@ -238,9 +248,9 @@ func outOfDate(m Manifest, live map[string]any) []Refusal {
 	return []Refusal{m.refusal("metadata.resourceVersion", "metadata.resourceVersion is out of date, so the apply would meet a conflict. Remove it, as this plan does.")}
 }
 
-// notInInput returns the live objects that the manifests lack.
+// notInInput returns the live objects that the manifests lack, if those have any pool or class.
 func (f *fleet) notInInput(in input, change Change) []diagnose.Object {
-	if len(change.Manifests) == 0 && len(change.Deletions) > 0 {
+	if len(in.named) == 0 {
 		return nil
 	}
 	return slices.SortedFunc(slices.Values(lo.Without(slices.Collect(maps.Keys(f.stored)), slices.Concat(in.named, change.Deletions)...)), func(a, b diagnose.Object) int {

@@ -3,51 +3,74 @@ package plan
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/samber/lo"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/plugin/manifest"
+	"github.com/plumbline/plumbline/internal/plugin/workloads"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
 const (
-	kindDaemonSet = "DaemonSet"
+	kindDaemonSet  = "DaemonSet"
+	kindPDB        = "PodDisruptionBudget"
+	kindOverlay    = "NodeOverlay"
+	kindAutoscaler = "HorizontalPodAutoscaler"
 
 	bearsOnFit   = "can change where a pod fits, and so which pods are stranded"
 	bearsOnSizes = "can change the pods that are made from now on"
+	bearsOnMoved = "can change the pods that take evicted ones' place. The pods that the input makes do go by it"
 	bearsOnAll   = "can stand for any object: plan what it renders"
 )
 
 // uncounted has the kinds that a plan does not apply, and what it may miss for that. None of them drifts a node.
 var uncounted = map[string]string{
-	"PodDisruptionBudget": "can change which nodes are blocked",
-	"NodeOverlay":         bearsOnFit, "StorageClass": bearsOnFit, "PersistentVolume": bearsOnFit, "PersistentVolumeClaim": bearsOnFit,
-	"LimitRange": bearsOnSizes, "RuntimeClass": bearsOnSizes, "PriorityClass": bearsOnSizes, "MutatingWebhookConfiguration": bearsOnSizes, "MutatingAdmissionPolicy": bearsOnSizes,
+	"StorageClass": bearsOnFit, "PersistentVolume": bearsOnFit,
+	"LimitRange": bearsOnMoved, "RuntimeClass": bearsOnMoved, "PriorityClass": bearsOnMoved,
+	"MutatingWebhookConfiguration": bearsOnSizes, "MutatingAdmissionPolicy": bearsOnSizes,
 	"HelmRelease": bearsOnAll, "Application": bearsOnAll, "ApplicationSet": bearsOnAll,
+}
+
+// supportingKinds are read for what they do to the pods that the input makes.
+var supportingKinds = []client.Object{
+	&corev1.LimitRange{}, &nodev1.RuntimeClass{}, &schedulingv1.PriorityClass{},
+	&storagev1.StorageClass{}, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolume{},
+}
+
+// PlayedKinds are those of which one object is enough for a plan, besides Karpenter's own.
+func PlayedKinds() []string {
+	return append(lo.Map(workloads.Kinds, func(example client.Object, _ int) string { return snapshot.KindOf(example).Kind }), kindAutoscaler)
 }
 
 // OtherKinds are those that bear on a plan, besides Karpenter's own.
 func OtherKinds() []string {
-	workloads := lo.MapToSlice(workloadKinds, func(kind metav1.TypeMeta, _ client.Object) string { return kind.Kind })
-	return slices.Concat(workloads, lo.Keys(uncounted), []string{diagnose.KindNode})
+	return slices.Concat(PlayedKinds(), lo.Keys(uncounted), []string{diagnose.KindNode, "PersistentVolumeClaim"})
 }
 
 // others are the objects of the input that are neither pools nor classes.
 type others struct {
-	// daemonSets and workloads are those that change.
+	// all are the workloads and PDBs that are applied or deleted, in order, whether or not they change.
+	all []*workload
+	// daemonSets are those of them whose pods are placed otherwise, and workloads the rest that may make pods.
 	daemonSets, workloads []*workload
 	// controllers are Karpenter's own Deployments, if they change.
 	controllers []diagnose.Object
+	supporting  []client.Object
+	autoscalers autoscalers
+	refused     []Refusal
 	// unapplied are all that the plan does not apply, and unread says of each document that it could not read why.
 	unapplied []diagnose.Object
 	unread    []string
@@ -55,42 +78,75 @@ type others struct {
 
 // readOthers takes unplanned for the objects of Karpenter's other kinds.
 func (f *fleet) readOthers(ctx context.Context, change Change, unplanned []diagnose.Object) (*others, error) {
-	o := &others{unapplied: slices.Clone(unplanned), unread: slices.Clone(change.Unread)}
+	o := &others{unapplied: slices.Clone(unplanned), unread: slices.Clone(change.Unread), autoscalers: autoscalers{}}
 	// Of two manifests for one object, kubectl leaves the later.
-	latest, unlisted := map[diagnose.Object]*workload{}, map[string]bool{}
+	latest := map[diagnose.Object]*workload{}
 	for _, m := range change.Others {
-		written, isWorkload := blankWorkload(m.Content)
-		if !isWorkload {
-			o.unapplied = append(o.unapplied, identify(m.Content))
-			continue
-		}
-		content := unstructured.Unstructured{Object: runtime.DeepCopyJSON(m.Content)}
-		content.SetNamespace(cmp.Or(content.GetNamespace(), change.Namespace, metav1.NamespaceDefault))
-		key := client.ObjectKeyFromObject(&content)
-		w := &workload{Object: diagnose.Object{Kind: content.GetKind(), Name: key.String()}}
-		if live := written.DeepCopyObject().(client.Object); !unlisted[w.Kind] {
-			switch err := f.snapshot.Get(ctx, key, live); {
-			case err == nil:
-				w.live = live
-			case snapshot.IsReadFailure(err) && w.Kind == kindDaemonSet:
-				return nil, snapshot.ListError("DaemonSets", err)
-			case snapshot.IsReadFailure(err):
-				unlisted[w.Kind] = true
+		if written := o.sort(m, change.Namespace); written != nil {
+			w, err := f.applyWorkload(ctx, m, written)
+			if err != nil {
+				return nil, err
 			}
+			latest[w.Object] = w
 		}
-		if snapshot.Decode(content.Object, written) != nil || w.apply(content.Object, written) != nil {
-			o.unread = append(o.unread, fmt.Sprintf("%s:%d: %s: %v.", m.File, m.Line, w.Object, errUnmergeable))
-			continue
-		}
-		latest[w.Object] = w
 	}
-	for _, w := range slices.SortedFunc(maps.Values(latest), func(a, b *workload) int { return cmp.Compare(a.String(), b.String()) }) {
+	for _, object := range lo.Uniq(change.Deletions) {
+		if applied := latest[object]; applied != nil {
+			return nil, fmt.Errorf("%s is both in %s and in --delete: give one", object, applied.source.place())
+		}
+		if w, err := f.deleteWorkload(ctx, object); err != nil {
+			return nil, err
+		} else if w != nil {
+			latest[object] = w
+		}
+	}
+	f.autoscale(ctx, latest, o.autoscalers)
+	for _, w := range slices.SortedFunc(maps.Values(latest), compareWorkloads) {
 		o.add(w)
 	}
 	return o, nil
 }
 
+func compareWorkloads(a, b *workload) int { return cmp.Compare(a.String(), b.String()) }
+
+// sort returns a manifest decoded if it is a workload or a PDB to apply. Any other it files, and returns nil.
+func (o *others) sort(m Manifest, namespace string) client.Object {
+	kind := identify(m.Content).Kind
+	written := cmp.Or(workloads.Blank(m.Content, workloads.Kinds), workloads.Blank(m.Content, supportingKinds), blankAutoscaler(m.Content))
+	if written == nil || uncounted[kind] != "" {
+		o.unapplied = append(o.unapplied, identify(m.Content))
+	}
+	if written == nil {
+		return nil
+	}
+	// The library's error quotes the manifest.
+	if decodeIn(namespace, m, written) != nil {
+		o.unread = append(o.unread, fmt.Sprintf("%s: %s: the API server would not take it as it is written.", m.place(), objectOf(written)))
+		// A later step may yet put a value in the place of a variable.
+		if !manifest.HasPlaceholder(string(lo.Must(json.Marshal(m.Content)))) {
+			o.refused = append(o.refused, Refusal{Object: objectOf(written), File: m.File, Line: m.Line, Message: "A field has a value of the wrong type or form."})
+		}
+		return nil
+	}
+	switch skipped, _ := workloads.Hook(written); {
+	case skipped:
+	case kind == kindAutoscaler:
+		o.autoscalers.add(written)
+	case slices.Contains(PlayedKinds(), kind):
+		return written
+	default:
+		o.supporting = append(o.supporting, written)
+	}
+	return nil
+}
+
 func (o *others) add(w *workload) {
+	if w.written != nil {
+		faults := workloads.Validate(w.live, w.outcomes[0])
+		if o.refused = append(o.refused, lo.Map(faults, func(fault workloads.Fault, _ int) Refusal { return w.refusal(fault) })...); len(faults) > 0 {
+			return
+		}
+	}
 	switch {
 	case w.Kind == kindDaemonSet:
 		if slices.ContainsFunc(w.outcomes, w.placesOtherwise) {
@@ -98,9 +154,17 @@ func (o *others) add(w *workload) {
 		}
 	case w.changesKarpenter():
 		o.controllers = append(o.controllers, w.Object)
-	case w.changed:
+		return
+	case w.makesPods():
 		o.workloads = append(o.workloads, w)
 	}
+	o.all = append(o.all, w)
+}
+
+func (w *workload) refusal(fault workloads.Fault) Refusal {
+	refusal := w.source.refusal(fault.Field, fault.Message)
+	refusal.Object = w.Object
+	return refusal
 }
 
 // doubts are the reasons for which a node that would stay may not, and that no simulation can settle.
@@ -172,18 +236,9 @@ func because(message string) uncertainty {
 	}
 }
 
-// notes say what was counted, and what was not.
+// notes say what was not counted.
 func (o *others) notes() []string {
 	var notes []string
-	names := func(workloads []*workload) string {
-		return text.Series(lo.Map(workloads, func(w *workload, _ int) string { return w.String() }), 4, "and")
-	}
-	if len(o.daemonSets) > 0 {
-		notes = append(notes, fmt.Sprintf("The plan counts %s as the input has it.", names(o.daemonSets)))
-	}
-	if len(o.workloads) > 0 {
-		notes = append(notes, fmt.Sprintf("The input creates or changes %s. Whether a pod that does not exist yet would get a node is not counted.", names(o.workloads)))
-	}
 	for _, controller := range o.controllers {
 		notes = append(notes, fmt.Sprintf("Not counted: %s, which changes Karpenter itself.", controller))
 	}

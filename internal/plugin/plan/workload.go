@@ -2,104 +2,105 @@ package plan
 
 import (
 	"cmp"
-	"errors"
+	"context"
+	"fmt"
 	"slices"
 
 	"github.com/samber/lo"
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/plugin/workloads"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+	"github.com/plumbline/plumbline/internal/text"
 )
 
-// workloadKinds are the built-in kinds that make pods, by apiVersion and kind.
-var workloadKinds = map[metav1.TypeMeta]client.Object{
-	{APIVersion: "apps/v1", Kind: "DaemonSet"}:        &appsv1.DaemonSet{},
-	{APIVersion: "apps/v1", Kind: "Deployment"}:       &appsv1.Deployment{},
-	{APIVersion: "apps/v1", Kind: "StatefulSet"}:      &appsv1.StatefulSet{},
-	{APIVersion: "apps/v1", Kind: "ReplicaSet"}:       &appsv1.ReplicaSet{},
-	{APIVersion: "batch/v1", Kind: "Job"}:             &batchv1.Job{},
-	{APIVersion: "batch/v1", Kind: "CronJob"}:         &batchv1.CronJob{},
-	{APIVersion: "v1", Kind: "Pod"}:                   &corev1.Pod{},
-	{APIVersion: "v1", Kind: "ReplicationController"}: &corev1.ReplicationController{},
-}
-
-// A workload is one of the input's, beside the cluster's.
+// A workload is one of the input's, beside the cluster's. A PodDisruptionBudget is read in the same way.
 type workload struct {
-	// Object has the name NAMESPACE/NAME.
 	diagnose.Object
+	// source and written are its manifest. It has none if it is deleted, or changed by a drill or an autoscaler.
+	source  Manifest
+	written client.Object
 	// live is nil if the workload is new, or its kind may not be listed.
 	live client.Object
-	// outcomes are what applying it may store, likeliest first.
+	// outcomes are what applying it may store, likeliest first. One that is deleted has none.
 	outcomes []client.Object
-	// changed is set if it may make pods that it would not have made anyway.
-	changed bool
+	notes    []string
 }
 
-// errUnmergeable stands for the libraries' errors, which quote the manifest.
-var errUnmergeable = errors.New("the API server would not take it as it is written")
-
-// apply works out what becomes of the workload. written is content, decoded.
-func (w *workload) apply(content map[string]any, written client.Object) error {
-	w.outcomes, w.changed = []client.Object{written}, true
-	if w.live == nil {
-		return nil
-	}
-	merged, err := mergeAsKubectl(content, w.live)
-	if err != nil {
-		return errUnmergeable
-	}
-	// Another tool removes what its own record says that it wrote before, which may be all that the manifest leaves out.
-	if w.outcomes = append(w.outcomes, merged); appliedByKubectl(w.live) {
-		w.outcomes = w.outcomes[1:]
-	}
-	w.changed = slices.ContainsFunc(w.outcomes, w.placesOtherwise) ||
-		!equality.Semantic.DeepEqual(snapshot.Content(merged)["spec"], snapshot.Content(w.live)["spec"])
-	return nil
+func objectOf(o client.Object) diagnose.Object {
+	return diagnose.Object{Kind: snapshot.KindOf(o).Kind, Namespace: o.GetNamespace(), Name: o.GetName()}
 }
 
-func appliedByKubectl(live client.Object) bool {
-	return lo.HasKey(live.GetAnnotations(), corev1.LastAppliedConfigAnnotation) && !slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Subresource == "" && (entry.Manager == "helm" || entry.Operation == metav1.ManagedFieldsOperationApply)
+// decodeIn fills in a manifest's object, and gives it the namespace if it names none.
+func decodeIn(namespace string, m Manifest, into client.Object) error {
+	content := unstructured.Unstructured{Object: runtime.DeepCopyJSON(m.Content)}
+	err := snapshot.Decode(content.Object, into)
+	into.SetNamespace(cmp.Or(content.GetNamespace(), namespace, metav1.NamespaceDefault))
+	if into.SetName(content.GetName()); content.GetName() == "" && content.GetGenerateName() != "" {
+		into.SetName(content.GetGenerateName() + "new")
+	}
+	return err
+}
+
+// liveOf returns nil if there is no such object. It fills in example, which is of the object's kind.
+func (f *fleet) liveOf(ctx context.Context, object diagnose.Object, example client.Object) (live client.Object, unlisted bool, err error) {
+	switch err := f.snapshot.Get(ctx, client.ObjectKey{Namespace: object.Namespace, Name: object.Name}, example); {
+	case err == nil:
+		return example, false, nil
+	case snapshot.IsReadFailure(err) && object.Kind == kindDaemonSet:
+		return nil, true, snapshot.ListError("DaemonSets", err)
+	default:
+		return nil, snapshot.IsReadFailure(err), nil
+	}
+}
+
+// applyWorkload takes written for the manifest, decoded.
+func (f *fleet) applyWorkload(ctx context.Context, m Manifest, written client.Object) (*workload, error) {
+	w := &workload{Object: objectOf(written), source: m, written: written}
+	live, unlisted, err := f.liveOf(ctx, w.Object, workloads.Blank(m.Content, workloads.Kinds))
+	if unlisted {
+		w.notes = append(w.notes, "Its kind cannot be listed, so it is taken to be new, and to replace any pods that it has.")
+	}
+	if _, recreated := workloads.Hook(written); !recreated || w.Kind != "Job" {
+		w.live = live
+	}
+	w.outcomes = workloads.Apply(m.Content, written, w.live)
+	if !samePlacement(w.outcomes[0], w.outcomes[len(w.outcomes)-1]) {
+		w.notes = append(w.notes, "Its manifest leaves out a field, and the cluster does not record whether applying it removes that. The plan takes it to.")
+	}
+	return w, err
+}
+
+// deleteWorkload returns nil for an object of another kind.
+func (f *fleet) deleteWorkload(ctx context.Context, object diagnose.Object) (*workload, error) {
+	example, isWorkload := lo.Find(workloads.Kinds, func(example client.Object) bool { return snapshot.KindOf(example).Kind == object.Kind })
+	if !isWorkload {
+		return nil, nil
+	}
+	w := &workload{Object: object, live: example.DeepCopyObject().(client.Object)}
+	live, unlisted, err := f.liveOf(ctx, object, w.live)
+	if unlisted {
+		w.live.SetNamespace(object.Namespace)
+		w.live.SetName(object.Name)
+		w.notes = append(w.notes, "Its kind cannot be listed, so it is taken to exist.")
+	} else if live == nil {
+		return nil, fmt.Errorf("--delete: the cluster has no %s %s in namespace %s", object.Kind, text.Quote(object.Name), text.Quote(object.Namespace))
+	}
+	return w, err
+}
+
+// makesPods tells whether it may make pods that it would not have made anyway.
+func (w *workload) makesPods() bool {
+	return w.Kind != kindPDB && slices.ContainsFunc(w.outcomes, func(outcome client.Object) bool {
+		return w.live == nil || len(workloadChanges(w.live, outcome)) > 0
 	})
-}
-
-// mergeAsKubectl is kubectl apply's merge for a built-in kind.
-func mergeAsKubectl(content map[string]any, live client.Object) (client.Object, error) {
-	schema, err := strategicpatch.NewPatchMetaFromStruct(live)
-	if err != nil {
-		return nil, err
-	}
-	// What was decoded from JSON always encodes.
-	modified, current := lo.Must(json.Marshal(content)), snapshot.Content(live)
-	stored := lo.Must(json.Marshal(current))
-	patch, err := strategicpatch.CreateThreeWayMergePatch([]byte(live.GetAnnotations()[corev1.LastAppliedConfigAnnotation]), modified, stored, schema, true)
-	if err != nil {
-		return nil, err
-	}
-	patched, err := strategicpatch.StrategicMergePatchUsingLookupPatchMeta(stored, patch, schema)
-	if err != nil {
-		return nil, err
-	}
-	merged, _ := blankWorkload(current)
-	return merged, json.Unmarshal(patched, merged)
-}
-
-func blankWorkload(content map[string]any) (client.Object, bool) {
-	apiVersion, _ := content["apiVersion"].(string)
-	example, known := workloadKinds[metav1.TypeMeta{APIVersion: apiVersion, Kind: identify(content).Kind}]
-	if !known {
-		return nil, false
-	}
-	return example.DeepCopyObject().(client.Object), true
 }
 
 // placesOtherwise tells whether an outcome's pods may go elsewhere than today's, or take other room.
@@ -134,9 +135,7 @@ func (w *workload) changesKarpenter() bool {
 		return lo.FilterMap(podspec.Template(object).Spec.Containers, func(c corev1.Container, _ int) (corev1.Container, bool) {
 			// The API server adds defaults to valueFrom.
 			variables := lo.Map(c.Env, func(v corev1.EnvVar, _ int) corev1.EnvVar { return corev1.EnvVar{Name: v.Name, Value: v.Value} })
-			// The official chart always sets this one.
-			isKarpenter := slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == "KARPENTER_SERVICE" })
-			return corev1.Container{Image: c.Image, Args: c.Args, Env: variables, EnvFrom: c.EnvFrom}, isKarpenter
+			return corev1.Container{Image: c.Image, Args: c.Args, Env: variables, EnvFrom: c.EnvFrom}, isKarpenter(c)
 		})
 	}
 	var today []corev1.Container
@@ -144,4 +143,9 @@ func (w *workload) changesKarpenter() bool {
 		today = settings(w.live)
 	}
 	return slices.ContainsFunc(w.outcomes, func(outcome client.Object) bool { return !equality.Semantic.DeepEqual(settings(outcome), today) })
+}
+
+// isKarpenter goes by a variable that the official chart always sets.
+func isKarpenter(c corev1.Container) bool {
+	return slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == "KARPENTER_SERVICE" })
 }

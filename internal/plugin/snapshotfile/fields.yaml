@@ -1,5 +1,6 @@
 # The fields that a snapshot holds, by kind. A name with no value keeps all that is under it, {} keeps only that the
-# field is there, and a list's entry applies to each item. redact.go narrows annotations, containers and messages further.
+# field is there, and a list's entry applies to each item. redact.go narrows annotations, containers and messages further,
+# and workloads.go adds what stands for the rest of a template.
 shared:
   metadata: &metadata
     {name, namespace, uid, generation, creationTimestamp, deletionTimestamp, deletionGracePeriodSeconds, labels, annotations,
@@ -29,7 +30,7 @@ kinds:
   NodePool: {metadata: *withWriters, spec, status}
   EC2NodeClass: {metadata: *withWriters, spec, status}
   NodeClaim: {metadata: *metadata, spec, status}
-  NodeOverlay: {metadata: *metadata, spec, status}
+  NodeOverlay: {metadata: *withWriters, spec, status}
   CapacityBuffer: {metadata: *metadata, status: {replicas}}
   Node:
     metadata: *withWriters
@@ -41,8 +42,13 @@ kinds:
     status:
       {phase, nominatedNodeName, startTime, conditions: {<<: *conditions, message},
        containerStatuses: *containerStatus, initContainerStatuses: *containerStatus}
-  Deployment: {metadata: *workloadMetadata, spec: {replicas, paused, selector, template: *template}, status: *workloadStatus}
-  StatefulSet: {metadata: *workloadMetadata, spec: {replicas, selector, template: *template}, status: *workloadStatus}
+  Deployment: {metadata: *workloadMetadata, spec: {replicas, paused, strategy, selector, template: *template}, status: *workloadStatus}
+  StatefulSet:
+    metadata: *workloadMetadata
+    spec:
+      {replicas, ordinals, updateStrategy, podManagementPolicy, serviceName, selector, template: *template,
+       volumeClaimTemplates: {metadata: {name, labels, annotations}, spec: {accessModes, resources, storageClassName, volumeName}}}
+    status: {<<: *workloadStatus, updateRevision}
   ReplicaSet:
     metadata: *workloadMetadata
     spec: {replicas, selector, template: *template}
@@ -50,13 +56,18 @@ kinds:
   ReplicationController: {metadata: *workloadMetadata, spec: {replicas, selector, template: *template}}
   DaemonSet:
     metadata: *workloadMetadata
-    spec: {selector, template: *template}
+    spec: {updateStrategy, selector, template: *template}
     status: {observedGeneration, currentNumberScheduled, desiredNumberScheduled}
   Job:
     metadata: *workloadMetadata
-    spec: {parallelism, completions, selector, template: *template}
+    spec: {parallelism, completions, completionMode, suspend, selector, template: *template}
     status: {active, succeeded, conditions: *conditions}
-  CronJob: {metadata: *workloadMetadata, spec: {jobTemplate: {spec: {template: *template}}}}
+  CronJob:
+    metadata: *workloadMetadata
+    spec: {suspend, jobTemplate: {spec: {parallelism, completions, suspend, template: *template}}}
+  HorizontalPodAutoscaler: {metadata: {name, namespace}, spec: {scaleTargetRef: {kind, name}, minReplicas, maxReplicas}}
+  PriorityClass: {metadata: {name}, value, globalDefault, preemptionPolicy}
+  RuntimeClass: {metadata: {name}, overhead, scheduling}
   PodDisruptionBudget:
     metadata: *metadata
     spec:

@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -27,7 +28,7 @@ import (
 const (
 	formatName = "PlumblineSnapshot"
 	// Version is that of the format. A release opens every version up to its own.
-	Version = 1
+	Version = 2
 
 	// The limits are for the JSON. They allow some 200,000 pods. A nested object of two bytes may take a thousand in memory.
 	mostBytes   = 512 << 20
@@ -184,6 +185,8 @@ func (f *File) Open() (*snapshot.Snapshot, error) {
 		items, stored := f.Objects[kind]
 		if why, unread := f.Unread[kind]; unread {
 			view.Withhold(example, fmt.Errorf("the snapshot lacks them, as its maker could not list them (%s)", why))
+		} else if !stored && f.Version == 1 && slices.Contains(sinceVersion2, example) {
+			view.Withhold(example, errors.New("the snapshot lacks them, as an earlier release made it"))
 		} else if !stored {
 			return nil, fmt.Errorf("it is damaged: it has no list of the kind %s", kind)
 		} else if err := view.Restore(example, items); err != nil {

@@ -91,10 +91,12 @@ type redactor struct {
 	// private has, for each workload, what takes its variables and arguments out of a message that quotes them.
 	private map[string]func(string) string
 	classes *classRedactor
+	// salt is nil for a snapshot of version 1, which has no digests of images.
+	salt []byte
 }
 
 func newRedactor(fleet snapshot.Fleet, claims []*karpv1.NodeClaim, salt []byte) *redactor {
-	r := &redactor{declared: map[string][]string{}, private: map[string]func(string) string{}, classes: newClassRedactor(fleet, claims, salt)}
+	r := &redactor{salt: salt, declared: map[string][]string{}, private: map[string]func(string) string{}, classes: newClassRedactor(fleet, claims, salt)}
 	declare := func(annotations map[string]string) {
 		for key, value := range annotations {
 			r.declared[key] = lo.Union(r.declared[key], []string{value})
@@ -119,6 +121,8 @@ func (r *redactor) redact(kind string, whole object) object {
 	case "NodePool", "EC2NodeClass":
 		kept["apiVersion"], kept["kind"] = whole["apiVersion"], kind
 		r.classes.redactClass(kind, kept)
+	case "NodeOverlay":
+		kept["apiVersion"], kept["kind"] = whole["apiVersion"], kind
 	case "NodeClaim":
 		r.classes.redactClaim(kept)
 	case "Node":
@@ -131,6 +135,9 @@ func (r *redactor) redact(kind string, whole object) object {
 	default:
 		r.narrowPod(kind, at(kept, "spec", "template"), at(whole, "spec", "template"))
 	}
+	for _, claim := range itemsOf(at(kept, "spec")["volumeClaimTemplates"]) {
+		r.narrowMetadata("PersistentVolumeClaim", at(claim, "metadata"))
+	}
 	r.redactMessages(kept)
 	r.redactLastApplied(kind, kept, whole)
 	return kept
@@ -140,16 +147,17 @@ func (r *redactor) redact(kind string, whole object) object {
 func (r *redactor) redactLastApplied(kind string, kept, whole object) {
 	encoded, _ := at(whole, "metadata", "annotations")[corev1.LastAppliedConfigAnnotation].(string)
 	var applied object
-	if !lo.HasKey(at(allowed()[kind], "metadata"), "managedFields") || kind == "Node" || utiljson.Unmarshal([]byte(encoded), &applied) != nil {
+	if !isApplied(kind) || utiljson.Unmarshal([]byte(encoded), &applied) != nil {
 		return
 	}
 	delete(at(applied, "metadata", "annotations"), corev1.LastAppliedConfigAnnotation)
-	if kind == "NodePool" || kind == "EC2NodeClass" {
-		applied = writtenPart(kept, applied)
-	} else {
-		applied = r.redact(kind, applied)
-	}
+	applied = writtenPart(kept, applied)
 	lo.Must0(unstructured.SetNestedField(kept, string(lo.Must(json.Marshal(applied))), "metadata", "annotations", corev1.LastAppliedConfigAnnotation))
+}
+
+// isApplied is true of those of Karpenter's kinds that users write.
+func isApplied(kind string) bool {
+	return kind == "NodePool" || kind == "EC2NodeClass" || kind == "NodeOverlay"
 }
 
 // writtenPart is the part of live whose fields applied has. A merge into a custom resource needs no more of it.
@@ -177,7 +185,7 @@ const helmRelease = "meta.helm.sh/release-name"
 
 func (r *redactor) narrowMetadata(kind string, metadata object) {
 	keeps := func(key string) bool {
-		return ownAnnotation.MatchString(key) || annotationsRead.Has(key) || key == helmRelease && (kind == "NodePool" || kind == "EC2NodeClass") ||
+		return ownAnnotation.MatchString(key) || annotationsRead.Has(key) || key == helmRelease && isApplied(kind) ||
 			r.declared[key] != nil && (kind == "Node" || kind == "NodeClaim")
 	}
 	annotations := at(metadata, "annotations")
@@ -218,6 +226,9 @@ func (r *redactor) narrowPod(kind string, kept, whole object) (isKarpenter bool)
 		originals := itemsOf(at(whole, "spec")[list])
 		for i, container := range itemsOf(spec[list]) {
 			isKarpenter = narrowContainer(kind, container, originals[i]) || isKarpenter
+			if image, named := originals[i]["image"].(string); named && container["image"] == nil && kind != "Pod" && r.salt != nil {
+				container["image"] = withheld + "-" + shortDigest(r.salt, []byte(image))
+			}
 		}
 	}
 	return isKarpenter

@@ -11,10 +11,13 @@ import (
 	"github.com/samber/lo"
 	"github.com/samber/lo/parallel"
 	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -26,18 +29,20 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/check/clustercheck"
+	"github.com/plumbline/plumbline/internal/plugin/workloads"
 )
 
 var (
 	// No command gives an answer without the essential kinds.
-	essential = []runtime.Object{&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}, &corev1.Node{}, &corev1.Pod{}, &appsv1.DaemonSet{}}
+	essential     = []runtime.Object{&karpv1.NodePool{}, &awsv1.EC2NodeClass{}, &karpv1.NodeClaim{}, &corev1.Node{}, &corev1.Pod{}, &appsv1.DaemonSet{}}
+	sinceVersion2 = []runtime.Object{&autoscalingv2.HorizontalPodAutoscaler{}, &schedulingv1.PriorityClass{}, &nodev1.RuntimeClass{}}
 	// Events come last, since what is kept of them turns on the workloads.
-	optional = []runtime.Object{
+	optional = slices.Concat(sinceVersion2, []runtime.Object{
 		&karpv1alpha1.NodeOverlay{}, &autoscalingv1beta1.CapacityBuffer{}, &policyv1.PodDisruptionBudget{},
 		&appsv1.Deployment{}, &appsv1.StatefulSet{}, &appsv1.ReplicaSet{}, &corev1.ReplicationController{}, &batchv1.Job{}, &batchv1.CronJob{},
 		&corev1.PersistentVolumeClaim{}, &corev1.PersistentVolume{}, &storagev1.StorageClass{}, &storagev1.CSINode{}, &storagev1.VolumeAttachment{},
 		&corev1.Namespace{}, &corev1.LimitRange{}, &corev1.Service{}, &corev1.Event{},
-	}
+	})
 	kinds = slices.Concat(essential, optional, []runtime.Object{&coordinationv1.Lease{}})
 )
 
@@ -76,7 +81,12 @@ func (r *redactor) encode(kind string, objects []runtime.Object) []json.RawMessa
 	const perTask = 500
 	return append([]json.RawMessage{}, lo.Flatten(parallel.Map(lo.Chunk(objects, perTask), func(chunk []runtime.Object, _ int) []json.RawMessage {
 		return lo.Map(chunk, func(object runtime.Object, _ int) json.RawMessage {
-			return lo.Must(json.Marshal(r.redact(kind, snapshot.Content(object.(client.Object)))))
+			whole := snapshot.Content(object.(client.Object))
+			kept := r.redact(kind, whole)
+			if workloads.Blank(whole, workloads.Kinds) != nil && kind != "Pod" {
+				r.addRecord(kind, kept, object.(client.Object))
+			}
+			return lo.Must(json.Marshal(kept))
 		})
 	}))...)
 }

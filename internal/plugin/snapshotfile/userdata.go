@@ -147,13 +147,9 @@ func (r *classRedactor) redactClaim(kept object) {
 
 // Align makes a change comparable with the snapshot. It takes from workloads what the snapshot has taken from the
 // cluster's, and puts a class's stand-in for user data that has the same digest.
-func (f *File) Align(ctx context.Context, view *snapshot.Snapshot, change plan.Change) {
-	r, digests := &redactor{}, map[string]string{}
-	for i, manifest := range change.Others {
-		if kind, _ := manifest.Content["kind"].(string); kind == "Pod" || kind == "CronJob" || at(allowed()[kind], "spec", "template") != nil {
-			change.Others[i].Content = lo.Assign(r.redact(kind, manifest.Content), object{"apiVersion": manifest.Content["apiVersion"], "kind": kind})
-		}
-	}
+func (f *File) Align(ctx context.Context, view *snapshot.Snapshot, change *plan.Change) {
+	f.alignWorkloads(ctx, view, change)
+	digests := map[string]string{}
 	for _, manifest := range change.Manifests {
 		var class awsv1.EC2NodeClass
 		userData, _ := at(manifest.Content, "spec")["userData"].(string)

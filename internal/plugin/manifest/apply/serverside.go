@@ -27,7 +27,7 @@ var ErrShape = errors.New("the manifest does not fit the schema")
 func appliers(live *unstructured.Unstructured) []string {
 	return lo.FilterMap(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry, _ int) (string, bool) {
 		whole := apis.Owns(entry, "spec", "template", "spec", "nodeClassRef") || apis.Owns(entry, "spec", "role") || apis.Owns(entry, "spec", "instanceProfile") ||
-			apis.Owns(entry, "spec", "securityGroupSelectorTerms")
+			apis.Owns(entry, "spec", "securityGroupSelectorTerms") || apis.Owns(entry, "spec", "requirements")
 		return entry.Manager, whole && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
 	})
 }
