@@ -27,7 +27,6 @@ import (
 const (
 	kindDaemonSet  = "DaemonSet"
 	kindPDB        = "PodDisruptionBudget"
-	kindOverlay    = "NodeOverlay"
 	kindAutoscaler = "HorizontalPodAutoscaler"
 
 	bearsOnFit   = "can change where a pod fits, and so which pods are stranded"

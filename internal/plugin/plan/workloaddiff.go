@@ -36,7 +36,7 @@ func (w *workload) describe() (ObjectChange, bool) {
 
 func workloadChanges(live, after client.Object) []FieldChange {
 	template, same := workloads.TemplateField(live), workloads.SameTemplate(live, after)
-	changes := specdiff.Compare(shown(live, !same), shown(after, !same), "spec")
+	changes := specdiff.Compare(shownFields(live, !same), shownFields(after, !same), "spec")
 	fields := lo.Map(changes, func(c specdiff.Change, _ int) FieldChange {
 		// A snapshot has only a digest of an image.
 		if c.Path[len(c.Path)-1] == "image" && strings.HasSuffix(c.Path[len(c.Path)-2], "]") {
@@ -50,8 +50,8 @@ func workloadChanges(live, after client.Object) []FieldChange {
 	return fields
 }
 
-// shown has each container under a name of its own, as containers[web], so that a change names its field.
-func shown(o client.Object, withTemplate bool) map[string]any {
+// shownFields has each container under a name of its own, as containers[web], so that a change names its field.
+func shownFields(o client.Object, withTemplate bool) map[string]any {
 	spec := workloads.Spec(o)
 	content := map[string]any{"spec": lo.PickByKeys(spec, shownOfSpec)}
 	set := func(value any, field string) {

@@ -159,7 +159,7 @@ func (c *Controllers) Play(live, after client.Object) (Effect, error) {
 		// A ReplicaSet or a ReplicationController leaves its pods as they are, whatever its template.
 		err = p.resize(func() *corev1.Pod { return p.prototype(after, p.owner(), nil) })
 	}
-	if p.Notes = lo.Uniq(p.Notes); p.Rejected != nil {
+	if p.Notes = lo.Uniq(p.Notes); p.Rejected != nil || err != nil {
 		return Effect{Rejected: p.Rejected}, err
 	}
 	return p.Effect, err
