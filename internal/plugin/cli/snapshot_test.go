@@ -94,7 +94,7 @@ func TestABadSnapshotIsRefused(t *testing.T) {
 		"a manifest":        {[]byte(strings.Repeat("kind: NodePool\n", 9)), "not a snapshot"},
 		"cut short":         {packed[:len(packed)-9], "cut short"},
 		"cut, and unpacked": {plain[:len(plain)/2], "damaged"},
-		"newer":             {edited(`"version":1`, `"version":2,"taken":7`), "version 2 of the format"},
+		"newer":             {edited(`"version":2`, `"version":3,"taken":7`), "version 3 of the format"},
 		"a wrong type":      {edited(`"containers":[`, `"containers":7,"x":[`), "damaged"},
 		"a missing kind":    {edited(`"Pod":`, `"Pots":`), "no list of the kind Pod"},
 		"many objects":      {edited(`"Pod":[`, `"Pod":[`+strings.Repeat("{},", 500_000)), "too large"},

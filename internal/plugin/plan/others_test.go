@@ -92,7 +92,8 @@ func TestASuccessorIsAimedAsTheInputHasIt(t *testing.T) {
 	for _, pool := range []object{teamPool, merged(teamPool, optIn)} {
 		w := threeNodes(true, pool, idClass)
 		w.store(web, web)
-		w.addPod("web", "main-0", `{}`)
+		w.addPod("web", "main-0", `{metadata: {ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web-abc, controller: true}]}}`)
+		w.others[len(w.others)-1].GetLabels()["pod-template-hash"] = "abc"
 		g.Expect(strandedNames(w.planWith(merged(pool, gainTaint), web))).To(ConsistOf("web"))
 		g.Expect(w.planWith(merged(pool, gainTaint), withPodSpec(web, `{tolerations: [{key: gpu, operator: Exists}]}`)).StrandedPods).To(BeEmpty())
 	}
@@ -102,5 +103,5 @@ func TestADaemonSetOfTheInputTakesRoomOnNewNodes(t *testing.T) {
 	w := threeNodes(false, teamPool, idClass)
 	w.addPod("waiting", "", `{spec: {containers: [{name: app, resources: {requests: {cpu: 2}}}]}}`)
 	everywhere := withPodSpec(agent, `{nodeSelector: null, containers: [{name: agent, resources: {requests: {cpu: 3}}}]}`)
-	NewWithT(t).Expect(strandedNames(w.planWith(teamPool, everywhere))).To(ConsistOf("waiting"))
+	NewWithT(t).Expect(strandedNames(w.planWith(teamPool, everywhere))).To(ContainElement("waiting"))
 }

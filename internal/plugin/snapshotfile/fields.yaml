@@ -70,7 +70,7 @@ kinds:
   RuntimeClass: {metadata: {name}, overhead, scheduling}
   PodDisruptionBudget:
     metadata: *metadata
-    spec:
+    spec: {minAvailable, maxUnavailable, selector, unhealthyPodEvictionPolicy}
     status: {observedGeneration, disruptionsAllowed, currentHealthy, desiredHealthy, expectedPods}
   PersistentVolumeClaim: {metadata: *metadata, spec: {accessModes, resources, storageClassName, volumeName}, status: {phase}}
   PersistentVolume:
