@@ -3,7 +3,6 @@ package rehearsal
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -15,16 +14,15 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
-	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
-// catalogue is one pool's instance types. A scene need not have a type if another one is at least as large, costs no
-// more, and looks the same to every selector in play: wherever it would do, so would the other.
+// catalogue is one pool's instance types. frontier.go says which of them a scene needs.
 type catalogue struct {
 	group *group
 	read  sets.Set[string]
@@ -35,12 +33,13 @@ type catalogue struct {
 	// allowed are those that the pool can launch. They are found at the first use.
 	allowed []allowedType
 	// These are by what a scene can tell types apart by.
-	offered   map[string][]*cloudprovider.InstanceType
+	rated     map[string]ratedTypes
 	byDomains map[string]domainTypes
 }
 
 type allowedType struct {
 	*cloudprovider.InstanceType
+	trimmed *cloudprovider.InstanceType
 	// offers names where and how the pool can launch it, and prices has the price of each.
 	offers string
 	prices []float64
@@ -52,7 +51,7 @@ func (w *world) catalogueOf(ctx context.Context, g *group) *catalogue {
 	if g.catalogue != nil {
 		return g.catalogue
 	}
-	c := &catalogue{group: g, read: w.labelsRead, offered: map[string][]*cloudprovider.InstanceType{}, byDomains: map[string]domainTypes{}}
+	c := &catalogue{group: g, read: w.labelsRead, rated: map[string]ratedTypes{}, byDomains: map[string]domainTypes{}}
 	if class := w.classes[apis.ClassName(g.pool)]; class != nil {
 		// Karpenter too passes over a pool whose types it cannot list.
 		var err error
@@ -112,24 +111,37 @@ func (c *catalogue) allowedTypes() []allowedType {
 			return o.Zone() + o.CapacityType() + lo.Ternary(o.CapacityType() == karpv1.CapacityTypeReserved, it.Name, ""), o.Price
 		})
 		offers := slices.Sorted(maps.Keys(priced))
-		return allowedType{it, strings.Join(offers, " "), lo.Map(offers, func(offer string, _ int) float64 { return priced[offer] }), lo.HasKey(isExotic, it)}, len(offers) > 0
+		return allowedType{it, nil, strings.Join(offers, " "), lo.Map(offers, func(offer string, _ int) float64 { return priced[offer] }), lo.HasKey(isExotic, it)}, len(offers) > 0
 	})
+	for i, trimmed := range c.trimmed(lo.Map(c.allowed, func(it allowedType, _ int) *cloudprovider.InstanceType { return it.InstanceType })) {
+		c.allowed[i].trimmed = trimmed
+	}
 	return c.allowed
 }
 
 // offer returns the types for a scene that has these nodes.
 func (c *catalogue) offer(needs typeNeeds, t trial, nodes []*node) []*cloudprovider.InstanceType {
-	key := fmt.Sprint(needs.key, t.everyType)
-	if !lo.HasKey(c.offered, key) {
-		kept := lo.Map(c.allowedTypes(), func(it allowedType, _ int) *cloudprovider.InstanceType { return it.InstanceType })
-		if !t.everyType {
-			kept = needs.frontier(c.allowedTypes(), slices.Sorted(maps.Keys(c.group.pool.Spec.Limits)))
+	limited := slices.Sorted(maps.Keys(c.group.pool.Spec.Limits))
+	if !lo.HasKey(c.rated, needs.key) {
+		c.rated[needs.key] = c.rate(needs, limited)
+	}
+	rated := c.rated[needs.key]
+	kept := rated.all
+	if !t.everyType {
+		left := resources.Subtract(corev1.ResourceList(c.group.pool.Spec.Limits), c.group.used)
+		for _, n := range lo.Filter(t.without, func(n *node, _ int) bool { return n.group == c.group }) {
+			left = resources.MergeInto(left, n.capacity())
 		}
-		c.offered[key] = c.trimmed(lo.Uniq(prune.WithDomains(kept, c.forDomains(needs.topology).types, needs.topology)))
+		kept = lo.Union(frontier(rated.best, needs.enough(len(limited))), largestWithin(rated.best, limited, left))
+	}
+	// Upstream's own sort by price is dear, unless they are in that order.
+	kept = slices.SortedStableFunc(slices.Values(kept), func(a, b *ratedType) int { return cmp.Compare(a.cheapest, b.cheapest) })
+	offered := lo.Map(kept, func(it *ratedType, _ int) *cloudprovider.InstanceType { return it.trimmed })
+	if len(needs.topology) > 0 {
+		offered = lo.UniqBy(append(offered, c.forDomains(needs.topology).types...), func(it *cloudprovider.InstanceType) string { return it.Name })
 	}
 	// Karpenter does not merge nodes into one of their own types, which it must see to tell. A node's type also says
 	// how many volumes it takes, if its CSINode does not.
-	offered := c.offered[key]
 	if needs.volumes || len(t.without) > 1 {
 		for _, n := range lo.Ternary(needs.volumes, nodes, t.without) {
 			own := c.byName[n.machine.Type]
@@ -141,12 +153,16 @@ func (c *catalogue) offer(needs typeNeeds, t trial, nodes []*node) []*cloudprovi
 	return offered
 }
 
-// trimmed returns copies that have only the labels that something reads.
+// trimmed returns copies that have only the labels that something reads, and the offerings that the pool can launch.
 func (c *catalogue) trimmed(types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
 	own := lo.Map(types, func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
 		return upstream.CopyInstanceType(it)
 	})
-	prune.Trim(own, apis.Requirements(c.group.seen), c.read)
+	requirements := apis.Requirements(c.group.seen)
+	for _, it := range own {
+		it.Offerings = it.Offerings.Available().Compatible(requirements)
+	}
+	prune.Trim(own, requirements, c.read)
 	return own
 }
 
@@ -161,87 +177,7 @@ func (c *catalogue) forDomains(keys []string) domainTypes {
 	if !lo.HasKey(c.byDomains, key) {
 		types, template := prune.WithDomains(nil, c.all, keys), &cloudprovider.InstanceType{Requirements: apis.Requirements(c.group.seen)}
 		domains := lo.Map(append(slices.Clip(types), template), func(it *cloudprovider.InstanceType, _ int) string { return prune.LabelValues(it, keys...) })
-		c.byDomains[key] = domainTypes{types, strings.Join(domains, " ")}
+		c.byDomains[key] = domainTypes{c.trimmed(types), strings.Join(domains, " ")}
 	}
 	return c.byDomains[key]
-}
-
-// typeNeeds is all that the pods of one scene can tell types apart by.
-type typeNeeds struct {
-	selectors map[string]*scheduling.Requirement
-	topology  []string
-	resources []corev1.ResourceName
-	volumes   bool
-	// key is equal for equal needs.
-	key string
-}
-
-// needsOf takes prepared pods. Those of DaemonSets select types and take room too.
-func (w *world) needsOf(pods []*pod) typeNeeds {
-	objects := lo.Map(pods, func(p *pod, _ int) *corev1.Pod { return p.prepared })
-	needs := typeNeeds{selectors: map[string]*scheduling.Requirement{}, topology: lo.Without(podspec.TopologyKeys(objects...), corev1.LabelHostname),
-		volumes: slices.ContainsFunc(pods, func(p *pod) bool { return podspec.HasClaims(p.Pod) })}
-	names := sets.New(corev1.ResourcePods, corev1.ResourceCPU, corev1.ResourceMemory)
-	for _, p := range pods {
-		names.Insert(lo.Keys(p.requests())...)
-	}
-	objects = lo.Uniq(lo.Map(pods, func(p *pod, _ int) *corev1.Pod { return p.aim.example }))
-	for _, d := range w.daemons {
-		objects = append(objects, d.pod)
-		names.Insert(lo.Keys(d.requests)...)
-	}
-	for _, object := range objects {
-		for _, r := range podspec.Expressions(object) {
-			if karpv1.WellKnownLabels.Has(lo.ValueOr(karpv1.NormalizedLabels, r.Key, r.Key)) && r.Key != karpv1.NodePoolLabelKey {
-				needs.selectors[fmt.Sprint(r.Key, r.Operator, r.Values)] = scheduling.NewRequirement(r.Key, r.Operator, slices.Clone(r.Values)...)
-			}
-		}
-	}
-	needs.resources = sets.List(names)
-	needs.key = fmt.Sprint(slices.Sorted(maps.Keys(needs.selectors)), needs.resources, needs.topology, needs.volumes)
-	return needs
-}
-
-// rate returns a kind and some scores. Types of one kind match the same selectors and zones and take the same share of the
-// limits, so the scheduler can tell them apart only by size and price. Those are the scores, and a higher one is better.
-func (needs typeNeeds) rate(it allowedType, selectors []*scheduling.Requirement, limited []corev1.ResourceName) (kind string, scores []float64) {
-	matches := lo.Map(selectors, func(selector *scheduling.Requirement, _ int) bool {
-		return it.Requirements.Intersects(scheduling.Requirements{selector.Key: selector}) == nil
-	})
-	shares := lo.Map(limited, func(name corev1.ResourceName, _ int) int64 { return it.Capacity.Name(name, "").Value() })
-	scores = lo.Map(it.prices, func(price float64, _ int) float64 { return -price })
-	if needs.volumes {
-		scores = append(scores, float64(lo.Sum(lo.Values(upstream.VolumeLimits(it.InstanceType)))))
-	}
-	for _, name := range needs.resources {
-		amount := it.Allocatable()[name]
-		scores = append(scores, amount.AsApproximateFloat64())
-	}
-	return fmt.Sprint(prune.LabelValues(it.InstanceType, needs.topology...), it.offers, matches, shares, it.exotic), scores
-}
-
-// frontier keeps the types that no other of their kind equals or beats in every score.
-func (needs typeNeeds) frontier(types []allowedType, limited []corev1.ResourceName) []*cloudprovider.InstanceType {
-	type rated struct {
-		allowedType
-		kind   string
-		scores []float64
-	}
-	selectors := lo.Values(needs.selectors)
-	all := lo.Map(types, func(it allowedType, _ int) rated {
-		kind, scores := needs.rate(it, selectors, limited)
-		return rated{it, kind, scores}
-	})
-	// In this order, a type comes after all that beat it.
-	slices.SortStableFunc(all, func(a, b rated) int { return slices.Compare(b.scores, a.scores) })
-	kept := map[string][][]float64{}
-	return lo.FilterMap(all, func(it rated, _ int) (*cloudprovider.InstanceType, bool) {
-		beaten := slices.ContainsFunc(kept[it.kind], func(other []float64) bool {
-			return slices.EqualFunc(other, it.scores, func(theirs, ours float64) bool { return theirs >= ours })
-		})
-		if !beaten {
-			kept[it.kind] = append(kept[it.kind], it.scores)
-		}
-		return it.InstanceType, !beaten
-	})
 }

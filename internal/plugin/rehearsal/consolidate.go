@@ -25,8 +25,17 @@ const (
 // merging is what is remembered between attempts at multi-node consolidation.
 type merging struct {
 	pods int
-	// failed names the last set of nodes for which it found nothing.
+	// failed names the set of nodes of the last attempt, if that found nothing.
 	failed string
+}
+
+// save tries multi-node consolidation and then single-node, as Karpenter does. In a large fleet the first is dear, so
+// once it has found nothing it is tried last.
+func (w *world) save(ctx context.Context) bool {
+	if w.merging.failed != "" && !w.small() {
+		return w.consolidate(ctx) || w.merge(ctx)
+	}
+	return w.merge(ctx) || w.consolidate(ctx)
 }
 
 // inOrderOfSavings returns the nodes that consolidation may look at, as Karpenter sorts them.
@@ -85,7 +94,7 @@ func (w *world) merge(ctx context.Context) bool {
 		w.merging = merging{pods: mergedPods, failed: attempt}
 		return false
 	}
-	if len(command.Candidates) == len(nodes) {
+	if w.merging.failed = ""; len(command.Candidates) == len(nodes) {
 		w.merging.pods = max(w.merging.pods, 2*pods)
 	}
 	return true

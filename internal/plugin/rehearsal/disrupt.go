@@ -121,7 +121,7 @@ func (w *world) trialWithout(nodes ...*node) trial {
 
 // command asks one of upstream's methods what it would do with the candidates. It has no candidates if that is nothing.
 func (w *world) command(ctx context.Context, m method, t trial, allowed map[string]int, candidates ...*disruption.Candidate) (found disruption.Command) {
-	w.ask(ctx, t, func(s *scene) (scheduler.Results, error) {
+	w.ask(ctx, t, func(ctx context.Context, s *scene) (scheduler.Results, error) {
 		asked := m(w, s)
 		if balanced, weighs := asked.(disruption.NodePoolTotalsSetter); weighs {
 			balanced.SetNodePoolTotals(w.totals(ctx, t.without))

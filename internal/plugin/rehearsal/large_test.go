@@ -1,6 +1,7 @@
 package rehearsal
 
 import (
+	"flag"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -9,9 +10,11 @@ import (
 	"github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 )
 
+var largeNodes = flag.Int("nodes", 1000, "The size of BenchmarkRoll's fleet")
+
 // BenchmarkRoll is for profiles. The published figures are BenchmarkPlan's, which reads a real API server.
 func BenchmarkRoll(b *testing.B) {
-	s := &stage{WithT: NewWithT(b), Fleet: fleettest.Large(1000), ctx: b.Context()}
+	s := &stage{WithT: NewWithT(b), Fleet: fleettest.Large(*largeNodes), ctx: b.Context()}
 	change := Change{Drifted: map[string]bool{}}
 	for _, object := range s.Objects {
 		if claim, isClaim := object.(*karpv1.NodeClaim); isClaim {

@@ -267,6 +267,7 @@ func (w *world) removeNode(n *node) {
 	n.gone, n.group.nodes = true, lo.Without(n.group.nodes, n)
 	w.reserve(n, -1)
 	w.takes(0)
+	w.removed++
 	if n.claim != nil && !n.isNew {
 		w.departed = append(w.departed, n)
 	}

@@ -13,6 +13,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -52,7 +53,7 @@ func (w *world) prepare(ctx context.Context, p *pod) *corev1.Pod {
 	return object
 }
 
-// bare returns a deep copy of what bears on scheduling and eviction.
+// bare returns what bears on scheduling and eviction. Only the parts that are respelled are its own.
 func bare(object *corev1.Pod) *corev1.Pod {
 	footprint := func(c corev1.Container, _ int) corev1.Container {
 		return corev1.Container{Name: c.Name, Resources: c.Resources, Ports: c.Ports, RestartPolicy: c.RestartPolicy}
@@ -61,7 +62,17 @@ func bare(object *corev1.Pod) *corev1.Pod {
 	kept.ManagedFields, kept.Spec.Volumes, kept.Spec.EphemeralContainers = nil, podspec.ClaimVolumes(object), nil
 	kept.Spec.Containers, kept.Spec.InitContainers = lo.Map(object.Spec.Containers, footprint), lo.Map(object.Spec.InitContainers, footprint)
 	kept.Annotations = lo.PickByKeys(object.Annotations, []string{karpv1.DoNotDisruptAnnotationKey, corev1.PodDeletionCost})
-	return kept.DeepCopy()
+	if len(object.Spec.TopologySpreadConstraints) > 0 || zoneids.Mentions(&object.Spec) {
+		own := (&corev1.PodSpec{NodeSelector: kept.Spec.NodeSelector, Affinity: kept.Spec.Affinity, TopologySpreadConstraints: kept.Spec.TopologySpreadConstraints}).DeepCopy()
+		kept.Spec.NodeSelector, kept.Spec.Affinity, kept.Spec.TopologySpreadConstraints = own.NodeSelector, own.Affinity, own.TopologySpreadConstraints
+	}
+	kept.Status = corev1.PodStatus{Phase: object.Status.Phase, StartTime: object.Status.StartTime,
+		Conditions: lo.Filter(object.Status.Conditions, func(c corev1.PodCondition, _ int) bool { return c.Type == corev1.PodReady })}
+	// Only a pod that has been resized in place has other resources in its status than in its spec.
+	if object.Generation > 1 {
+		kept.Status = object.Status
+	}
+	return &kept
 }
 
 // mostTies bounds the domains that are tried one by one for a pod.

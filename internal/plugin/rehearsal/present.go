@@ -132,7 +132,7 @@ func (w *world) solve(ctx context.Context, t trial) (results scheduler.Results) 
 	if t.consolidating {
 		opts = append(opts, scheduler.IsConsolidationSimulation)
 	}
-	w.ask(ctx, t, func(s *scene) (scheduler.Results, error) {
+	w.ask(ctx, t, func(ctx context.Context, s *scene) (scheduler.Results, error) {
 		pods, err := s.provisioner.GetPendingPods(ctx)
 		if err != nil {
 			return results, err
@@ -205,7 +205,7 @@ func (m *Merge) Command(ctx context.Context) (disruption.Command, error) {
 // MayGoBeyond is false if the pods of the nodes that are tried need several new nodes, as those of more nodes would too.
 func (m *Merge) MayGoBeyond(ctx context.Context) (possible bool, err error) {
 	ctx, w := withSettings(ctx), m.present.w
-	w.ask(ctx, m.trial, func(s *scene) (scheduler.Results, error) {
+	w.ask(ctx, m.trial, func(ctx context.Context, s *scene) (scheduler.Results, error) {
 		results, err := upstream.SimulateConsolidation(ctx, s.kube, s.state, s.provisioner, w.clock, snapshot.NoEvents{}, m.candidates...)
 		possible = err == nil && len(results.NewNodeClaims) <= 1
 		return results, err

@@ -112,7 +112,7 @@ func (w *world) anyRoomFor(ctx context.Context, p *pod) bool {
 // stands in for kube-scheduler: it has the same hard rules, and counts only the domains that have nodes.
 func (w *world) schedule(ctx context.Context, t trial) {
 	var results scheduler.Results
-	w.ask(ctx, t, func(s *scene) (_ scheduler.Results, err error) {
+	w.ask(ctx, t, func(ctx context.Context, s *scene) (_ scheduler.Results, err error) {
 		if !t.binding {
 			results, err = s.provisioner.Schedule(ctx)
 			return results, err

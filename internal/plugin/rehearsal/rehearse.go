@@ -110,7 +110,7 @@ func (w *world) step(ctx context.Context) bool {
 	}
 	w.placeDaemons()
 	w.provision(ctx)
-	return w.tick != before || w.removeEmpty(ctx) || w.replaceDrifted(ctx) || w.merge(ctx) || w.consolidate(ctx)
+	return w.tick != before || w.removeEmpty(ctx) || w.replaceDrifted(ctx) || w.save(ctx)
 }
 
 // fail keeps the first error, which ends the rehearsal. Running out of time is none.

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
@@ -72,14 +73,20 @@ type scene struct {
 // smallFleet is the number of nodes up to which a scene has all that a pod could use.
 const smallFleet = 64
 
+func (w *world) small() bool { return len(w.nodes)-w.removed <= smallFleet }
+
 // ask runs a question on a scene, and again on a larger one for as long as its results show that more could matter.
-func (w *world) ask(ctx context.Context, t trial, run func(*scene) (scheduler.Results, error)) {
-	if t.spare = max(t.spare, 2); len(w.nodes)-len(w.departed) <= smallFleet {
+func (w *world) ask(ctx context.Context, t trial, run func(context.Context, *scene) (scheduler.Results, error)) {
+	if t.spare = max(t.spare, 2); w.small() {
 		t.spare = len(w.nodes)
 	}
+	settings := *options.FromContext(ctx)
+	// With the gate on, each pod costs a search of every offering for a reservation.
+	settings.FeatureGates.ReservedCapacity = settings.FeatureGates.ReservedCapacity &&
+		lo.SomeBy(lo.Values(w.classes), func(class *awsv1.EC2NodeClass) bool { return len(class.Status.CapacityReservations) > 0 })
 	for ctx.Err() == nil && w.err == nil {
 		s := w.newScene(ctx, t)
-		results, err := run(s)
+		results, err := run(options.ToContext(ctx, &settings), s)
 		switch {
 		case err != nil:
 			// Karpenter does nothing while no pool is Ready.
@@ -196,7 +203,7 @@ func (w *world) poolsFor(ctx context.Context, t trial, nodes []*node, types *pro
 		// The scheduler reads a node's consolidateAfter from its pool.
 		maps.Copy(used, lo.Keyify(lo.FilterMap(nodes, func(n *node, _ int) (*group, bool) { return n.group, w.guarded(n) })))
 	}
-	needs := w.needsOf(pods)
+	needs := w.needsOf(ctx, t)
 	var pools []karpv1.NodePool
 	add := func(g *group, offered []*cloudprovider.InstanceType) {
 		pools, types.types[g.name] = append(pools, w.poolIn(t, g, nodes)), offered

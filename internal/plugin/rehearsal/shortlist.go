@@ -153,11 +153,31 @@ func (w *world) domainHolders(t trial) (holders []*node) {
 				continue
 			}
 			done[s] = true
-			for _, among := range [][]*node{p.aim.hosts, lo.Ternary(s.everyNode, w.nodes, p.aim.selected)} {
-				present := lo.Filter(among, func(n *node, _ int) bool { return n.active() && n.object != nil && !slices.Contains(t.without, n) })
-				holders = append(holders, lo.UniqBy(present, func(n *node) string { return n.labels()[s.key] })...)
+			// A node that the pod cannot use costs the scheduler an error, so one that it can is taken where there is any.
+			held := map[string]bool{}
+			for _, n := range slices.Concat(oneInEachDomain(p.aim.hosts, s.key, t), oneInEachDomain(lo.Ternary(s.everyNode, w.nodes, p.aim.selected), s.key, t)) {
+				if domain := n.domain(s.key); !held[domain] {
+					held[domain], holders = true, append(holders, n)
+				}
 			}
 		}
 	}
 	return holders
+}
+
+func oneInEachDomain(nodes []*node, key string, t trial) (found []*node) {
+	var domains []string
+	for _, n := range nodes {
+		if n.active() && n.object != nil && !slices.Contains(domains, n.domain(key)) && !slices.Contains(t.without, n) {
+			found, domains = append(found, n), append(domains, n.domain(key))
+		}
+	}
+	return found
+}
+
+func (n *node) domain(key string) string {
+	if key == corev1.LabelTopologyZone {
+		return n.machine.Zone
+	}
+	return n.labels()[key]
 }

@@ -55,7 +55,8 @@ type world struct {
 	nodes    []*node
 	byName   map[string]*node
 	departed []*node
-	launched int
+	// launched and removed count nodes, whoever's they are.
+	launched, removed int
 	// labelsRead are the labels of nodes and instance types that something can ask about.
 	labelsRead sets.Set[string]
 	// reserved is, by reservation, how many more nodes are in it than at the start.
