@@ -2,6 +2,7 @@ package plan
 
 import (
 	"context"
+	"time"
 
 	karpv1alpha1 "sigs.k8s.io/karpenter/pkg/apis/v1alpha1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -29,6 +30,8 @@ type Cluster struct {
 	// TypesUnder is InstanceTypes once the named NodeOverlays are stored, or deleted if nil. The notes say what it had to
 	// assume. It returns no function if the controller heeds no overlay.
 	TypesUnder func(ctx context.Context, changed map[string]*karpv1alpha1.NodeOverlay) (types cluster.TypesFor, notes []string, err error)
+	// Limit bounds the real time of each rehearsal. Zero means its default.
+	Limit time.Duration
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
 }

@@ -79,7 +79,8 @@ func (s *scenario) playToEnd(ctx context.Context, cluster Cluster, input played,
 func (s *scenario) newComparison(ctx context.Context, cluster Cluster, input played, verdicts []Node) (*comparison, error) {
 	c := &comparison{scenario: s, cluster: cluster, input: input, verdicts: verdicts, best: s.atBest(ctx), change: input.Change,
 		rolled: map[types.UID]bool{}, typesByPool: map[string][]*cloudprovider.InstanceType{}, turnedAway: map[types.UID]*corev1.Pod{},
-		start: rehearsal.Cluster{Snapshot: s.snapshot, Types: cluster.InstanceTypes, Price: cluster.Price, ZoneIDTopology: s.to.ZoneIDTopology, Progress: cluster.Progress}}
+		start: rehearsal.Cluster{Snapshot: s.snapshot, Types: cluster.InstanceTypes, Price: cluster.Price, ZoneIDTopology: s.to.ZoneIDTopology,
+			Limit: cluster.Limit, Progress: cluster.Progress}}
 	for _, rollout := range input.Rollouts {
 		for _, pod := range slices.Concat(rollout.Dropped, rollout.Old) {
 			c.rolled[pod.UID] = true

@@ -169,6 +169,27 @@ func TestANodeUnderAClosedBudgetExpiresAllTheSame(t *testing.T) {
 	}
 }
 
+func TestANewBudgetStallsTheRollThatComesWithIt(t *testing.T) {
+	w, _ := runningOn(teamPool, onePerNode, "m5.large", "subnet-a1", "subnet-b1")
+	p := w.planWith(merged(teamPool, toResearch), parse(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web, namespace: ml},
+		spec: {maxUnavailable: 0, selector: {matchLabels: {app: web}}}}`))
+	NewWithT(t).Expect(p.Stalls).To(ConsistOf(And(HaveField("Hold", rehearsal.ByBlocker), HaveField("Field", "spec.maxUnavailable"),
+		HaveField("Message", HavePrefix("2 nodes of NodePool main, for good, by PodDisruptionBudget ml/web.")))))
+}
+
+func TestWhatTheRehearsalDoesNotFinishIsUnknown(t *testing.T) {
+	w, _ := runningOn(allowing("c5.xlarge"), onePerNode, "c5.xlarge", threeSubnets...)
+	cluster := w.cluster()
+	cluster.Limit = -1
+	p := lo.Must(plan.Make(ctx, cluster, plan.Change{Manifests: []plan.Manifest{{Content: allowing("c5.xlarge, m5.large")}}}))
+	NewWithT(t).Expect(p).To(And(WithTransform(actions, Equal("Unknown Unknown Unknown")), HaveField("Bill.After", BeNil())))
+}
+
+func TestAPoolThatNeverSettlesIsNamed(t *testing.T) {
+	w, _ := runningOn(teamPool, onePerNode, "m5.large", "subnet-a1")
+	NewWithT(t).Expect(w.plan(merged(teamPool, `{spec: {template: {spec: {expireAfter: 10m}}}}`)).Restless).To(ConsistOf(HaveField("Message", HavePrefix("NodePool main never settles"))))
+}
+
 func TestALostZoneStrandsOnlyWhatIsTiedToIt(t *testing.T) {
 	g := NewWithT(t)
 	w, _ := runningOn(allowing("m5.large"), onePerNode, "m5.large", threeSubnets...)

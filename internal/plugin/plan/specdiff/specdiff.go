@@ -143,11 +143,12 @@ func (c Change) String() string {
 }
 
 func describeLists(before, after []any) string {
-	missingFrom := func(list, items []any) []any {
-		present := lo.Keyify(lo.Map(list, func(item any, _ int) string { return encode(item) }))
-		return lo.Reject(items, func(item any, _ int) bool { return lo.HasKey(present, encode(item)) })
-	}
 	lost, gained := missingFrom(after, before), missingFrom(before, after)
+	if len(lost) == 1 && len(gained) == 1 {
+		if words := describeValues(lost[0], gained[0]); words != "" {
+			return fmt.Sprintf("[%d] %s", slices.IndexFunc(after, func(item any) bool { return encode(item) == encode(gained[0]) }), words)
+		}
+	}
 	switch {
 	case len(lost) > 0 && len(gained) > 0:
 		return fmt.Sprintf(", %s -> %s", showItems(lost), showItems(gained))
@@ -159,6 +160,33 @@ func describeLists(before, after []any) string {
 		return " has the same items, repeated differently"
 	}
 	return " is reordered"
+}
+
+// describeValues is for a requirement with the operator In, of which only the values change. It returns "" for any other item.
+func describeValues(before, after any) string {
+	from, _ := before.(map[string]any)
+	to, _ := after.(map[string]any)
+	if to["operator"] != "In" || encode(lo.OmitByKeys(from, []string{"values"})) != encode(lo.OmitByKeys(to, []string{"values"})) {
+		return ""
+	}
+	old, _ := from["values"].([]any)
+	values, _ := to["values"].([]any)
+	var clauses []string
+	if gained := missingFrom(old, values); len(gained) > 0 {
+		clauses = append(clauses, "allows "+showItems(gained))
+	}
+	if lost := missingFrom(values, old); len(lost) > 0 {
+		clauses = append(clauses, "no longer allows "+showItems(lost))
+	}
+	if len(clauses) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("(%s) %s", show(to["key"]), strings.Join(clauses, ", and "))
+}
+
+func missingFrom(list, items []any) []any {
+	present := lo.Keyify(lo.Map(list, func(item any, _ int) string { return encode(item) }))
+	return lo.Reject(items, func(item any, _ int) bool { return lo.HasKey(present, encode(item)) })
 }
 
 func showItems(items []any) string {
