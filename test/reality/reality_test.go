@@ -72,9 +72,12 @@ func TestTargets(t *testing.T) {
 	target("No stall is invented", 0, func(s score) bool { return len(s.stall.invented) == 0 })
 	target("The bill before is exact", 1, score.billBeforeIsExact)
 	target("The bill after is within 10%", 0.9, func(s score) bool { return math.Abs(s.billError) <= 0.1 })
-	off := median(lo.Map(scores, func(s score, _ int) float64 { return math.Abs(s.billError) }))
-	unchanged := median(lo.Map(scores, func(s score, _ int) float64 { return math.Abs(s.Before.bill()/s.After.bill() - 1) }))
-	fmt.Printf("The bill's median error is %.1f%%. Taking the bill to stay as it is would give %.1f%%\n", 100*off, 100*unchanged)
+	off := medianError(scores)
+	fmt.Printf("The bill's median error is %.1f%%\n", 100*off)
+	// Many changes leave the bill as it was, and flatter the median.
+	if moved := lo.Filter(scores, func(s score, _ int) bool { return math.Abs(s.After.bill()/s.Before.bill()-1) > 0.05 }); len(moved) > 0 {
+		fmt.Printf("It is %.1f%% in the %d seeds whose bill really moved by over 5%%\n", 100*medianError(moved), len(moved))
+	}
 	if off > 0.05 {
 		t.Error("The bill's median error: the target is 5%")
 	}
@@ -143,7 +146,8 @@ func seedsOf(scores []score) []uint64 {
 	return slices.Sorted(slices.Values(lo.Map(scores, func(s score, _ int) uint64 { return s.Seed })))
 }
 
-func median(values []float64) float64 {
+func medianError(scores []score) float64 {
+	values := lo.Map(scores, func(s score, _ int) float64 { return math.Abs(s.billError) })
 	slices.Sort(values)
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }

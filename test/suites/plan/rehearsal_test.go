@@ -103,7 +103,8 @@ var _ = Describe("plan plays a change to its end", Parity, func() {
 		Expect(planned.Bill).To(And(HaveField("Before", dollars(r6i2XLarge)), HaveField("After", dollars(r6iLarge))))
 		Expect(code).To(Equal(1))
 
-		// Karpenter spares a node for 10 s after it nominated it. If its one look falls in those, the next is in five minutes.
+		// Karpenter spares a node that it nominated in the last 10 s, and then looks again in five minutes, or when a pool
+		// changes. So the weight keeps changing.
 		Eventually(func() []string {
 			pool.Spec.Weight = new(lo.FromPtr(pool.Spec.Weight)%100 + 1)
 			Edit(pool, func(live *karpv1.NodePool) { live.Spec = pool.Spec })
