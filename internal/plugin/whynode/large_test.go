@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/nodetemplate/templatetest"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
@@ -40,5 +41,22 @@ func TestTheOnlyPlaceMayBeOnTheLastNode(t *testing.T) {
 		if verdict := ask(t, s.Fleet, Catalog(), "node/a").Nodes[0].Verdict; verdict != whynode.Delete {
 			t.Errorf("past %s, the verdict is %s", name, verdict)
 		}
+	}
+}
+
+func TestNodesPastThoseThatAreMergedInTheSimulation(t *testing.T) {
+	// Ten nodes have the 500 pods that are simulated at once. One m5.16xlarge takes them, for less.
+	for larger, cause := range map[string]nodecause.Cause{"m5.16xlarge": nodecause.MayMerge, "m5.4xlarge": nodecause.NoCheaperType} {
+		f := New(Catalog())
+		pool := f.Pool("main")
+		pool.Spec.Template.Spec.Requirements[1] = In(corev1.LabelInstanceTypeStable, "m5.2xlarge", larger)
+		for i := range 11 {
+			m := f.Node(pool, fmt.Sprintf("n%02d", i), "m5.2xlarge", Zones[0])
+			m.Node.Status.Allocatable = templatetest.Resources("cpu=1", "memory=1Gi", "pods=50")
+			for j := range 50 {
+				f.Pod(m, fmt.Sprint("p", i, "-", j), "cpu=10m")
+			}
+		}
+		NewWithT(t).Expect(ask(t, f, Catalog(), "node/n10").Nodes[0].Cause).To(Equal(cause), larger)
 	}
 }
