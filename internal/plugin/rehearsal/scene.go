@@ -54,6 +54,13 @@ func (t trial) waits(p *pod) bool {
 	return t.consolidating && p.node != nil && p.node.active() && (p.started != nil || !podutils.IsPending(p.Pod))
 }
 
+// waiting tells whether that holds for all the pods, or else for some.
+func (t trial) waiting() (all, some bool) {
+	count := lo.CountBy(t.moving, t.waits)
+	all = count == len(t.moving)+len(t.pending)
+	return all, count > 0 && !all
+}
+
 // guarded tells whether consolidation moves no pod to the node. The scheduler knows only of the pools that it launches from.
 func (w *world) guarded(n *node) bool {
 	return n.initialized() && n.group.provisions() && w.settling(n)
@@ -131,7 +138,7 @@ func (w *world) stateOf(ctx context.Context, t trial, nodes []*node) *state.Clus
 	pods := t.pods()
 	hasPorts := func(p *pod) bool { return len(scheduling.GetHostPorts(p.Pod)) > 0 }
 	hasClaims := func(p *pod) bool { return podspec.HasClaims(p.Pod) }
-	allWait := t.consolidating && lo.EveryBy(pods, t.waits)
+	allWait, someWait := t.waiting()
 	countsPorts := slices.ContainsFunc(pods, hasPorts)
 	kube := stateView{&view{world: w}, map[string][]corev1.Pod{}, slices.ContainsFunc(pods, hasClaims)}
 	cluster := state.NewCluster(w.clock, kube, nil)
@@ -151,7 +158,7 @@ func (w *world) stateOf(ctx context.Context, t trial, nodes []*node) *state.Clus
 		if !n.active() || t.binding && !n.initialized() || allWait && w.guarded(n) {
 			allocatable = nil
 		}
-		if claim := w.claimIn(n, t.consolidating && !allWait); claim != nil {
+		if claim := w.claimIn(n, someWait); claim != nil {
 			claim.Status.Allocatable = allocatable
 			cluster.UpdateNodeClaim(claim)
 		}
@@ -199,7 +206,7 @@ func (w *world) poolsFor(ctx context.Context, t trial, nodes []*node, types *pro
 	pods := t.pods()
 	aims := lo.Uniq(lo.Map(pods, func(p *pod, _ int) *aim { return p.aim }))
 	used := lo.Keyify(lo.FlatMap(aims, func(a *aim, _ int) []*group { return a.pools }))
-	if t.consolidating && !lo.EveryBy(pods, t.waits) {
+	if _, someWait := t.waiting(); someWait {
 		// The scheduler reads a node's consolidateAfter from its pool.
 		maps.Copy(used, lo.Keyify(lo.FilterMap(nodes, func(n *node, _ int) (*group, bool) { return n.group, w.guarded(n) })))
 	}
