@@ -85,7 +85,7 @@ func outline(p plan.Plan) (objects []planSection, rest planSection) {
 		lo.Map(p.StrandedPods, func(pod plan.StrandedPod, _ int) diagnose.Object { return pod.CausedBy }))
 	for _, object := range order {
 		section := planSection{object: object, title: changeTitle(object, changes[object]), effects: effects[object], stranded: stranded[object]}
-		section.rows = slices.Concat(bounded(lo.Map(section.effects, effectRow)), bounded(strandedRows(section.stranded)))
+		section.rows = slices.Concat(bounded(effectRows(section.effects)), bounded(strandedRows(section.stranded)))
 		if own := restarts[object]; own.OwnEdit {
 			section.rows = append(section.rows, row("Restart").say("%s, for the new template.", text.Count(own.Pods, "pod")))
 		}
@@ -125,7 +125,20 @@ func changeTitle(object diagnose.Object, change plan.ObjectChange) []string {
 	return lines
 }
 
-func effectRow(e plan.Effect, _ int) planRow {
+// effectRows do not repeat the restarts of nodes that go for several reasons.
+func effectRows(effects []plan.Effect) []planRow {
+	var last []diagnose.Object
+	return lo.Map(effects, func(e plan.Effect, _ int) planRow {
+		r, restarted := effectRow(e), e.Restarted()
+		if len(restarted) == 0 || e.Action == plan.Unknown || slices.Equal(restarted, last) {
+			return r
+		}
+		last = restarted
+		return r.say(" Restarts ").list(lo.Map(restarted, namespaced)).say(".")
+	})
+}
+
+func effectRow(e plan.Effect) planRow {
 	r := row(string(e.Action)).say("%s", text.Count(len(e.Nodes), "node"))
 	if e.Kind != diagnose.KindClaim && e.Kind != diagnose.KindNode && slices.ContainsFunc(e.Nodes, func(n plan.Node) bool { return diagnose.Pool(n.NodePool) != e.Object }) {
 		r = r.say(" in ").quote(e.Pools())
@@ -144,9 +157,6 @@ func effectRow(e plan.Effect, _ int) planRow {
 	default:
 		r = r.say(": ").quote(e.Message)
 	}
-	if restarted := e.Restarted(); len(restarted) > 0 && e.Action != plan.Unknown {
-		r = r.say(" Restarts ").list(lo.Map(restarted, namespaced)).say(".")
-	}
 	return r
 }
 
@@ -155,7 +165,7 @@ func namespaced(object diagnose.Object, _ int) string { return object.Namespace 
 var stateWords = []struct {
 	state rehearsal.PodState
 	words string
-}{{rehearsal.Pending, "Pending"}, {rehearsal.Unmade, "never made"}, {rehearsal.Running, "still running"}}
+}{{rehearsal.Pending, "Pending"}, {rehearsal.Unmade, "never made"}, {rehearsal.Running, "running with nowhere to go"}}
 
 // strandedRows has a row for each workload, the largest first, with the cause of most of its pods.
 func strandedRows(pods []plan.StrandedPod) []planRow {

@@ -155,7 +155,7 @@ func billRows(p plan.Plan) []planRow {
 		r = r.say("%s -> %s a month%s", monthly(*b.Before), monthly(*b.After), percentage(*b.Change, *b.Before))
 	}
 	r = r.say(", at %s", b.Source.Words())
-	if p.Summary.Unknown > 0 {
+	if p.MayDrift() {
 		r = r.say(", if the unknown nodes go")
 	}
 	if r = r.say("."); b.Today != nil && monthly(*b.Today) != monthly(*b.Before) {

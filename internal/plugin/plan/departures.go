@@ -96,7 +96,7 @@ func (c *comparison) consolidationReason(ctx context.Context, d rehearsal.Depart
 		reason.Cause, reason.Message = string(karpv1.DisruptionReasonEmpty), "Consolidation removes it once it is empty."
 	case len(d.Successors) == 0:
 	default:
-		reason.Action, reason.Message = Replace, "Consolidation moves its pods to a cheaper node."
+		reason.Action, reason.Message = Replace, "Consolidation moves its pods to a new node."
 		if doubt := c.doubtAbout(ctx, append([]rehearsal.Machine{d.Machine}, d.Successors...)); doubt != "" {
 			reason.Action, reason.Estimated, reason.Message = Unknown, false, mayConsolidate(doubt)
 		}

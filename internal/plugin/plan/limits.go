@@ -89,5 +89,8 @@ func (l *Limit) reckon(scale float64, wanted resource.Quantity, strands bool) {
 	if l.Reached {
 		factor = min(factor, scale)
 	}
+	if factor >= 10 {
+		factor = math.Round(factor)
+	}
 	l.Factor = new(math.Round(factor*10) / 10)
 }

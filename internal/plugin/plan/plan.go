@@ -182,6 +182,11 @@ func (p Plan) Harmless(exceptAlready bool) bool {
 	return lost+len(p.StrandedPods)+len(p.Refused) == 0
 }
 
+// MayDrift tells whether a node is Unknown, and so was played as one that drifts. A static pool's surplus is not.
+func (p Plan) MayDrift() bool {
+	return slices.ContainsFunc(p.Nodes, func(n Node) bool { return n.Action == Unknown && slices.ContainsFunc(n.Reasons, Reason.drifts) })
+}
+
 func summarize(nodes []Node) Summary {
 	counts := lo.CountValuesBy(nodes, func(n Node) Action { return n.Action })
 	return Summary{Replace: counts[Replace], Edit: counts[Edit], Delete: counts[Delete], Unknown: counts[Unknown], Keep: counts[Keep],

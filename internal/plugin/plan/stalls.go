@@ -101,10 +101,14 @@ func (s Stall) Expiry() string {
 	if last != first {
 		when = fmt.Sprintf("between %s and %s", first, last)
 	}
+	sentence := fmt.Sprintf("They expire all the same %s, by the expireAfter that they were launched with.", when)
 	if len(s.NodeClaims) == 1 {
-		return fmt.Sprintf("It expires all the same %s, by the expireAfter that it was launched with.", when)
+		sentence = fmt.Sprintf("It expires all the same %s, by the expireAfter that it was launched with.", when)
 	}
-	return fmt.Sprintf("They expire all the same %s, by the expireAfter that they were launched with.", when)
+	if s.Hold == rehearsal.ByBlocker && s.Kind != diagnose.KindNode {
+		sentence += " The drain then waits for the same blocker."
+	}
+	return sentence
 }
 
 // Restless is a pool that would never come to rest, and that does without the change.

@@ -29,8 +29,9 @@ import (
 
 const (
 	// wordingTime bounds all of a plan's explanations together. Past it, a pod is stranded all the same, with no cause named.
-	wordingTime = 10 * time.Second
-	noPlace     = "No node has room for it, and Karpenter launches none."
+	wordingTime  = 10 * time.Second
+	cannotLaunch = "Karpenter can launch no node: "
+	noPlace      = "No node has room for it, and Karpenter launches none."
 )
 
 // A wording asks the explainer, over the cluster as the rehearsal leaves it, why no node is launched for a pod.
@@ -166,7 +167,7 @@ func (w *wording) obstacle(_ context.Context, _ *awsv1.EC2NodeClass, _ *cloudpro
 
 // word leaves out the explainer's fixes. They are for one pod of a running cluster, and here the edit is what to change.
 func (w *wording) word(e podcause.Explanation) wordedCause {
-	cause := wordedCause{message: "No node for this pod: " + e.Summary, pool: e.NodePool}
+	cause := wordedCause{message: cannotLaunch + e.Summary, pool: e.NodePool}
 	var rest []string
 	for _, constraint := range e.Conflict {
 		cause.conflict = append(cause.conflict, constraint.Source)
@@ -180,7 +181,9 @@ func (w *wording) word(e podcause.Explanation) wordedCause {
 	switch {
 	case cause.lostZone:
 		rest = append(rest, w.change.LostZone+" is lost")
-		cause.message = "No node for this pod: " + strings.Join(rest, ", and ") + "."
+		cause.message = cannotLaunch + strings.Join(rest, ", and ") + "."
+	case e.Provider != "":
+		cause.message = "It is meant for nodes that are not Karpenter's, and none of them can take it. The plan does not count on more being added."
 	case e.Cause == podcause.CauseUnknown || (!e.Stuck() && pool == nil):
 		cause.message = noPlace
 	case e.Stuck():
