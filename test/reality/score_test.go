@@ -84,7 +84,8 @@ func (r *record) score(said answer) score {
 	stranded, stalled := r.stranded(), r.stalled()
 	saidStranded, saidStalled := sets.New[string](), sets.New[string]()
 	for _, pod := range said.StrandedPods {
-		if pod.State == "Pending" || pod.State == "Unmade" {
+		// No other state can be seen in a cluster.
+		if pod.State == "Pending" {
 			saidStranded.Insert(pod.Workload.Kind + "/" + pod.Workload.Name)
 		}
 	}

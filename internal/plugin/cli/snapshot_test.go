@@ -23,7 +23,7 @@ import (
 )
 
 // passing matches the times that two runs may see differently.
-var passing = regexp.MustCompile(`\b(\d+m)?\d+s\b|\b\d+m\b ago`)
+var passing = regexp.MustCompile(`\b(\d+m)?\d+s\b( ago)?|\b\d+m\b ago`)
 
 func expectTheSameFromASnapshot(t *testing.T, reader client.Reader, live result, stdin string, args []string) {
 	t.Helper()

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -104,7 +105,7 @@ func (f *fleet) playWorkloads(ctx context.Context, changed []*workload, p *playe
 		case effect.Rejected != nil:
 			p.refused = append(p.refused, w.refusal(*effect.Rejected))
 		case effect.DaemonPod != nil:
-			put(&p.DaemonSets, w.Object, effect.DaemonPod)
+			put(&p.DaemonSets, w.Object, &rehearsal.DaemonSet{Pod: effect.DaemonPod, Strategy: w.outcomes[0].(*appsv1.DaemonSet).Spec.UpdateStrategy})
 			p.madeBy[effect.DaemonPod.UID] = w.Object
 		case effect.Moves():
 			p.Rollouts = append(p.Rollouts, effect.Rollout)

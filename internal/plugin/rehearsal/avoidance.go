@@ -36,6 +36,20 @@ func (p *pod) avoidance() *avoidance {
 	return a
 }
 
+// malformed tells whether a pod has a namespace selector that does not parse. No scheduler places it, and upstream's
+// would fail the whole run.
+func malformed(object *corev1.Pod) bool {
+	affinity := lo.FromPtr(object.Spec.Affinity)
+	preferred := slices.Concat(lo.FromPtr(affinity.PodAffinity).PreferredDuringSchedulingIgnoredDuringExecution, lo.FromPtr(affinity.PodAntiAffinity).PreferredDuringSchedulingIgnoredDuringExecution)
+	terms := lo.Map(preferred, func(weighted corev1.WeightedPodAffinityTerm, _ int) corev1.PodAffinityTerm {
+		return weighted.PodAffinityTerm
+	})
+	return slices.ContainsFunc(slices.Concat(terms, podspec.AffinityTerms(object), podspec.AntiAffinityTerms(object)), func(term corev1.PodAffinityTerm) bool {
+		_, err := metav1.LabelSelectorAsSelector(term.NamespaceSelector)
+		return err != nil
+	})
+}
+
 func (a *avoidance) surelySelects(term int, other *pod) bool {
 	return a.selectors[term].Matches(labels.Set(other.Labels)) && slices.Contains(podspec.Namespaces(a.pod.Pod, a.terms[term]), other.Namespace)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -60,10 +61,17 @@ type Change struct {
 	LostZone string
 
 	Rollouts []Rollout
-	// DaemonSets has the pod that each new or changed one runs, as admission leaves it and on no node. A nil one is deleted.
-	DaemonSets map[types.NamespacedName]*corev1.Pod
+	// DaemonSets are new or changed. A nil one is deleted.
+	DaemonSets map[types.NamespacedName]*DaemonSet
 	// PDBs are new or changed, and their status is not read. A nil one is deleted.
 	PDBs map[types.NamespacedName]*policyv1.PodDisruptionBudget
+}
+
+// DaemonSet is what one runs, and how it replaces the pods that it has.
+type DaemonSet struct {
+	// Pod is as admission leaves it, and on no node.
+	Pod      *corev1.Pod
+	Strategy appsv1.DaemonSetUpdateStrategy
 }
 
 // Rollout is what a workload's controller does to its pods.

@@ -61,6 +61,8 @@ func (w *world) readPods(all []*corev1.Pod) {
 		case n != nil:
 			p := w.addPod(object)
 			p.today, p.exists, p.node, p.from, n.pods = true, true, n, n, append(n.pods, p)
+		case object.Spec.NodeName == "" && podutils.IsOwnedByDaemonSet(object):
+			w.readWaitingDaemon(object)
 		case object.Spec.NodeName == "" && podutils.IsReschedulable(object) && looksForNode(object):
 			p := w.addPod(object)
 			p.today = true

@@ -16,8 +16,28 @@ import (
 	"github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 )
 
-func agent(requests ...string) map[types.NamespacedName]*corev1.Pod {
-	return map[types.NamespacedName]*corev1.Pod{{Namespace: "kube-system", Name: "agent"}: newPods("agent", 1, requests...)[0]}
+func agent(requests ...string) map[types.NamespacedName]*DaemonSet {
+	return map[types.NamespacedName]*DaemonSet{{Namespace: "kube-system", Name: "agent"}: {Pod: newPods("agent", 1, requests...)[0]}}
+}
+
+func TestADaemonSetThatGrowsStopsAtItsFirstFullNode(t *testing.T) {
+	s := newStage(t)
+	s.run("full", 3, "cpu=3500m")
+	set := templatetest.DaemonSet(corev1.LabelOSStable, "linux")
+	s.Objects = append(s.Objects, set)
+	for _, m := range s.nodes {
+		s.Objects = append(s.Objects, templatetest.DaemonPod(set, m.Node.Name, "cpu=100m"))
+	}
+	s.Expect(states(s.play(Change{DaemonSets: agent("cpu=1")}))).To(Equal(map[PodState]int{Pending: 1, Unmade: 2}))
+	s.Expect(s.play(Change{DaemonSets: agent("cpu=400m")}).Stranded).To(BeEmpty(), "it has the old pod's room")
+
+	waiting := s.Objects[len(s.Objects)-1].(*corev1.Pod)
+	waiting.Spec.NodeName, waiting.Spec.Containers[0].Resources.Requests = "", templatetest.Resources("cpu=1")
+	waiting.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{in("metadata.name", "full-node-2")}}}}}}
+	with, without := s.compare(Change{DaemonSets: agent("cpu=1")})
+	s.Expect(without.Stranded).To(ConsistOf(HaveField("Node", "full-node-2")))
+	s.Expect(with.Stranded).To(ConsistOf(HaveField("State", Unmade), HaveField("State", Unmade), And(HaveField("State", Pending), HaveField("Node", "full-node-2"))))
 }
 
 func TestANewDaemonSetWaitsOnFullNodes(t *testing.T) {
@@ -34,7 +54,7 @@ func TestACriticalDaemonSetPreempts(t *testing.T) {
 	allow(s.pool, "m5.xlarge", "m5.2xlarge")
 	s.run("full", 1, "cpu=3500m")
 	critical := agent("cpu=1")
-	lo.Values(critical)[0].Spec.Priority = new(int32(1000))
+	lo.Values(critical)[0].Pod.Spec.Priority = new(int32(1000))
 	o := s.play(Change{DaemonSets: critical})
 	s.Expect(o.Stranded).To(BeEmpty())
 	s.Expect(bought(o)).To(Equal(map[string]int{"m5.2xlarge": 1}), "the new node has room for the DaemonSet too")

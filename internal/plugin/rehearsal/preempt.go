@@ -25,12 +25,9 @@ func priority(p *pod) int32 { return corev1helpers.PodPriority(p.Pod) }
 
 // preempt makes room for a pod as kube-scheduler would, on the node where that takes the fewest pods of lower priority.
 func (w *world) preempt(p *pod, among []*node) bool {
-	if lo.FromPtr(p.Spec.PreemptionPolicy) == corev1.PreemptNever {
-		return false
-	}
 	var fewest []*pod
 	for _, n := range among {
-		if victims := victimsOn(n, p); len(victims) > 0 && (fewest == nil || len(victims) < len(fewest)) {
+		if victims := victimsOn(n, p, nil); len(victims) > 0 && (fewest == nil || len(victims) < len(fewest)) {
 			fewest = victims
 		}
 	}
@@ -40,14 +37,15 @@ func (w *world) preempt(p *pod, among []*node) bool {
 	return fewest != nil
 }
 
-// victimsOn takes all pods of lower priority, and then spares each that can be, the most important first.
-func victimsOn(n *node, p *pod) []*pod {
+// victimsOn takes all pods of lower priority, and then spares each that can be, the most important first. It
+// returns nil if that makes no room, also with the pods that are gone anyway.
+func victimsOn(n *node, p *pod, gone []*pod) []*pod {
 	victims := lo.Filter(n.pods, func(other *pod, _ int) bool { return other.aim != nil && priority(other) < priority(p) })
-	if len(victims) == 0 || fitOn(p, n, victims).Answer == podspec.No {
+	if len(victims) == 0 || lo.FromPtr(p.Spec.PreemptionPolicy) == corev1.PreemptNever || fitOn(p, n, slices.Concat(gone, victims)).Answer == podspec.No {
 		return nil
 	}
 	for _, spared := range slices.SortedStableFunc(slices.Values(victims), func(a, b *pod) int { return cmp.Compare(priority(b), priority(a)) }) {
-		if fewer := lo.Without(victims, spared); fitOn(p, n, fewer).Answer != podspec.No {
+		if fewer := lo.Without(victims, spared); fitOn(p, n, slices.Concat(gone, fewer)).Answer != podspec.No {
 			victims = fewer
 		}
 	}

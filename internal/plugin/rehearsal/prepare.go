@@ -31,6 +31,9 @@ func (w *world) prepare(ctx context.Context, p *pod) *corev1.Pod {
 			object.Spec.Containers[i].Resources.Claims = nil
 		}
 	}
+	if !w.asItIs && malformed(object) {
+		object.Spec.Affinity, object.Spec.NodeSelector = nil, map[string]string{"plumbline/no-node": "has-this"}
+	}
 	w.respelling.Pod(&object.Spec)
 	if len(upstream.DefaultSpreadKeys(ctx)) > 0 {
 		upstream.AddDefaultSpreads(ctx, &view{world: w}, object)

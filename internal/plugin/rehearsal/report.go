@@ -100,12 +100,19 @@ func (w *world) strandedNow() []Stranded {
 			stranded = append(stranded, w.strandedAmong(r.unmade, Unmade)...)
 		}
 	}
-	for _, p := range w.waitingDaemons {
-		fit := fitOn(p, p.target, nil)
-		lacks := map[podspec.Filter]string{podspec.Room: string(fit.Resource), podspec.Ports: "host ports"}[fit.Filter]
-		stranded = append(stranded, Stranded{Pod: p.Pod, State: Pending, Node: p.target.name, Lacks: cmp.Or(lacks, "room")})
+	for _, p := range slices.Concat(w.waitingDaemons, w.unmadeDaemons) {
+		if p.target.active() && p.target.group.version > 0 {
+			stranded = append(stranded, strandedDaemon(p))
+		}
 	}
 	return stranded
+}
+
+func strandedDaemon(p *pod) Stranded {
+	own, _ := daemonSetOf(p.Pod)
+	fit := fitOn(p, p.target, lo.Filter(p.target.pods, func(other *pod, _ int) bool { return (&daemon{key: own}).owns(other) }))
+	lacks := map[podspec.Filter]string{podspec.Room: string(fit.Resource), podspec.Ports: "host ports"}[fit.Filter]
+	return Stranded{Pod: p.Pod, State: lo.Ternary(p.exists, Pending, Unmade), Node: p.target.name, Lacks: cmp.Or(lacks, "room")}
 }
 
 // strandedAmong leaves out the pods for which another provider's pool, such as EKS Auto Mode's, may launch a node.

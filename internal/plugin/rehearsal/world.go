@@ -69,9 +69,10 @@ type world struct {
 	wideAvoiders []*pod
 	daemons      []*daemon
 	// waitingDaemons are the pods of DaemonSets whose nodes have no room for them.
-	waitingDaemons []*pod
-	rollouts       []*rollout
-	passing        []*rollout
+	// unmadeDaemons would have none either, and their DaemonSets have stopped short of them.
+	waitingDaemons, unmadeDaemons []*pod
+	rollouts                      []*rollout
+	passing                       []*rollout
 	// pdbs is by namespace. badPDB is set if one cannot be read, which stops all of Karpenter's disruption.
 	pdbs   map[string][]*disruptionBudget
 	badPDB *diagnose.Object
