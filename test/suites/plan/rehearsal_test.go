@@ -180,11 +180,12 @@ var _ = Describe("plan plays a change to its end", Parity, func() {
 	})
 
 	It("in a drill that loses a zone, and in one that triples the load", func() {
-		pinned, web := Pods("pinned", 1, CPU("1500m"), Selecting(ZoneLabel, "us-east-1a")), Pods("web", 2, CPU("1500m"), OnPool("web"))
+		// The controller's own pod is in zone a.
+		pinned, web := Pods("pinned", 1, CPU("1500m"), Selecting(ZoneLabel, "us-east-1b")), Pods("web", 2, CPU("1500m"), OnPool("web"))
 		OnPool("zonal")(&pinned.Spec.Template)
 		running([]*karpv1.NodePool{poolOf("zonal", "m5.large"), limited(poolOf("web", "m5.large"), "8")}, pinned, web)
 
-		for _, zone := range []string{"us-east-1a", AWS().ZoneID("us-east-1a")} {
+		for _, zone := range []string{"us-east-1b", AWS().ZoneID("us-east-1b")} {
 			lost, code := plan("", "--lose-zone", zone)
 			Expect(lost.stranded("Pending")).To(Equal(map[string]int{"pinned": 1}))
 			Expect(lost.Bill.After).To(dollars(2 * m5Large))
