@@ -22,13 +22,22 @@ func changeIsPreviewed(ctx context.Context, s *stage) error {
 		return err
 	}
 	s.say("Adding one tag to a copy of examples/nodeclass.yaml, and asking what it would do to the %d nodes", len(nodes.Items))
-	fmt.Print("\n  $ kubectl plumbline plan -f nodeclass.yaml\n")
-	cmd := s.plugin(ctx, "plan", "-f", "-")
-	cmd.Stdin = strings.NewReader(string(class) + "  tags: {owner: platform}\n")
-	output, err := cmd.CombinedOutput()
-	fmt.Printf("  %s\n", strings.ReplaceAll(string(output), "\n", "\n  "))
-	if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(output), fmt.Sprintf("\n%d to replace,", len(nodes.Items))) {
-		return fmt.Errorf("kubectl plumbline plan did not say that every node would be replaced: %w", err)
+	var output []byte
+	var code int
+	// The controller publishes its prices once a minute, and spot nodes have no others.
+	err = s.await(ctx, "a plan with a bill", func() (bool, error) {
+		cmd := s.plugin(ctx, "plan", "-f", "-")
+		cmd.Stdin = strings.NewReader(string(class) + "  tags: {owner: platform}\n")
+		output, _ = cmd.CombinedOutput() // The exit code tells.
+		code = cmd.ProcessState.ExitCode()
+		return code != 1 || strings.Contains(string(output), "at the controller's prices"), nil
+	})
+	fmt.Printf("\n  $ kubectl plumbline plan -f nodeclass.yaml\n  %s\n", strings.ReplaceAll(string(output), "\n", "\n  "))
+	if err != nil {
+		return err
+	}
+	if code != 1 || !strings.Contains(string(output), fmt.Sprintf("\n%d to replace,", len(nodes.Items))) {
+		return fmt.Errorf("kubectl plumbline plan exited %d, and did not say that every node would be replaced", code)
 	}
 	s.say("That tag would have cost every node. Nothing was applied")
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"strings"
 	"sync"
 
@@ -98,6 +99,9 @@ func Manifest(objects ...client.Object) (manifest string) {
 		lo.Must0(json.Unmarshal(lo.Must(json.Marshal(object)), &content.Object))
 		content.SetGroupVersionKind(lo.Must(apiutil.GVKForObject(object, scheme.Scheme)))
 		delete(content.Object, "status")
+		// A server-side apply refuses the null that a list without omitempty becomes.
+		spec, _ := content.Object["spec"].(map[string]any)
+		maps.DeleteFunc(spec, func(_ string, value any) bool { return value == nil })
 		manifest += "---\n" + string(lo.Must(sigsyaml.Marshal(content.Object)))
 	}
 	return manifest
