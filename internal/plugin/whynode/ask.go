@@ -39,7 +39,7 @@ func Ask(ctx context.Context, p *picture.Picture, q Question) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	asked := lo.Filter(c.fleetNodes, func(m *fleetNode, _ int) bool { return m.answers(q) })
+	asked := c.pick(q, lo.Filter(c.fleetNodes, func(m *fleetNode, _ int) bool { return m.answers(q) }))
 	single := q.Kind == Node || q.Kind == NodeClaim
 	report := Report{Nodes: []Answer{}, Unknowns: []string{}}
 	said, err := readEvents(ctx, p.Direct, q, asked)

@@ -30,6 +30,8 @@ type Question struct {
 	Name string
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
+	// Pick, if it is set, chooses the nodes to explain. It is given what takes no simulation: their facts and blockers.
+	Pick func(unjudged []Answer) []Answer
 }
 
 // Report is the answer. Fields may only be added to its JSON.

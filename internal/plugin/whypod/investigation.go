@@ -55,7 +55,7 @@ func Pods(ctx context.Context, picture *cluster.Picture, question Question) (Rep
 		return Report{}, err
 	}
 	groups = append(groups, v.failedCreates(ctx, s.selector)...)
-	return Report{Groups: append([]Group{}, groups...), Unknowns: append(append([]string{}, assumed...), lo.Uniq(v.unread)...)}, nil
+	return Report{Groups: append([]Group{}, groups...), Unknowns: append(append([]string{}, assumed...), lo.Uniq(v.unread)...), Unread: lo.Uniq(v.unread)}, nil
 }
 
 // note records a read that failed, and that the answer can do without.
@@ -68,6 +68,10 @@ func (v *investigation) note(what string, err error) {
 func (v *investigation) groups(ctx context.Context, pods []*corev1.Pod) ([]Group, error) {
 	var groups []Group
 	partition := v.partition(pods)
+	if v.Brief > 0 && len(partition) > v.Brief {
+		slices.SortStableFunc(partition, func(a, b []*corev1.Pod) int { return len(b) - len(a) })
+		partition, groups = partition[:v.Brief], v.fromEvents(slices.Concat(partition[v.Brief:]...))
+	}
 	for i, alike := range partition {
 		if v.Progress != nil {
 			v.Progress(fmt.Sprintf("Explaining pods: %d of %d workloads", i, len(partition)))
@@ -148,6 +152,8 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 	case e.Stuck() && e.Cause != podcause.CauseVolume && len(bad) > 0:
 		// The pod may be meant for the pool that was left out, and a fix to another would then be wrong.
 		e = podcause.Explanation{Cause: podcause.CauseUnknown, Workload: e.Workload, Summary: fmt.Sprintf("%s. Without it: %s", bad[0], e.Summary)}
+	case e.Stuck() && v.Brief > 0:
+		e.Fixes = nil
 	case e.Stuck():
 		e.Fixes = v.review(ctx, pod, e)
 		e.Summary = strings.Join(lo.Compact([]string{e.Summary, v.claimErrors(ctx, pod, e)}), " ")
@@ -158,7 +164,7 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 		e = v.overdue(pod, e)
 	}
 	group := newGroup(pods, e)
-	if group.Controller = v.history.explanation(pods); !verdict.Unmarked {
+	if group.Controller = v.history.explanation(pods); !verdict.Unmarked && v.Brief == 0 {
 		group.NodePools, err = v.explainer.Funnels(ctx, pod)
 	}
 	return group, err

@@ -17,6 +17,9 @@ type Question struct {
 	Target string
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
+	// Brief, if it is not 0, is how many groups are searched, the largest first. The rest are answered from their
+	// events. A brief answer has only causes: no fixes, and no table of pools.
+	Brief int
 }
 
 // Report is the answer. Its JSON is released: fields may only be added.
@@ -24,6 +27,8 @@ type Report struct {
 	Groups []Group `json:"groups"`
 	// Unknowns are what the command could not know.
 	Unknowns []string `json:"unknowns"`
+	// Unread are those of them that come of a read which failed.
+	Unread []string `json:"-"`
 }
 
 // Stuck reports whether anything is wrong.
