@@ -101,6 +101,7 @@ Exit codes: 0 nothing is wrong, 1 there are findings, 2 it could not run.`,
 	a.addOutputFlag(root, root.PersistentFlags())
 	a.completeGlobalFlags(root)
 
+	root.AddCommand(a.statusCommand())
 	root.AddCommand(a.whyCommand())
 	root.AddCommand(a.planCommand())
 	root.AddCommand(a.checkCommand())

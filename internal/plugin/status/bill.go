@@ -1,0 +1,54 @@
+package status
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/plumbline/plumbline/internal/cluster"
+	"github.com/plumbline/plumbline/internal/cluster/prices"
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+func (s *survey) bill(ctx context.Context, waste float64) error {
+	claims, err := s.claims(ctx)
+	if err != nil {
+		return err
+	}
+	bill := &Bill{Waste: waste}
+	for _, claim := range claims {
+		if claim.Status.ProviderID == "" {
+			continue
+		}
+		hourly, source := s.picture.Price(prices.Offering{
+			Type: claim.Labels[corev1.LabelInstanceTypeStable], CapacityType: claim.Labels[karpv1.CapacityTypeLabelKey], Zone: claim.Labels[corev1.LabelTopologyZone]})
+		if bill.Nodes++; source == "" {
+			bill.Unpriced++
+			continue
+		}
+		bill.Hourly, bill.PriceSource = bill.Hourly+hourly, source
+	}
+	s.report.Bill = bill
+
+	line := Line{Level: OK, Topic: Cost, Summary: fmt.Sprintf("$%.2f an hour", bill.Hourly)}
+	if bill.PriceSource == prices.Static {
+		line.Summary += " at built-in prices"
+	}
+	if waste >= 0.005 {
+		line.Summary += fmt.Sprintf(", with $%.2f of waste found", waste)
+	}
+	// A price that is missing says nothing of the cluster's health, so this is not Unknown.
+	if bill.Unpriced > 0 {
+		line.Level, line.Summary = Warning, fmt.Sprintf("%s, plus %s with no known price", line.Summary, text.Count(bill.Unpriced, "node"))
+		if bill.Unpriced == bill.Nodes {
+			line.Summary = "Not known, as no node has a known price"
+		}
+		if _, err := s.picture.Prices(); err != nil {
+			line.Detail = "The controller's prices could not be read. " + cluster.HowToGetPrices + "."
+		}
+	}
+	s.add(line)
+	return nil
+}
