@@ -79,7 +79,7 @@ test-stock: kubernetes controllers ## Check that the official controller passes 
 	go run ./hack/stockcheck $(GO_TEST) $(if $(filter ./...,$(PACKAGES)),./test/suites/...,$(PACKAGES))
 
 test-race: ## Run the concurrent packages under the race detector, which needs a C compiler
-	CGO_ENABLED=1 $(GO_TEST) -race ./test/fastpath ./pkg/cloudprovider ./pkg/providers/... ./internal/controller/...
+	CGO_ENABLED=1 $(GO_TEST) -race ./test/fastpath ./pkg/cloudprovider ./pkg/providers/... ./internal/controller/... ./internal/plugin/rehearsal
 
 # Without a package argument, go test prints as it goes.
 BENCHMARK = go test -vet=off -ldflags='-s -w' -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 4h

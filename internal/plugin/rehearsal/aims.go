@@ -43,7 +43,7 @@ func (w *world) aimOf(object *corev1.Pod) *aim {
 	}
 	key := string(lo.Must(spec.Marshal()))
 	if w.aims[key] == nil {
-		a := &aim{example: &corev1.Pod{Spec: spec}}
+		a := &aim{example: &corev1.Pod{Spec: *spec.DeepCopy()}}
 		a.affinity, a.pools = nodeaffinity.GetRequiredNodeAffinity(a.example), usable(a.example, w.pools)
 		a.reaches, w.aims[key] = slices.Clone(a.pools), a
 	}

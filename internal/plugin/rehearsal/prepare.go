@@ -56,7 +56,8 @@ func (w *world) prepare(ctx context.Context, p *pod) *corev1.Pod {
 	return object
 }
 
-// bare returns what bears on scheduling and eviction. Only the parts that are respelled are its own.
+// bare returns what bears on scheduling and eviction. Only the parts that are respelled, or that upstream
+// sorts in place, are its own.
 func bare(object *corev1.Pod) *corev1.Pod {
 	footprint := func(c corev1.Container, _ int) corev1.Container {
 		return corev1.Container{Name: c.Name, Resources: c.Resources, Ports: c.Ports, RestartPolicy: c.RestartPolicy}
@@ -65,7 +66,7 @@ func bare(object *corev1.Pod) *corev1.Pod {
 	kept.ManagedFields, kept.Spec.Volumes, kept.Spec.EphemeralContainers = nil, podspec.ClaimVolumes(object), nil
 	kept.Spec.Containers, kept.Spec.InitContainers = lo.Map(object.Spec.Containers, footprint), lo.Map(object.Spec.InitContainers, footprint)
 	kept.Annotations = lo.PickByKeys(object.Annotations, []string{karpv1.DoNotDisruptAnnotationKey, corev1.PodDeletionCost})
-	if len(object.Spec.TopologySpreadConstraints) > 0 || zoneids.Mentions(&object.Spec) {
+	if len(object.Spec.TopologySpreadConstraints) > 0 || lo.FromPtr(object.Spec.Affinity).NodeAffinity != nil || zoneids.Mentions(&object.Spec) {
 		own := (&corev1.PodSpec{NodeSelector: kept.Spec.NodeSelector, Affinity: kept.Spec.Affinity, TopologySpreadConstraints: kept.Spec.TopologySpreadConstraints}).DeepCopy()
 		kept.Spec.NodeSelector, kept.Spec.Affinity, kept.Spec.TopologySpreadConstraints = own.NodeSelector, own.Affinity, own.TopologySpreadConstraints
 	}
