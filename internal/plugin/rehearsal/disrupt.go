@@ -1,6 +1,7 @@
 package rehearsal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/fnv"
@@ -237,10 +238,12 @@ func (w *world) removeEmpty(ctx context.Context) bool {
 	return len(candidates) > 0 && w.execute(ctx, w.command(ctx, emptiness, trial{}, allowed.left, candidates...), Emptiness)
 }
 
-// replaceDrifted goes once through the drifted nodes, those that drifted first at the front.
+// replaceDrifted goes once through the drifted nodes: those of static pools first, and then those that drifted first.
 func (w *world) replaceDrifted(ctx context.Context) (replaced bool) {
 	drifted := lo.Filter(w.nodes, func(n *node, _ int) bool { return n.drifted && n.group.version > 0 && w.disruptable(n) })
-	slices.SortStableFunc(drifted, func(a, b *node) int { return a.driftedAt.Compare(b.driftedAt) })
+	slices.SortStableFunc(drifted, func(a, b *node) int {
+		return cmp.Or(cmp.Compare(lo.Ternary(a.group.static(), 0, 1), lo.Ternary(b.group.static(), 0, 1)), a.driftedAt.Compare(b.driftedAt))
+	})
 	allowed := w.allowances(karpv1.DisruptionReasonDrifted)
 	for _, n := range drifted {
 		if ctx.Err() != nil || n.driftJudged >= w.version(n) || allowed.of(n.group) == 0 {

@@ -30,7 +30,8 @@ type purchase struct {
 // capacityTypes are in the order in which Karpenter prefers them, whatever they cost.
 var capacityTypes = []string{karpv1.CapacityTypeReserved, karpv1.CapacityTypeSpot, karpv1.CapacityTypeOnDemand}
 
-// choose returns the cheapest offering that would do. Among zones at one price, it takes the one with fewest of the pool's nodes.
+// choose returns the cheapest offering that would do. EC2 does not spread over zones that cost the same, so of those
+// it takes the one that has most of the pool's nodes.
 func (w *world) choose(ctx context.Context, wanted *scheduler.NodeClaimTemplate) (purchase, bool) {
 	g := w.groups[wanted.NodePoolName]
 	if !g.ready {
@@ -48,11 +49,11 @@ func (w *world) choose(ctx context.Context, wanted *scheduler.NodeClaimTemplate)
 	if len(all) == 0 {
 		return purchase{}, false
 	}
-	inZone := lo.CountValuesBy(lo.Filter(g.nodes, func(n *node, _ int) bool { return n.active() }), func(n *node) string { return n.machine.Zone })
+	inZone := lo.CountValuesBy(g.nodes, func(n *node) string { return n.machine.Zone })
 	return slices.MinFunc(all, func(a, b purchase) int {
 		return cmp.Or(cmp.Compare(slices.Index(capacityTypes, a.offering.CapacityType()), slices.Index(capacityTypes, b.offering.CapacityType())),
 			cmp.Compare(a.offering.Price, b.offering.Price), cmp.Compare(a.instanceType.Name, b.instanceType.Name),
-			cmp.Compare(inZone[a.offering.Zone()], inZone[b.offering.Zone()]), cmp.Compare(a.offering.Zone(), b.offering.Zone()))
+			cmp.Compare(inZone[b.offering.Zone()], inZone[a.offering.Zone()]), cmp.Compare(a.offering.Zone(), b.offering.Zone()))
 	}), true
 }
 
