@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/samber/lo"
@@ -26,12 +27,9 @@ func (a *app) describeStatus(report status.Report, commands status.Commands) str
 	} else if len(news) == 0 {
 		fmt.Fprintln(out, a.paint(green, "Nothing is wrong."))
 	}
-	told := map[string]bool{"": true}
-	for _, line := range foldLines(news, commands) {
+	for i, line := range foldLines(joinUnread(news), commands) {
 		fmt.Fprintf(out, "%s  %s: %s\n", a.paint(levelStyles[line.Level], strings.ToUpper(string(line.Level))), line.Topic, text.Escape(line.Summary))
-		// Several parts may fail on one read.
-		if !told[line.Detail] && (len(told) <= mostDetails || line.Level == status.Unknown) {
-			told[line.Detail] = true
+		if line.Detail != "" && (i < mostDetails || line.Level == status.Unknown) {
 			fmt.Fprintln(out, "        ", text.Escape(line.Detail))
 		}
 		fmt.Fprintln(out, "        ", a.paint(bold, line.Command))
@@ -47,6 +45,18 @@ func (a *app) describeStatus(report status.Report, commands status.Commands) str
 		})))
 	}
 	return out.String()
+}
+
+// joinUnread makes one line of the topics that could not be read, as one missing right often costs several.
+func joinUnread(lines []status.Line) (joined []status.Line) {
+	for _, line := range lines {
+		if first := slices.IndexFunc(joined, func(l status.Line) bool { return l.Summary == status.Unread }); first >= 0 && line.Summary == status.Unread {
+			joined[first].Topic += ", " + line.Topic
+		} else {
+			joined = append(joined, line)
+		}
+	}
+	return joined
 }
 
 // foldLines puts one line in place of the last few of a topic and a level.

@@ -245,7 +245,8 @@ func TestStatusNeverCallsHealthyWhatItCouldNotRead(t *testing.T) {
 	s.Objects = append(s.Objects, pendingPod("shop", "web-1", "web", "12"), podEvent("web-1", "karpenter", "FailedScheduling", "no \x1b[2Jtype", time.Minute))
 	tenant.Reader = s.server()
 	g.Expect(execute(t, tenant, "", "status", "-n", "shop", types).Stdout).To(And(
-		HavePrefix("PROBLEM  Pods: 1 pod stuck"), ContainSubstring(`no \x1b[2Jtype`), ContainSubstring("only in namespace shop"), Not(ContainSubstring("OK"))))
+		HavePrefix("PROBLEM  Pods: 1 pod stuck"), ContainSubstring(`no \x1b[2Jtype`), ContainSubstring("only in namespace shop"), Not(ContainSubstring("OK")),
+		MatchRegexp(`UNKNOWN  Controller, Nodes, Rolls, Configuration, Churn, Bill: Could not be read\n.*forbidden.*\n +kubectl auth can-i --list\n`)))
 }
 
 func TestStatusSaysWhereItHasCut(t *testing.T) {
@@ -265,6 +266,16 @@ func TestStatusSaysWhereItHasCut(t *testing.T) {
 	g.Expect(execute(t, s.Reader(), "", "status").Stdout).To(And(
 		ContainSubstring("59 nodes, and likely 11 more, drifted and stalled (PodDisruptionBudget)"), ContainSubstring("1 node drifted and stalled (DoNotDisrupt)"),
 		ContainSubstring("Judged 60 of 71 drifted nodes"), ContainSubstring("waste on 20 of 23 running nodes"), ContainSubstring("2 pods judged only by events")))
+}
+
+func TestStatusSaysWhatItCannotFind(t *testing.T) {
+	g, s := NewWithT(t), newStatusScene()
+	s.controller.Spec.Template.Spec.Containers[0].Env = nil
+	s.busyNode("spot").Claim.Labels[karpv1.CapacityTypeLabelKey] = karpv1.CapacityTypeSpot
+	report := statusOf(t, s.Reader(), exitFindings, fewTypes(t))
+	g.Expect(report.Lines[0]).To(And(HaveField("Level", status.Unknown), HaveField("Command", "kubectl get deployments -A")))
+	g.Expect(report.Lines[1]).To(And(HaveField("Summary", HaveSuffix("plus 1 node with no known price")), HaveField("Detail", HaveSuffix("no connection to it"))))
+	g.Expect(report.Bill).To(And(HaveField("Hourly", 0.096), HaveField("Nodes", 2), HaveField("Unpriced", 1)))
 }
 
 func TestStatusFoldsTheLastCausesOfATopic(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -45,8 +44,8 @@ func (s *survey) bill(ctx context.Context, waste float64) error {
 		if bill.Unpriced == bill.Nodes {
 			line.Summary = "Not known, as no node has a known price"
 		}
-		if _, err := s.picture.Prices(); err != nil {
-			line.Detail = "The controller's prices could not be read. " + cluster.HowToGetPrices + "."
+		if _, err := s.picture.Prices(); err != nil && s.picture.Problem() == "" {
+			line.Detail = "The controller's prices could not be read: " + err.Error()
 		}
 	}
 	s.add(line)

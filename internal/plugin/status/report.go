@@ -43,6 +43,9 @@ var (
 	topics = []Topic{Controller, Pods, Nodes, Rolls, Configuration, Churn, Cost}
 )
 
+// Unread is the summary of a topic of which nothing is known.
+const Unread = "Could not be read"
+
 // Report is the answer. Fields may only be added to its JSON.
 type Report struct {
 	// Level is that of the first of Lines, which is the worst.

@@ -8,9 +8,12 @@ import (
 	"strings"
 
 	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/cluster"
+	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/check"
 	"github.com/plumbline/plumbline/internal/plugin/check/clustercheck"
 	"github.com/plumbline/plumbline/internal/plugin/check/findings"
@@ -43,7 +46,7 @@ func Ask(ctx context.Context, picture *cluster.Picture, q Question) (Report, err
 		return Report{}, fleetErr
 	}
 	s := &survey{Question: q, picture: picture, report: Report{Cuts: []Cut{}}}
-	s.controller()
+	s.controller(ctx)
 	s.unread(s.pods(ctx), Pods)
 	waste, err := s.nodes(ctx)
 	s.unread(err, Nodes, Rolls)
@@ -81,7 +84,7 @@ func (s *survey) unread(err error, lost ...Topic) {
 		return
 	}
 	for _, topic := range lost {
-		s.unknown(topic, "Could not be read", err.Error())
+		s.unknown(topic, Unread, err.Error())
 	}
 }
 
@@ -91,13 +94,13 @@ func (s *survey) unknown(topic Topic, summary, why string) {
 		Command: s.Commands.kubectlOr("kubectl plumbline snapshot --help", "auth", "can-i", "--list")})
 }
 
-func (s *survey) controller() {
+func (s *survey) controller(ctx context.Context) {
 	c := s.picture.Controller
 	namespace, name, _ := strings.Cut(c.Deployment, "/")
 	describe := s.Commands.kubectlOr(s.Commands.About(Controller), "describe", "deployment", name, "-n", namespace)
 	switch problem := s.picture.Problem(); {
 	case c.Deployment == "":
-		s.add(Line{Level: Unknown, Topic: Controller, Summary: "Whether Karpenter runs is not known", Detail: c.WhyUnknown})
+		s.unknownController(ctx)
 	case problem != "":
 		s.add(Line{Level: Problem, Topic: Controller, Cause: string(check.ControllerDown), Summary: "Karpenter is down",
 			Detail: strings.TrimPrefix(problem, "Karpenter is down: "), Command: describe})
@@ -108,6 +111,15 @@ func (s *survey) controller() {
 	default:
 		s.calm(Controller, "Karpenter is running")
 	}
+}
+
+func (s *survey) unknownController(ctx context.Context) {
+	if err := s.picture.Direct.List(ctx, &appsv1.DeploymentList{}, client.Limit(1)); err != nil {
+		s.unread(snapshot.ListError("Deployments", err), Controller)
+		return
+	}
+	s.add(Line{Level: Unknown, Topic: Controller, Summary: "Whether Karpenter runs is not known", Detail: s.picture.Controller.WhyUnknown,
+		Command: s.Commands.kubectlOr(s.Commands.About(Controller), "get", "deployments", "-A")})
 }
 
 func (s *survey) configuration(ctx context.Context) error {
