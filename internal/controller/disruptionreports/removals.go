@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -40,13 +41,16 @@ type RemovalController struct {
 	writer  eventWriter
 	oracle  *drift.Oracle
 	waiting chan *corev1.Event
+	// moved has the workloads of each claim that is being deleted. Only the informer's handler uses it.
+	moved map[types.UID][]string
 	// leadingSince is when this replica began to see what Karpenter deletes.
 	leadingSince time.Time
 }
 
 // NewRemovalController returns the controller.
 func NewRemovalController(kube client.Client, clk clock.PassiveClock, witness Witness) *RemovalController {
-	return &RemovalController{kube: kube, clock: clk, witness: witness, writer: newEventWriter(kube), oracle: drift.NewOracle(), waiting: make(chan *corev1.Event, mostWaiting)}
+	return &RemovalController{kube: kube, clock: clk, witness: witness, writer: newEventWriter(kube), oracle: drift.NewOracle(),
+		waiting: make(chan *corev1.Event, mostWaiting), moved: map[types.UID][]string{}}
 }
 
 // Name is the controller's name in logs.
@@ -61,7 +65,8 @@ func (c *RemovalController) Register(_ context.Context, m manager.Manager) error
 			return fmt.Errorf("watching NodeClaims: %w", err)
 		}
 		// Each handler has a goroutine and a buffer of its own, so this one holds up no other.
-		if _, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: func(object any) {
+		added, updated := func(object any) { c.notePods(ctx, object) }, func(_, object any) { c.notePods(ctx, object) }
+		if _, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: added, UpdateFunc: updated, DeleteFunc: func(object any) {
 			if missed, isTombstone := object.(toolscache.DeletedFinalStateUnknown); isTombstone {
 				object = missed.Obj
 			}
@@ -94,7 +99,8 @@ func (c *RemovalController) report(ctx context.Context, claim *karpv1.NodeClaim)
 	now, name := c.clock.Now(), claim.Labels[karpv1.NodePoolLabelKey]
 	// A read from the cache fails only at shutdown, and what follows copes without its result.
 	pool, _ := find[karpv1.NodePool](ctx, c.kube, name)
-	deletion := c.witness.Take(claim.UID)
+	deletion, moved := c.witness.Take(claim.UID), c.moved[claim.UID]
+	delete(c.moved, claim.UID)
 	// A timestamp has whole seconds, so one of the second in which we began could be another leader's doing.
 	deletion.Witnessed = deletion.ByKarpenter || claim.DeletionTimestamp == nil || claim.DeletionTimestamp.After(c.leadingSince)
 	deletion.PoolGone = name != "" && (pool == nil || !pool.DeletionTimestamp.IsZero())
@@ -104,14 +110,18 @@ func (c *RemovalController) report(ctx context.Context, claim *karpv1.NodeClaim)
 	}
 	log.FromContext(ctx).Info("node removed", "Node", claim.Status.NodeName, "NodeClaim", claim.Name, "NodePool", name, "reason", removal, "detail", text.Line(detail, messageLimit),
 		"instance-type", claim.Labels[corev1.LabelInstanceTypeStable], "capacity-type", claim.Labels[karpv1.CapacityTypeLabelKey],
-		"zone", claim.Labels[corev1.LabelTopologyZone], "age", now.Sub(claim.CreationTimestamp.Time).Round(time.Second).String())
+		"zone", claim.Labels[corev1.LabelTopologyZone], "age", now.Sub(claim.CreationTimestamp.Time).Round(time.Second).String(), "moved", movedRecord(moved))
 	if name == "" {
 		return
 	}
 	event := newEvent("NodePool", &metav1.ObjectMeta{Name: name, UID: lo.FromPtr(pool).UID}, apis.ReasonNodeRemoved,
-		fmt.Sprintf("%s was removed: %s. %s", nodecause.Identity(claim, now), removal, detail), now)
+		strings.TrimSpace(fmt.Sprintf("%s was removed: %s. %s", nodecause.Identity(claim, now), removal, detail))+movedSentence(moved), now)
 	event.Annotations = map[string]string{
 		apis.RemovedNodeAnnotation: claim.Status.NodeName, apis.RemovedClaimAnnotation: claim.Name, apis.RemovalAnnotation: string(removal),
+		apis.MovedAnnotation: movedRecord(moved), apis.CreatedAnnotation: claim.CreationTimestamp.UTC().Format(time.RFC3339),
+	}
+	if claim.DeletionTimestamp != nil {
+		event.Annotations[apis.DeletedAnnotation] = claim.DeletionTimestamp.UTC().Format(time.RFC3339)
 	}
 	select {
 	case c.waiting <- event:

@@ -48,6 +48,7 @@ const (
 	OtherPodsWaiting    Cause = "OtherPodsWaiting"
 	PriceUnknown        Cause = "PriceUnknown"
 	MayMerge            Cause = "MayMerge"
+	ReplacementFails    Cause = "ReplacementFails"
 
 	// What a node that is being deleted waits for, beside the first two above.
 	PodLeaving     Cause = "PodLeaving"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
@@ -18,6 +19,7 @@ import (
 
 type whyOptions struct {
 	allNamespaces bool
+	since         time.Duration
 }
 
 // whyReport is the JSON document of `why`.
@@ -35,7 +37,8 @@ func (a *app) whyCommand() *cobra.Command {
 
 It runs Karpenter's own scheduler on what it reads from the cluster. KIND is pod, deployment, statefulset, daemonset,
 replicaset or job. With no argument it explains every pending pod of the namespace, and every workload that cannot
-create its pods. If you may read only your namespace, it gives the controller's explanation from the pods' events.`,
+create its pods. If you may read only your namespace, it gives the controller's explanation from the pods' events.
+For a pod or a workload, it also says when pods were evicted, from which node and why, even if they are gone.`,
 		Example: `  kubectl plumbline why alertmanager-0 -n monitoring
   kubectl plumbline why deploy/web
   kubectl plumbline why -A
@@ -50,6 +53,7 @@ create its pods. If you may read only your namespace, it gives the controller's 
 		},
 	}
 	cmd.Flags().BoolVarP(&options.allNamespaces, "all-namespaces", "A", false, "Explain the pending pods of every namespace")
+	cmd.Flags().DurationVar(&options.since, "since", 0, "Also read this much of the controller's log, such as 24h, for evictions and churn")
 	a.addClusterFlags(cmd)
 	a.addInstanceTypesFlag(cmd)
 	return a.withNodeTargets(cmd, &options)
@@ -66,7 +70,10 @@ func (a *app) why(ctx context.Context, target string, options whyOptions) error 
 			}
 		}
 		question.Progress = progress
+		var unread []string
+		question.Logged, unread = a.readLog(ctx, options.since)
 		report, err = whypod.Pods(ctx, picture, question)
+		report.Unknowns = append(report.Unknowns, unread...)
 		return err
 	})
 	if err != nil {
@@ -75,7 +82,7 @@ func (a *app) why(ctx context.Context, target string, options whyOptions) error 
 	if a.output == formatJSON {
 		err = a.printJSON(whyReport{a.newHeader("Why"), report})
 	} else {
-		err = a.printWhy(report)
+		err = a.printWhy(question, report)
 	}
 	if err == nil && (report.Stuck() || a.problem() != "") {
 		return errFindings

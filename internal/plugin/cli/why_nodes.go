@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
@@ -36,12 +37,14 @@ come up, and why it has its type. With nodepool/NAME or nodes, it groups them by
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		question, aboutNodes := whynode.ParseTarget(lo.FirstOrEmpty(args))
 		switch {
+		case options.since < 0:
+			return errors.New("--since must not be negative: give a duration such as 24h")
 		case !aboutNodes:
 			return runForPods(cmd, args)
 		case options.allNamespaces:
 			return errors.New("nodes have no namespace: leave out --all-namespaces")
 		}
-		return a.whyNodes(cmd.Context(), question)
+		return a.whyNodes(cmd.Context(), question, options.since)
 	}
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if question, aboutNodes := whynode.ParseTarget(typed); aboutNodes && question.Kind != whynode.Fleet && len(args) == 0 {
@@ -52,12 +55,15 @@ come up, and why it has its type. With nodepool/NAME or nodes, it groups them by
 	return cmd
 }
 
-func (a *app) whyNodes(ctx context.Context, question whynode.Question) error {
+func (a *app) whyNodes(ctx context.Context, question whynode.Question, since time.Duration) error {
 	var report whynode.Report
 	err := a.withCluster(ctx, func(ctx context.Context, picture *cluster.Picture, progress func(string)) (err error) {
 		picture.Prefetch()
 		question.Progress = progress
+		var unread []string
+		question.Logged, unread = a.readLog(ctx, since)
 		report, err = whynode.Ask(ctx, picture, question)
+		report.Unknowns = append(report.Unknowns, unread...)
 		return err
 	})
 	switch {

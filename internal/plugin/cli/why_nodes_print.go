@@ -8,6 +8,7 @@ import (
 	"github.com/samber/lo"
 
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/plugin/history"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -44,6 +45,12 @@ func (out *nodeLines) addList(title string, items []string) {
 
 func (a *app) describeNodes(question whynode.Question, report whynode.Report) string {
 	out := &nodeLines{}
+	// Churn is news, and comes first. A quiet pool's figures come after its nodes.
+	churning, quiet := lo.FilterReject(report.Churn, func(c history.Churn, _ int) bool { return c.Churning })
+	for _, churn := range churning {
+		a.describeChurn(out, churn)
+		out.WriteString("\n")
+	}
 	switch single := question.Kind == whynode.Node || question.Kind == whynode.NodeClaim; {
 	case single && len(report.Nodes) == 0:
 		fmt.Fprintf(&out.Builder, "%s no longer exists.\n", a.paint(bold, string(question.Kind)+"/"+question.Name))
@@ -56,6 +63,10 @@ func (a *app) describeNodes(question whynode.Question, report whynode.Report) st
 	default:
 		a.describeGroups(out, report)
 	}
+	for _, churn := range quiet {
+		out.WriteString("\n")
+		a.describeChurn(out, churn)
+	}
 	if pool := report.NodePool; pool != nil {
 		out.addList("Limits", lo.CoalesceSliceOrEmpty(lo.Map(pool.Limits, func(l whynode.Limit, _ int) string {
 			return fmt.Sprintf("%s: %s of %s", l.Resource, l.Used, l.Limit)
@@ -67,7 +78,7 @@ func (a *app) describeNodes(question whynode.Question, report whynode.Report) st
 	removals := lo.Map(lo.Slice(report.Removals, 0, mostRemovals), func(q whynode.Quote, _ int) string { return a.picture.Ago(q.Time) + ": " + q.Message })
 	if more := len(report.Removals) - mostRemovals; more > 0 {
 		removals = append(removals, fmt.Sprintf("and %d more; -o json has them all", more))
-	} else if report.NodePool != nil && len(removals) == 0 {
+	} else if report.NodePool != nil && len(removals)+len(report.Churn) == 0 {
 		removals = []string{"none on record; only Plumbline's controller reports them, in events that last about an hour"}
 	}
 	out.addList("Recent removals", removals)
@@ -90,6 +101,7 @@ func (a *app) describeNode(out *nodeLines, answer whynode.Answer) {
 	} else if answer.Price != nil {
 		out.add("Price", fmt.Sprintf("$%.3f an hour, at %s", *answer.Price, answer.PriceSource.Words()))
 	}
+	out.add("Expiry", lo.FromPtr(answer.Expiry).Message)
 	for _, reason := range answer.Drift {
 		out.WriteString("\n")
 		out.addReason("Drift", reason)
@@ -122,5 +134,8 @@ func (a *app) describeGroups(out *nodeLines, report whynode.Report) {
 		out.add("First", first.Summary)
 		out.add("Drift", nodecause.Sentences(first.Drift))
 		out.addReason("Cause", lo.FirstOrEmpty(first.Reasons))
+		if g.Stuck {
+			out.add("Expiry", lo.FromPtr(first.Expiry).Message)
+		}
 	}
 }

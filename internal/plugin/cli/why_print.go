@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -17,9 +18,11 @@ import (
 // poolsAmongGroups is how many pools each table has when there are several tables.
 const poolsAmongGroups = 5
 
-func (a *app) printWhy(report whypod.Report) error {
+func (a *app) printWhy(question whypod.Question, report whypod.Report) error {
 	out := &strings.Builder{}
-	if len(report.Groups) == 0 {
+	if report.Gone {
+		fmt.Fprintf(out, "%s no longer exists.\n", a.paint(bold, question.Namespace+"/"+path.Base(question.Target)))
+	} else if len(report.Groups) == 0 {
 		fmt.Fprintln(out, "No pod is waiting for a node.")
 	}
 	for i, group := range report.Groups {
@@ -29,6 +32,7 @@ func (a *app) printWhy(report whypod.Report) error {
 		a.printAnswer(out, group)
 		printFunnels(out, group, lo.Ternary(len(report.Groups) > 1, poolsAmongGroups, len(group.NodePools)))
 	}
+	fmt.Fprint(out, a.describeEvictions(report.Evictions))
 	if len(report.Unknowns) > 0 {
 		fmt.Fprintln(out, "\nNot known from here:")
 	}

@@ -89,4 +89,4 @@ kinds:
   Lease: {metadata: {name, namespace}, spec: {holderIdentity, leaseDurationSeconds, renewTime}}
   Event:
     {metadata: {name, namespace, annotations}, involvedObject: {kind, namespace, name, uid}, type, reason, message,
-     source: {component}, lastTimestamp}
+     source: {component, host}, lastTimestamp}

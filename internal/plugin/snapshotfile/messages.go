@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/plumbline/plumbline/internal/apis"
+	"github.com/plumbline/plumbline/internal/plugin/history"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -29,16 +30,25 @@ var reasonsRead = []string{
 	events.InsufficientCapacityError, events.Nominated, events.Unconsolidatable, events.DisruptionBlocked, events.ConsolidationCandidate, events.DisruptionTerminating,
 }
 
-// isRead is false for an event that no command looks at. It needs noteWorkload to have seen every workload.
+// isRead is false for an event that no command looks at. It needs noteWorkload to have seen every workload, and noteEviction every event.
 func (r *redactor) isRead(object runtime.Object) bool {
 	e, isEvent := object.(*corev1.Event)
 	switch {
-	case !isEvent:
+	case !isEvent, history.IsAboutLife(e), history.IsEviction(e):
 		return true
+	case history.NodeIn(e) != "":
+		return r.evicted[string(e.InvolvedObject.UID)]
 	case e.Reason == failedCreate || e.Reason == "SuccessfulCreate":
 		return r.private[string(e.InvolvedObject.UID)] != nil
 	}
 	return slices.Contains(reasonsRead, e.Reason) || e.Reason == events.FailedScheduling && e.Source.Component == "karpenter"
+}
+
+// noteEviction keeps the events that name an evicted pod's node. Those of all other pods would swell the file.
+func (r *redactor) noteEviction(object runtime.Object) {
+	if e, isEvent := object.(*corev1.Event); isEvent && history.IsEviction(e) {
+		r.evicted[string(e.InvolvedObject.UID)] = true
+	}
 }
 
 // shortestSecret keeps values such as "1" and "true" from garbling a message.

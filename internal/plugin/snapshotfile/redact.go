@@ -90,13 +90,15 @@ type redactor struct {
 	declared map[string][]string
 	// private has, for each workload, what takes its variables and arguments out of a message that quotes them.
 	private map[string]func(string) string
+	// evicted has the UIDs of the pods that an event says were evicted.
+	evicted map[string]bool
 	classes *classRedactor
 	// salt is nil for a snapshot of version 1, which has no digests of images.
 	salt []byte
 }
 
 func newRedactor(fleet snapshot.Fleet, claims []*karpv1.NodeClaim, salt []byte) *redactor {
-	r := &redactor{salt: salt, declared: map[string][]string{}, private: map[string]func(string) string{}, classes: newClassRedactor(fleet, claims, salt)}
+	r := &redactor{salt: salt, evicted: map[string]bool{}, declared: map[string][]string{}, private: map[string]func(string) string{}, classes: newClassRedactor(fleet, claims, salt)}
 	declare := func(annotations map[string]string) {
 		for key, value := range annotations {
 			r.declared[key] = lo.Union(r.declared[key], []string{value})

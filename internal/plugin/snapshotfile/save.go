@@ -67,7 +67,10 @@ func Save(ctx context.Context, picture *cluster.Picture, namespace string) (*Fil
 			f.Unread[kind] = cmp.Or(string(apierrors.ReasonForError(err)), "the request failed")
 			continue
 		}
-		lo.ForEach(objects, func(object runtime.Object, _ int) { r.noteWorkload(object) })
+		for _, object := range objects {
+			r.noteWorkload(object)
+			r.noteEviction(object)
+		}
 		f.Objects[kind] = r.encode(kind, lo.Filter(objects, func(object runtime.Object, _ int) bool { return r.isRead(object) }))
 	}
 	if lease := picture.Controller.Lease(); lease != nil {

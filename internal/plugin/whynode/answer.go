@@ -41,6 +41,8 @@ func (c *cluster) answer(ctx context.Context, m *fleetNode, inFull bool) (a Answ
 		err = c.explainDeletion(ctx, m, &a)
 	default:
 		err = c.explainStay(ctx, m, &a)
+		a.Expiry = m.Expiry()
+		c.doubtReplacement(m, &a)
 	}
 	if err != nil {
 		return a, err
@@ -87,7 +89,9 @@ func (c *cluster) explainDeletion(ctx context.Context, m *fleetNode, a *Answer) 
 	if err != nil {
 		return snapshot.ListError("VolumeAttachments", err)
 	}
-	a.Verdict, a.Summary = Leaving, "It is being deleted. "+m.GracePeriod()
+	life := c.past.Find(m.Claim.Name, "")
+	removal, why := m.WhyDeleting(life.Removal, life.Detail, life.Ending)
+	a.Verdict, a.Removal, a.Summary = Leaving, removal, "It is being deleted. "+why
 	a.Reasons = nodecause.Drain(m.Subject, c.budgets, lo.Filter(attachments, func(v *storagev1.VolumeAttachment, _ int) bool { return v.Spec.NodeName == a.Name }))
 	return nil
 }

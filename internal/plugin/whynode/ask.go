@@ -42,10 +42,7 @@ func Ask(ctx context.Context, p *picture.Picture, q Question) (Report, error) {
 	asked := c.pick(q, lo.Filter(c.fleetNodes, func(m *fleetNode, _ int) bool { return m.answers(q) }))
 	single := q.Kind == Node || q.Kind == NodeClaim
 	report := Report{Nodes: []Answer{}, Unknowns: []string{}}
-	said, err := readEvents(ctx, p.Direct, q, asked)
-	if err != nil {
-		report.Unknowns = append(report.Unknowns, "what the controller has said: "+err.Error())
-	}
+	said := c.readPast(ctx, q, asked, &report)
 	if q.Kind == NodePool || single && len(asked) == 0 {
 		report.Removals = said.removals(q)
 	}
@@ -71,6 +68,26 @@ func Ask(ctx context.Context, p *picture.Picture, q Question) (Report, error) {
 	}
 	report.Unknowns = append([]string{}, slices.Concat(c.unknowns(), c.leftOut(), report.Unknowns)...)
 	return report, nil
+}
+
+// readPast reads events, and gives the report its churn. The answer does without what cannot be read.
+func (c *cluster) readPast(ctx context.Context, q Question, asked []*fleetNode, report *Report) eventList {
+	note := func(what string, err error) {
+		if err != nil {
+			report.Unknowns = append(report.Unknowns, what+": "+err.Error())
+		}
+	}
+	said, err := readEvents(ctx, c.Direct, q, asked)
+	note("what the controller has said", err)
+	var others []corev1.Event
+	if err == nil && len(asked) == 1 && (q.Kind == Node || q.Kind == NodeClaim) {
+		others, err = replacementEvents(ctx, c)
+		note("whether replacements have failed", err)
+	}
+	c.recall(q, slices.Concat(said, others))
+	report.Churn, err = c.churn(ctx, q)
+	note("which pods nodes were launched for", err)
+	return said
 }
 
 func (m *fleetNode) answers(q Question) bool {
@@ -110,21 +127,21 @@ func (c *cluster) unknowns() []string {
 	return unknowns
 }
 
-// history is events, the newest first.
-type history []corev1.Event
+// eventList has the newest first.
+type eventList []corev1.Event
 
-func readEvents(ctx context.Context, reader client.Reader, q Question, asked []*fleetNode) (history, error) {
+func readEvents(ctx context.Context, reader client.Reader, q Question, asked []*fleetNode) (eventList, error) {
 	var selectors []client.MatchingFields
 	switch {
-	case len(asked) > 1:
+	case q.Kind == NodePool || q.Kind == Fleet || len(asked) > 1:
 		selectors = append(selectors, client.MatchingFields{"involvedObject.kind": "NodeClaim"})
 	case len(asked) == 1 && asked[0].Claim != nil:
 		selectors = append(selectors, client.MatchingFields{"involvedObject.name": asked[0].Claim.Name})
 	}
-	if q.Kind == NodePool || len(asked) == 0 {
+	if q.Kind == NodePool || q.Kind == Fleet || len(asked) == 0 {
 		selectors = append(selectors, client.MatchingFields{"reason": apis.ReasonNodeRemoved})
 	}
-	var all history
+	var all eventList
 	for _, selector := range selectors {
 		var list corev1.EventList
 		// Events about objects that have no namespace are kept in this one.
@@ -139,7 +156,7 @@ func readEvents(ctx context.Context, reader client.Reader, q Question, asked []*
 
 func quote(e *corev1.Event) Quote { return Quote{e.Reason, e.Message, e.LastTimestamp.UTC()} }
 
-func (h history) lastWord(claim *karpv1.NodeClaim) *Quote {
+func (h eventList) lastWord(claim *karpv1.NodeClaim) *Quote {
 	verdicts := []string{events.Unconsolidatable, events.DisruptionBlocked, events.ConsolidationCandidate, events.DisruptionTerminating}
 	for i := range h {
 		if claim != nil && h[i].InvolvedObject.UID == claim.UID && slices.Contains(verdicts, h[i].Reason) {
@@ -149,7 +166,7 @@ func (h history) lastWord(claim *karpv1.NodeClaim) *Quote {
 	return nil
 }
 
-func (h history) removals(q Question) []Quote {
+func (h eventList) removals(q Question) []Quote {
 	return lo.FilterMap(h, func(e corev1.Event, _ int) (Quote, bool) {
 		names := map[Kind]string{Node: e.Annotations[apis.RemovedNodeAnnotation], NodeClaim: e.Annotations[apis.RemovedClaimAnnotation], NodePool: e.InvolvedObject.Name}
 		return quote(&e), e.Reason == apis.ReasonNodeRemoved && names[q.Kind] == q.Name

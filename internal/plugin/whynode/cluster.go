@@ -20,6 +20,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/plugin/history"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
@@ -40,6 +41,7 @@ type cluster struct {
 	budgets    pdb.Limits
 	usage      map[string]nodecause.Usage
 
+	past   *history.History
 	oracle *drift.Oracle
 	// simulation is nil until a node needs it.
 	simulation *simulation

@@ -11,6 +11,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/prices"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/plugin/history"
 )
 
 // Kind is what a question is about.
@@ -28,6 +29,8 @@ const (
 type Question struct {
 	Kind Kind
 	Name string
+	// Logged is what the controller's log says. It may be nil, and is added to.
+	Logged *history.History
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
 	// Pick, if it is set, chooses the nodes to explain. It is given what takes no simulation: their facts and blockers.
@@ -42,6 +45,8 @@ type Report struct {
 	NodePool *Pool   `json:"nodePool,omitempty"`
 	// Removals are a pool's recent ones, or that of a node which no longer exists. The newest comes first.
 	Removals []Quote `json:"removals,omitempty"`
+	// Churn is that of the pool, or of each pool in the fleet that is churning.
+	Churn []history.Churn `json:"churn,omitempty"`
 	// Unknowns are what the command could not know.
 	Unknowns []string `json:"unknowns"`
 }
@@ -83,6 +88,9 @@ type Answer struct {
 	Summary string          `json:"summary"`
 	// Reasons are all that keep the node from coming or going.
 	Reasons []nodecause.Reason `json:"reasons,omitempty"`
+	// Removal is why the deletion of a Deleting node began, and Expiry is when any other expires.
+	Removal nodecause.Removal `json:"removal,omitempty"`
+	Expiry  *nodecause.Reason `json:"expiry,omitempty"`
 	// Drift is why it has drifted. Type is what ruled out cheaper types, and is set only when one node is asked about.
 	Drift []nodecause.Reason `json:"drift,omitempty"`
 	Type  []nodecause.Reason `json:"type,omitempty"`

@@ -38,6 +38,11 @@ type investigation struct {
 func Pods(ctx context.Context, picture *cluster.Picture, question Question) (Report, error) {
 	v := &investigation{Question: question, Picture: picture}
 	s, err := v.readScope(ctx)
+	if apierrors.IsNotFound(err) && s.kind == "Pod" {
+		if evictions := v.evictions(ctx, s); len(evictions) > 0 {
+			return Report{Groups: []Group{}, Evictions: evictions, Gone: true, Unknowns: lo.Uniq(v.unread)}, nil
+		}
+	}
 	if err != nil {
 		return Report{}, err
 	}
@@ -55,7 +60,11 @@ func Pods(ctx context.Context, picture *cluster.Picture, question Question) (Rep
 		return Report{}, err
 	}
 	groups = append(groups, v.failedCreates(ctx, s.selector)...)
-	return Report{Groups: append([]Group{}, groups...), Unknowns: append(append([]string{}, assumed...), lo.Uniq(v.unread)...), Unread: lo.Uniq(v.unread)}, nil
+	report := Report{Groups: append([]Group{}, groups...), Evictions: v.evictions(ctx, s)}
+	report.Unread = lo.Uniq(v.unread)
+	report.Unknowns = append(append([]string{}, assumed...), report.Unread...)
+	markLeaving(s, &report)
+	return report, nil
 }
 
 // note records a read that failed, and that the answer can do without.

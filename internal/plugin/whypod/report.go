@@ -7,6 +7,7 @@ import (
 	"time"
 
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
+	"github.com/plumbline/plumbline/internal/plugin/history"
 )
 
 // Question says which pods to explain.
@@ -15,6 +16,8 @@ type Question struct {
 	Namespace string
 	// Target is POD or KIND/NAME. It is empty for every pending pod.
 	Target string
+	// Logged is what the controller's log says. It may be nil, and is added to.
+	Logged *history.History
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
 	// Brief, if it is not 0, is how many groups are searched, the largest first. The rest are answered from their
@@ -25,6 +28,9 @@ type Question struct {
 // Report is the answer. Its JSON is released: fields may only be added.
 type Report struct {
 	Groups []Group `json:"groups"`
+	// Evictions are those of the pod or the workload that was named, the newest first. Gone is set if that pod no longer exists.
+	Evictions []history.Eviction `json:"evictions,omitempty"`
+	Gone      bool               `json:"gone,omitempty"`
 	// Unknowns are what the command could not know.
 	Unknowns []string `json:"unknowns"`
 	// Unread are those of them that come of a read which failed.

@@ -26,6 +26,8 @@ type scope struct {
 	pods []*corev1.Pod
 	// selector matches the pods of the workload, or all. It is nil for one pod.
 	selector labels.Selector
+	// kind and name are those of the target, if there is one.
+	kind, name string
 }
 
 // IsWaiting tells whether a pod that has no node still wants one.
@@ -52,9 +54,10 @@ func (v *investigation) readScope(ctx context.Context) (s scope, err error) {
 		kind, name = "pod", v.Target
 	}
 	key := client.ObjectKey{Namespace: v.Namespace, Name: name}
+	s.kind, s.name = snapshot.KindNamed(strings.ToLower(kind)).Kind, name
 	switch kind = strings.ToLower(kind); {
 	case v.Target == "":
-		s.selector = labels.Everything()
+		s = scope{selector: labels.Everything()}
 	case name == "":
 		return s, fmt.Errorf("%s has no name after the slash", text.Quote(v.Target))
 	case snapshot.KindNamed(kind).Kind == "Pod":
@@ -62,7 +65,8 @@ func (v *investigation) readScope(ctx context.Context) (s scope, err error) {
 		if err := v.Direct.Get(ctx, key, &pod); err != nil {
 			return s, fmt.Errorf("in namespace %s: %w", v.Namespace, err)
 		}
-		return scope{pods: []*corev1.Pod{&pod}}, nil
+		s.pods = []*corev1.Pod{&pod}
+		return s, nil
 	default:
 		w, known := newWorkload(kind)
 		if !known {

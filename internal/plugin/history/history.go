@@ -1,0 +1,210 @@
+// Package history pieces together what happened to nodes and pods, from events and from the controller's log. Neither
+// is complete: events last about an hour and may be dropped, and the log is sampled. So counts are lower bounds.
+package history
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/plumbline/plumbline/internal/apis"
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/text"
+)
+
+// A Life is what is known of one NodeClaim and its Node. Any field may be empty.
+type Life struct {
+	Claim, Node, Pool string
+	// Ending is when its deletion began, or when EC2 warned of it.
+	Created, Ending, Gone time.Time
+	Registered            bool
+	// Replacing is the removal for which it was launched as a replacement, and For are the pods, as NAMESPACE/NAME, for which it was launched otherwise.
+	Replacing nodecause.Removal
+	For       []string
+	Removal   nodecause.Removal
+	Detail    string
+	// Moved are the workloads that it ran, as in "Deployment shop/web".
+	Moved []string
+}
+
+// Ended is when the node began to go, or else when it was gone. It is zero for one that is still there.
+func (l *Life) Ended() time.Time { return cmp.Or(l.Ending, l.Gone) }
+
+// History is the lives of nodes. The zero value is empty.
+type History struct {
+	lives []*Life
+	// byName is keyed by kind and name.
+	byName map[[2]string]*Life
+}
+
+// Find returns what is known under either name, which may be nothing.
+func (h *History) Find(claim, node string) Life {
+	return lo.FromPtr(cmp.Or(h.byName[[2]string{"NodeClaim", claim}], h.byName[[2]string{"Node", node}]))
+}
+
+// life returns the record under either name, and begins one if there is none.
+func (h *History) life(claim, node string) *Life {
+	claimKey, nodeKey := [2]string{"NodeClaim", claim}, [2]string{"Node", node}
+	l := h.byName[claimKey]
+	// A node's name comes from its address, so a later claim may have the same.
+	if other := h.byName[nodeKey]; l == nil && other != nil && (claim == "" || other.Claim == "") {
+		l = other
+	}
+	if l == nil {
+		l = &Life{}
+		h.lives = append(h.lives, l)
+	}
+	if h.byName == nil {
+		h.byName = map[[2]string]*Life{}
+	}
+	if claim != "" {
+		// Karpenter names a claim after its pool.
+		l.Claim, l.Pool, h.byName[claimKey] = claim, cmp.Or(l.Pool, claim[:max(strings.LastIndex(claim, "-"), 0)]), l
+	}
+	if node != "" {
+		l.Node, h.byName[nodeKey] = node, l
+	}
+	return l
+}
+
+// AddClaim records a claim that still exists.
+func (h *History) AddClaim(claim *karpv1.NodeClaim) {
+	l := h.life(claim.Name, claim.Status.NodeName)
+	l.Pool, l.Created, l.Registered = claim.Labels[karpv1.NodePoolLabelKey], claim.CreationTimestamp.UTC(), apis.Holds(claim, karpv1.ConditionTypeRegistered)
+}
+
+// List returns the events of a namespace, or of all, that have a field's value.
+func List(ctx context.Context, reader client.Reader, namespace, field, value string) ([]corev1.Event, error) {
+	var list corev1.EventList
+	err := reader.List(ctx, &list, client.InNamespace(namespace), client.MatchingFields{field: value})
+	return list.Items, err
+}
+
+// finalized is the reason of the event that Karpenter gives an object as it lets it go.
+const finalized = "Finalized"
+
+var reasonsOfNodes = []string{
+	karpv1.ConditionTypeLaunched, karpv1.ConditionTypeRegistered, finalized, events.DisruptionLaunching, events.DisruptionTerminating, events.NodeClassNotReady,
+}
+
+// IsAboutLife tells whether an event of a Node or a NodeClaim is one that AddEvents reads.
+func IsAboutLife(e *corev1.Event) bool {
+	kind := e.InvolvedObject.Kind
+	return (kind == "NodeClaim" || kind == "Node") && (slices.Contains(reasonsOfNodes, e.Reason) || nodecause.PrecedesDeletion(e.Reason))
+}
+
+// AddEvents takes events in any order, and passes over those that say nothing of a node's life.
+func (h *History) AddEvents(all []corev1.Event) {
+	sorted := lo.ToSlicePtr(all)
+	slices.SortFunc(sorted, func(a, b *corev1.Event) int {
+		return cmp.Or(a.LastTimestamp.Compare(b.LastTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	for _, e := range sorted {
+		switch about := e.InvolvedObject; {
+		case e.Reason == apis.ReasonNodeRemoved:
+			h.addRemoval(e)
+		case e.Reason == events.Nominated:
+			// A nomination that names a node too is for one that was there already.
+			if claim, found := strings.CutPrefix(e.Message, "Pod should schedule on: nodeclaim/"); found && !strings.Contains(claim, ",") {
+				l := h.life(claim, "")
+				l.For = append(l.For, e.Namespace+"/"+about.Name)
+			}
+		case !IsAboutLife(e):
+		case about.Kind == "Node":
+			h.life("", about.Name).addEvent(e)
+		default:
+			h.life(about.Name, "").addEvent(e)
+		}
+	}
+}
+
+func (l *Life) addEvent(e *corev1.Event) {
+	at := e.LastTimestamp.UTC()
+	_, said, _ := strings.Cut(e.Message, ": ")
+	switch e.Reason {
+	case karpv1.ConditionTypeLaunched:
+		l.Created = cmp.Or(l.Created, at)
+	case karpv1.ConditionTypeRegistered:
+		l.Registered = l.Registered || strings.Contains(e.Message, "-> True")
+	case finalized:
+		l.Gone = at
+	case events.DisruptionLaunching:
+		l.Replacing, _ = nodecause.RemovalOf(said)
+		l.Created = cmp.Or(l.Created, at)
+	case events.DisruptionTerminating:
+		l.end(said, at)
+	case events.InsufficientCapacityError, events.NodeClassNotReady:
+		l.Removal, l.Detail, l.Gone = nodecause.RemovedLaunchFailed, "No instance was launched: "+Brief(said), at
+	default:
+		l.end(e.Reason, at)
+	}
+}
+
+// end keeps the first reason, since EC2 also reports the termination that Karpenter itself asks for. A spot warning
+// replaces it, as that sets a deadline.
+func (l *Life) end(reason string, at time.Time) {
+	removal, detail := nodecause.RemovalOf(reason)
+	if removal != "" && (l.Removal == "" || removal == nodecause.RemovedSpotInterrupted && l.Removal != removal) {
+		l.Removal, l.Detail, l.Ending = removal, detail, at
+	}
+	l.Ending = cmp.Or(l.Ending, at)
+}
+
+func (h *History) addRemoval(e *corev1.Event) {
+	l := h.life(e.Annotations[apis.RemovedClaimAnnotation], e.Annotations[apis.RemovedNodeAnnotation])
+	l.Pool, l.Gone, l.Removal = e.InvolvedObject.Name, e.LastTimestamp.UTC(), nodecause.Removal(e.Annotations[apis.RemovalAnnotation])
+	_, detail, _ := strings.Cut(e.Message, " was removed: "+string(l.Removal)+".")
+	detail, _, _ = strings.Cut(detail, " It moved ")
+	l.Detail, l.Moved = Brief(detail), split(e.Annotations[apis.MovedAnnotation])
+	if at, err := time.Parse(time.RFC3339, e.Annotations[apis.CreatedAnnotation]); err == nil {
+		l.Created = at
+	}
+	if at, err := time.Parse(time.RFC3339, e.Annotations[apis.DeletedAnnotation]); err == nil {
+		l.Ending = at
+	}
+}
+
+func split(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '\n' })
+}
+
+// Brief makes a sentence of another program's message. It leaves out user data, and cuts a long one between words.
+func Brief(message string) string {
+	const most = 240
+	words, length := strings.Fields(text.WithoutUserData(message)), 0
+	for i, word := range words {
+		if length += len(word) + 1; length > most {
+			return strings.Join(append(words[:i], "..."), " ")
+		}
+	}
+	if len(words) == 0 {
+		return ""
+	}
+	return strings.TrimSuffix(strings.Join(words, " "), ".") + "."
+}
+
+// FailedReplacements are a pool's replacements for one reason that have failed in the last hour, and since the last that came up.
+// The newest comes last.
+func (h *History) FailedReplacements(pool string, replacing nodecause.Removal, now time.Time) (failed []Life) {
+	tried := lo.Filter(h.lives, func(l *Life, _ int) bool {
+		return l.Pool == pool && l.Replacing == replacing && now.Sub(l.Created) < time.Hour
+	})
+	slices.SortStableFunc(tried, func(a, b *Life) int { return a.Created.Compare(b.Created) })
+	for _, l := range tried {
+		switch {
+		case l.Removal == nodecause.RemovedLaunchFailed, !l.Registered && !l.Gone.IsZero() && l.Removal == "":
+			failed = append(failed, *l)
+		case l.Registered || l.Removal != "":
+			failed = nil
+		}
+	}
+	return failed
+}
