@@ -60,11 +60,14 @@ func TestWhySaysWhenANodeExpiresAndWhyItIsDeleted(t *testing.T) {
 	node("other", "Never", true)
 	s.event(10*time.Minute, "NodeClaim", "spot-claim", "SpotInterrupted", "Spot interruption warning was triggered")
 	s.event(8*time.Minute, "NodeClaim", "spot-claim", "InstanceTerminating", "Instance is terminating")
+	s.event(8*time.Minute, "NodeClaim", "other-claim", "InstanceTerminating", "Instance is terminating")
 
 	s.expect(t, exitFindings, `Expiry It expires in 29d, at .* UTC, by its own expireAfter of 30d. .* whatever the pool's budgets say. .* reaches only new nodes.`, "node/old")
 	s.expect(t, exitFindings, `^expired: It is being deleted. That began \S+ ago \(Expired\). It reached its expireAfter`, "node/expired")
 	s.expect(t, exitFindings, `^spot: It is being deleted. EC2 sent a spot interruption warning, and was due to take the instance \S+ ago.\n`, "node/spot")
 	s.expect(t, exitFindings, `no event says why. It has no terminationGracePeriod`, "node/other")
+	s.event(8*time.Minute, "NodeClaim", "other-claim", "TerminatingOnInterruption", "Interruption triggered termination for the NodeClaim")
+	s.expect(t, exitFindings, `\(InstanceGone\). Its instance was terminated outside Karpenter`, "node/other")
 }
 
 func TestWhyDoesNotPromiseAReplacementThatKeepsFailing(t *testing.T) {

@@ -33,6 +33,10 @@ type Life struct {
 	Detail    string
 	// Moved are the workloads that it ran, as in "Deployment shop/web".
 	Moved []string
+
+	// notice is the reason of EC2's news that the instance is going, and interrupted says that Karpenter deleted the claim for such news.
+	notice      string
+	interrupted bool
 }
 
 // Ended is when the node began to go, or else when it was gone. It is zero for one that is still there.
@@ -88,11 +92,11 @@ func List(ctx context.Context, reader client.Reader, namespace, field, value str
 	return list.Items, err
 }
 
-// finalized is the reason of the event that Karpenter gives an object as it lets it go.
-const finalized = "Finalized"
+// The reasons of events for which Karpenter has no constant. It gives an object the first as it lets it go.
+const finalized, interrupted = "Finalized", "TerminatingOnInterruption"
 
 var reasonsOfNodes = []string{
-	karpv1.ConditionTypeLaunched, karpv1.ConditionTypeRegistered, finalized, events.DisruptionLaunching, events.DisruptionTerminating, events.NodeClassNotReady,
+	karpv1.ConditionTypeLaunched, karpv1.ConditionTypeRegistered, finalized, interrupted, events.DisruptionLaunching, events.DisruptionTerminating, events.NodeClassNotReady,
 }
 
 // IsAboutLife tells whether an event of a Node or a NodeClaim is one that AddEvents reads.
@@ -143,13 +147,20 @@ func (l *Life) addEvent(e *corev1.Event) {
 		l.end(said, at)
 	case events.InsufficientCapacityError, events.NodeClassNotReady:
 		l.Removal, l.Detail, l.Gone = nodecause.RemovedLaunchFailed, "No instance was launched: "+Brief(said), at
+	case "InstanceTerminating", "InstanceStopping":
+		l.notice = e.Reason
+	case interrupted:
+		l.interrupted = true
 	default:
 		l.end(e.Reason, at)
 	}
+	// EC2 also reports the termination that Karpenter itself asks for, so a notice alone is no cause.
+	if l.interrupted && l.notice != "" {
+		l.end(l.notice, at)
+	}
 }
 
-// end keeps the first reason, since EC2 also reports the termination that Karpenter itself asks for. A spot warning
-// replaces it, as that sets a deadline.
+// end keeps the first reason. Only a spot warning replaces it, as that sets a deadline.
 func (l *Life) end(reason string, at time.Time) {
 	removal, detail := nodecause.RemovalOf(reason)
 	if removal != "" && (l.Removal == "" || removal == nodecause.RemovedSpotInterrupted && l.Removal != removal) {
