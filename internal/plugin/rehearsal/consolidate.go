@@ -90,7 +90,9 @@ func (w *world) merge(ctx context.Context) bool {
 	t := w.trialWithout(nodes...)
 	t.consolidating = true
 	command := w.command(ctx, multiNode, t, allowed.left, candidates...)
-	if !w.execute(ctx, command, Consolidation) {
+	// A merge of nodes that the change does not reach is none of its business.
+	reached := slices.ContainsFunc(command.Candidates, func(c *disruption.Candidate) bool { return w.version(w.nodeOfState(c.StateNode)) > 0 })
+	if !reached || !w.execute(ctx, command, Consolidation) {
 		w.merging = merging{pods: mergedPods, failed: attempt}
 		return false
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -24,6 +25,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 )
 
 // trial is the question of where some pods would go.
@@ -123,6 +125,7 @@ func (w *world) newScene(ctx context.Context, t trial) *scene {
 	nodes = lo.Uniq(nodes)
 
 	kube := &view{world: w, pending: t.pending, evicting: append(moversOf(t.leaving), t.moving...)}
+	kube.countedBy = countedBy(pods)
 	if !t.binding {
 		kube.daemons = w.daemons
 	}
@@ -130,6 +133,23 @@ func (w *world) newScene(ctx context.Context, t trial) *scene {
 	s.kube, s.state = w.respelling.Client(kube), w.stateOf(ctx, t, nodes)
 	s.provisioner = provisioning.NewProvisioner(s.kube, snapshot.NoEvents{}, s.provider, s.state, w.clock, nil, nil)
 	return s
+}
+
+// countedBy returns the labels by which the pods count others, and those by which a spread picks the nodes to count on.
+// It has each spelling of a label.
+func countedBy(pods []*pod) []string {
+	keys := sets.New[string]()
+	for _, p := range pods {
+		if keys.Insert(prune.CountedBy(p.prepared)...); len(p.prepared.Spec.TopologySpreadConstraints) > 0 {
+			keys.Insert(prune.SelectedBy(p.prepared)...)
+		}
+	}
+	for alias, key := range karpv1.NormalizedLabels {
+		if keys.Has(key) {
+			keys.Insert(alias)
+		}
+	}
+	return keys.UnsortedList()
 }
 
 // stateOf builds Karpenter's state of some nodes. It is told of only the pods that it needs one by one, and each node

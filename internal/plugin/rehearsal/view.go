@@ -28,6 +28,8 @@ type view struct {
 	pending []*pod
 	// evicting are the pods whose PodDisruptionBudgets it sees.
 	evicting []*pod
+	// countedBy are the labels that it reads of a node on which it counts pods.
+	countedBy []string
 	// unprepared spares the work of preparing a node's pods, where none is scheduled.
 	unprepared bool
 }
@@ -40,7 +42,7 @@ func (v *view) Get(ctx context.Context, key client.ObjectKey, into client.Object
 		if n == nil || n.gone || n.object == nil {
 			return apierrors.NewNotFound(corev1.Resource("nodes"), key.Name)
 		}
-		*into = *v.world.slimOf(n)
+		*into = corev1.Node{Name: n.name, Labels: lo.PickByKeys(n.object.Labels, v.countedBy), Spec: corev1.NodeSpec{Taints: n.object.Spec.Taints}}
 		return nil
 	case *corev1.PersistentVolume:
 		key.Namespace = ""
