@@ -31,7 +31,7 @@ type catalogue struct {
 	byName map[string]*cloudprovider.InstanceType
 
 	// allowed are those that the pool can launch. They are found at the first use.
-	allowed []allowedType
+	allowed []*allowedType
 	// These are by what a scene can tell types apart by.
 	rated     map[string]ratedTypes
 	byDomains map[string]domainTypes
@@ -39,10 +39,12 @@ type catalogue struct {
 
 type allowedType struct {
 	*cloudprovider.InstanceType
+	// trimmed is what the scheduler gets. It is nil until a scene has the type.
 	trimmed *cloudprovider.InstanceType
 	// offers names where and how the pool can launch it, and prices has the price of each.
-	offers string
-	prices []float64
+	offers   string
+	prices   []float64
+	cheapest float64
 	// exotic types, such as metal, are launched only if no other will do.
 	exotic bool
 }
@@ -96,26 +98,24 @@ func (w *world) reserve(n *node, change int) {
 	}
 }
 
-func (c *catalogue) allowedTypes() []allowedType {
+func (c *catalogue) allowedTypes() []*allowedType {
 	if c.allowed != nil {
 		return c.allowed
 	}
 	requirements := apis.Requirements(c.group.seen)
 	_, exotic := filter.ExoticInstanceTypeFilter(scheduling.NewRequirements()).FilterReject(c.all)
 	isExotic := lo.Keyify(exotic)
-	c.allowed = lo.FilterMap(c.all, func(it *cloudprovider.InstanceType, _ int) (allowedType, bool) {
+	c.allowed = lo.FilterMap(c.all, func(it *cloudprovider.InstanceType, _ int) (*allowedType, bool) {
 		if it.Requirements.Intersects(requirements) != nil {
-			return allowedType{}, false
+			return nil, false
 		}
 		priced := lo.SliceToMap(it.Offerings.Available().Compatible(requirements), func(o *cloudprovider.Offering) (string, float64) {
 			return o.Zone() + o.CapacityType() + lo.Ternary(o.CapacityType() == karpv1.CapacityTypeReserved, it.Name, ""), o.Price
 		})
 		offers := slices.Sorted(maps.Keys(priced))
-		return allowedType{it, nil, strings.Join(offers, " "), lo.Map(offers, func(offer string, _ int) float64 { return priced[offer] }), lo.HasKey(isExotic, it)}, len(offers) > 0
+		return &allowedType{InstanceType: it, offers: strings.Join(offers, " "), prices: lo.Map(offers, func(offer string, _ int) float64 { return priced[offer] }),
+			cheapest: lo.Min(lo.Values(priced)), exotic: lo.HasKey(isExotic, it)}, len(offers) > 0
 	})
-	for i, trimmed := range c.trimmed(lo.Map(c.allowed, func(it allowedType, _ int) *cloudprovider.InstanceType { return it.InstanceType })) {
-		c.allowed[i].trimmed = trimmed
-	}
 	return c.allowed
 }
 
@@ -136,6 +136,10 @@ func (c *catalogue) offer(needs typeNeeds, t trial, nodes []*node) []*cloudprovi
 	}
 	// Upstream's own sort by price is dear, unless they are in that order.
 	kept = slices.SortedStableFunc(slices.Values(kept), func(a, b *ratedType) int { return cmp.Compare(a.cheapest, b.cheapest) })
+	untrimmed := lo.Filter(kept, func(it *ratedType, _ int) bool { return it.trimmed == nil })
+	for i, trimmed := range c.trimmed(lo.Map(untrimmed, func(it *ratedType, _ int) *cloudprovider.InstanceType { return it.InstanceType })) {
+		untrimmed[i].trimmed = trimmed
+	}
 	offered := lo.Map(kept, func(it *ratedType, _ int) *cloudprovider.InstanceType { return it.trimmed })
 	if len(needs.topology) > 0 {
 		offered = lo.UniqBy(append(offered, c.forDomains(needs.topology).types...), func(it *cloudprovider.InstanceType) string { return it.Name })
@@ -155,6 +159,9 @@ func (c *catalogue) offer(needs typeNeeds, t trial, nodes []*node) []*cloudprovi
 
 // trimmed returns copies that have only the labels that something reads, and the offerings that the pool can launch.
 func (c *catalogue) trimmed(types []*cloudprovider.InstanceType) []*cloudprovider.InstanceType {
+	if len(types) == 0 {
+		return nil
+	}
 	own := lo.Map(types, func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
 		return upstream.CopyInstanceType(it)
 	})

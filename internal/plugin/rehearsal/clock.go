@@ -71,7 +71,11 @@ func (w *world) wait(ctx context.Context) bool {
 			moments = append(moments, at)
 		}
 	}
-	for _, n := range w.due() {
+	// While commands are under way, that is the next thing to end.
+	underWay := slices.ContainsFunc(w.pools, func(g *group) bool {
+		return slices.Contains(moments, lo.Latest(g.busy...)) && lo.Latest(g.busy...).After(w.clock.Now())
+	})
+	for _, n := range lo.Ternary(underWay, nil, w.due()) {
 		if h := w.holdOn(ctx, n); !h.until.IsZero() {
 			moments = append(moments, h.until)
 			if n.held == nil {

@@ -47,7 +47,7 @@ func (w *world) inOrderOfSavings(ctx context.Context, wanted func(*node) bool) [
 		policy := n.group.pool.Spec.Disruption
 		return policy.ConsolidateAfter.Duration != nil && policy.ConsolidationPolicy != karpv1.ConsolidationPolicyWhenEmpty && wanted(n) && w.rank(ctx, n) != nil
 	})
-	slices.SortStableFunc(nodes, func(a, b *node) int { return cmp.Compare(b.ranked.SavingsRatio(), a.ranked.SavingsRatio()) })
+	slices.SortStableFunc(nodes, func(a, b *node) int { return cmp.Compare(b.ranked.SavingsRatio, a.ranked.SavingsRatio) })
 	return nodes
 }
 
@@ -119,18 +119,47 @@ func (w *world) consolidate(ctx context.Context) bool {
 			continue
 		}
 		n.costJudged = w.tick
-		c := w.consolidatable(ctx, n, should)
 		t := w.trialWithout(n)
 		// Karpenter replaces one spot node with another only if enough types are cheaper.
 		t.consolidating, t.everyType = true, n.machine.CapacityType == karpv1.CapacityTypeSpot && options.FromContext(ctx).FeatureGates.SpotToSpotConsolidation
-		if c == nil || slices.ContainsFunc(t.moving, func(p *pod) bool { return w.hopeless(ctx, t, p) }) {
+		if !w.mayPay(ctx, t, n) {
 			continue
 		}
-		if w.execute(ctx, w.command(ctx, singleNode, t, allowed.left, c), Consolidation) {
+		if c := w.consolidatable(ctx, n, should); c != nil && w.execute(ctx, w.command(ctx, singleNode, t, allowed.left, c), Consolidation) {
 			commands++
 			delete(allowed.left, n.group.name)
 		}
 		w.report()
 	}
 	return commands > 0
+}
+
+// mayPay spares most nodes of a settled fleet their scene. It is false only if the pods ask for more than the other nodes
+// have room for, and no type that costs less than the node holds the rest.
+func (w *world) mayPay(ctx context.Context, t trial, n *node) bool {
+	var all, placeless, free room
+	counted := map[*node]bool{}
+	for _, p := range t.moving {
+		wanted, placed := roomOf(p.requests()), false
+		for _, host := range w.look(p.aim).hosts {
+			if (!placed || !counted[host]) && w.mayTake(ctx, t, host, p, wanted) {
+				if placed = true; !counted[host] {
+					counted[host], free = true, free.plus(host.room.atLeast(room{}))
+				}
+			}
+		}
+		if all = all.plus(wanted); !placed {
+			placeless = placeless.plus(wanted)
+		}
+	}
+	rest := all.less(free).atLeast(placeless)
+	if rest == (room{}) {
+		return true
+	}
+	price, pools := lo.FromPtr(w.rank(ctx, n)).Price, lo.Uniq(lo.FlatMap(t.moving, func(p *pod, _ int) []*group { return p.aim.pools }))
+	return slices.ContainsFunc(pools, func(g *group) bool {
+		return g.provisions() && slices.ContainsFunc(w.catalogueOf(ctx, g).allowedTypes(), func(it *allowedType) bool {
+			return it.cheapest < price && roomOf(it.Capacity).holds(rest)
+		})
+	})
 }

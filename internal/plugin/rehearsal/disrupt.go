@@ -33,11 +33,17 @@ func (w *world) candidate(ctx context.Context, n *node, class string) (*disrupti
 	return disruption.NewCandidate(ctx, &view{world: w}, snapshot.NoEvents{}, w.clock, w.stateNode(n), w.pdbLimits(ctx, n.pods), pools, types, w.queue, class)
 }
 
-// rank returns a candidate that serves only to put nodes in Karpenter's order, whatever holds them. It may be nil.
-func (w *world) rank(ctx context.Context, n *node) *disruption.Candidate {
+// ranking has the figures by which Karpenter puts nodes in order.
+type ranking struct{ Price, DisruptionCost, RescheduleDisruptionCost, SavingsRatio float64 }
+
+// rank looks past whatever holds the node. It returns nil if Karpenter would not look at the node at all.
+func (w *world) rank(ctx context.Context, n *node) *ranking {
 	if n.ranked == nil && n.initialized() {
 		pools, types := w.poolAndTypes(ctx, n)
-		n.ranked, _ = upstream.NewHeldCandidate(ctx, &view{world: w, unprepared: true}, snapshot.NoEvents{}, w.clock, w.stateNode(n), pdb.Limits{}, pools, types, w.queue)
+		c, err := upstream.NewHeldCandidate(ctx, &view{world: w, unprepared: true}, snapshot.NoEvents{}, w.clock, w.stateNode(n), pdb.Limits{}, pools, types, w.queue)
+		if err == nil {
+			n.ranked = &ranking{c.Price, c.DisruptionCost, c.RescheduleDisruptionCost, c.SavingsRatio()}
+		}
 	}
 	return n.ranked
 }

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
@@ -72,11 +71,9 @@ func (w *world) needsOf(ctx context.Context, t trial) typeNeeds {
 // them apart only by the scores, of which a higher one is better. Those are a type's size in each resource, the share
 // that it takes of each of the pool's limits, negated, its volumes, and its prices, negated.
 type ratedType struct {
-	trimmed *cloudprovider.InstanceType
-	kind    int
-	scores  []float64
-	// cheapest is the lowest of its prices.
-	cheapest float64
+	*allowedType
+	kind   int
+	scores []float64
 }
 
 // ratedTypes has all that a pool can launch, and the best of those for any demand.
@@ -84,7 +81,7 @@ type ratedTypes struct{ all, best []*ratedType }
 
 func (c *catalogue) rate(needs typeNeeds, limited []corev1.ResourceName) ratedTypes {
 	selectors, kinds := lo.Values(needs.selectors), map[string]int{}
-	all := lo.Map(c.allowedTypes(), func(it allowedType, _ int) *ratedType {
+	all := lo.Map(c.allowedTypes(), func(it *allowedType, _ int) *ratedType {
 		matches := lo.Map(selectors, func(selector *scheduling.Requirement, _ int) bool {
 			return it.Requirements.Intersects(scheduling.Requirements{selector.Key: selector}) == nil
 		})
@@ -92,7 +89,7 @@ func (c *catalogue) rate(needs typeNeeds, limited []corev1.ResourceName) ratedTy
 		if !lo.HasKey(kinds, kind) {
 			kinds[kind] = len(kinds)
 		}
-		rated := &ratedType{trimmed: it.trimmed, kind: kinds[kind], cheapest: slices.Min(it.prices)}
+		rated := &ratedType{allowedType: it, kind: kinds[kind]}
 		for _, name := range needs.resources {
 			rated.scores = append(rated.scores, amount(it.Allocatable(), name))
 		}
@@ -151,12 +148,12 @@ func largestWithin(types []*ratedType, limited []corev1.ResourceName, left corev
 		return nil
 	}
 	within := lo.Filter(types, func(it *ratedType, _ int) bool {
-		return lo.EveryBy(limited, func(name corev1.ResourceName) bool { return amount(it.trimmed.Capacity, name) <= amount(left, name) })
+		return lo.EveryBy(limited, func(name corev1.ResourceName) bool { return amount(it.Capacity, name) <= amount(left, name) })
 	})
 	for _, alike := range lo.PartitionBy(within, func(it *ratedType) int { return it.kind }) {
 		for _, name := range limited {
 			largest = append(largest, slices.MaxFunc(alike, func(a, b *ratedType) int {
-				return cmp.Compare(amount(a.trimmed.Capacity, name), amount(b.trimmed.Capacity, name))
+				return cmp.Compare(amount(a.Capacity, name), amount(b.Capacity, name))
 			}))
 		}
 	}

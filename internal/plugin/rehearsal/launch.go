@@ -40,7 +40,7 @@ func (w *world) choose(ctx context.Context, wanted *scheduler.NodeClaimTemplate)
 	c := w.catalogueOf(ctx, g)
 	types := lo.Map(wanted.InstanceTypeOptions, func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType { return c.byName[it.Name] })
 	if wanted.IsStaticNodeClaim {
-		types = lo.Map(c.allowedTypes(), func(it allowedType, _ int) *cloudprovider.InstanceType { return it.InstanceType })
+		types = lo.Map(c.allowedTypes(), func(it *allowedType, _ int) *cloudprovider.InstanceType { return it.InstanceType })
 	}
 	types, _ = filter.ExoticInstanceTypeFilter(wanted.Requirements).FilterReject(types)
 	all := lo.FlatMap(types, func(it *cloudprovider.InstanceType, _ int) []purchase {

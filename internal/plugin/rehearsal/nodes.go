@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
@@ -51,7 +50,7 @@ type node struct {
 	free   corev1.ResourceList
 	room   room
 	slim   *corev1.Node
-	ranked *disruption.Candidate
+	ranked *ranking
 }
 
 func (w *world) readNodes(fleet snapshot.Fleet, claims []*karpv1.NodeClaim) {

@@ -104,11 +104,20 @@ func (w *world) offsetOf(b *disruptionBudget, today []*pod) int {
 	return min(slack+starting-b.slack(len(today), len(placed)), 0)
 }
 
+func (w *world) pdbsOver(p *pod) (covering []*disruptionBudget) {
+	for _, b := range w.pdbs[p.Namespace] {
+		if b.selector.Matches(labels.Set(p.Labels)) {
+			covering = append(covering, b)
+		}
+	}
+	return covering
+}
+
 // pdbsNow returns the budgets that cover any of the pods, with their status.
 func (w *world) pdbsNow(pods []*pod) []policyv1.PodDisruptionBudget {
 	covering := lo.Uniq(lo.FlatMap(pods, func(p *pod, _ int) []*disruptionBudget {
 		if !p.pdbsKnown {
-			p.pdbsKnown, p.pdbs = true, lo.Filter(w.pdbs[p.Namespace], func(b *disruptionBudget, _ int) bool { return b.selector.Matches(labels.Set(p.Labels)) })
+			p.pdbsKnown, p.pdbs = true, w.pdbsOver(p)
 		}
 		return p.pdbs
 	}))

@@ -37,6 +37,9 @@ type pod struct {
 	tried     int
 	preempted bool
 
+	// sizes is the world's, and has one copy of each common list of requests.
+	sizes map[room]corev1.ResourceList
+
 	// The rest is worked out when it is needed.
 	requested corev1.ResourceList
 	prepared  *corev1.Pod
@@ -78,7 +81,7 @@ func looksForNode(object *corev1.Pod) bool {
 
 // addPod enters a pod that does not exist yet.
 func (w *world) addPod(object *corev1.Pod) *pod {
-	p := &pod{Pod: object, uid: uidOf(object), tried: never}
+	p := &pod{Pod: object, uid: uidOf(object), tried: never, sizes: w.pods.sizes}
 	// Fargate makes a node for each of its pods.
 	if !podutils.IsOwnedByDaemonSet(object) && !podutils.IsOwnedByNode(object) && !apis.ForFargate(object) {
 		p.aim = w.aimOf(object)
@@ -100,6 +103,11 @@ func uidOf(object *corev1.Pod) types.UID {
 func (p *pod) requests() corev1.ResourceList {
 	if p.requested == nil {
 		p.requested = resources.RequestsForPods(p.Pod)
+		// Most pods ask for only these, in amounts that many others do.
+		if key := roomOf(p.requested); len(p.requested) == 3 && key.milliCPU > 0 && key.memory > 0 {
+			p.requested = lo.ValueOr(p.sizes, key, p.requested)
+			p.sizes[key] = p.requested
+		}
 	}
 	return p.requested
 }
@@ -193,10 +201,11 @@ type podIndex struct {
 	byNamespace map[string][]*pod
 	// byLabel is by namespace and key, and then by value. A key is indexed when it is first selected by.
 	byLabel map[string]map[string]map[string][]*pod
+	sizes   map[room]corev1.ResourceList
 }
 
 func newPodIndex() podIndex {
-	return podIndex{map[types.UID]*pod{}, map[string][]*pod{}, map[string]map[string]map[string][]*pod{}}
+	return podIndex{map[types.UID]*pod{}, map[string][]*pod{}, map[string]map[string]map[string][]*pod{}, map[room]corev1.ResourceList{}}
 }
 
 func (x podIndex) add(p *pod) {

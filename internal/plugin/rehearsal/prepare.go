@@ -52,8 +52,20 @@ func (w *world) prepare(ctx context.Context, p *pod) *corev1.Pod {
 	if !w.asItIs {
 		w.breakTies(object)
 	}
-	p.prepared = object
+	p.prepared, w.prepared = object, append(w.prepared, p)
 	return object
+}
+
+// mostPrepared bounds the pods that are kept prepared between scenes, which would otherwise come to a copy of them all.
+const mostPrepared = 2000
+
+func (w *world) forgetPrepared() {
+	if len(w.prepared) > mostPrepared {
+		for _, p := range w.prepared {
+			p.prepared, p.needs = nil, nil
+		}
+		w.prepared = nil
+	}
 }
 
 // bare returns what bears on scheduling and eviction. Only the parts that are respelled, or that upstream

@@ -114,6 +114,7 @@ func (w *world) ask(ctx context.Context, t trial, run func(context.Context, *sce
 }
 
 func (w *world) newScene(ctx context.Context, t trial) *scene {
+	w.forgetPrepared()
 	s := &scene{shortlist: w.shortlist(ctx, t), provider: &provider{types: map[string][]*cloudprovider.InstanceType{}}}
 	pods := t.pods()
 	nodes := slices.Concat(s.nodes, t.without, t.leaving, w.domainHolders(t))

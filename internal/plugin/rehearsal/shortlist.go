@@ -26,6 +26,14 @@ func (r room) holds(wanted room) bool {
 	return wanted.milliCPU <= max(r.milliCPU, 0) && wanted.memory <= max(r.memory, 0) && wanted.pods <= r.pods
 }
 
+func (r room) plus(more room) room {
+	return room{r.milliCPU + more.milliCPU, r.memory + more.memory, r.pods + more.pods}
+}
+
+func (r room) atLeast(least room) room {
+	return room{max(r.milliCPU, least.milliCPU), max(r.memory, least.memory), max(r.pods, least.pods)}
+}
+
 func (r room) less(taken room) room {
 	return room{r.milliCPU - taken.milliCPU, r.memory - taken.memory, r.pods - taken.pods}
 }

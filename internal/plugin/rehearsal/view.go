@@ -1,8 +1,10 @@
 package rehearsal
 
 import (
+	"cmp"
 	"context"
 	"reflect"
+	"slices"
 
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
@@ -84,13 +86,10 @@ func (v *view) pods(ctx context.Context, o *client.ListOptions) []corev1.Pod {
 	if o.FieldSelector == nil {
 		// These are counted by a spread or an affinity.
 		selected := v.world.pods.selected(o.Namespace, lo.CoalesceOrEmpty(o.LabelSelector, labels.Everything()))
-		counted := make([]corev1.Pod, 0, len(selected))
-		for _, p := range selected {
-			if p.node != nil {
-				counted = append(counted, p.now(p.Pod))
-			}
-		}
-		return counted
+		selected = slices.DeleteFunc(selected, func(p *pod) bool { return p.node == nil })
+		// Upstream sorts them so, and moves whole pods to do it.
+		slices.SortFunc(selected, func(a, b *pod) int { return cmp.Compare(a.node.name, b.node.name) })
+		return lo.Map(selected, func(p *pod, _ int) corev1.Pod { return p.now(p.Pod) })
 	}
 	name, _ := o.FieldSelector.RequiresExactMatch(snapshot.NodeNameField)
 	if name == "" {

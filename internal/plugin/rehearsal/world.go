@@ -65,6 +65,8 @@ type world struct {
 	pods    podIndex
 	aims    map[string]*aim
 	waiting []*pod
+	// prepared are the pods that have a prepared copy.
+	prepared []*pod
 	// wideAvoiders are the pods that keep others out of more than their node.
 	wideAvoiders []*pod
 	daemons      []*daemon
