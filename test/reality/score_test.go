@@ -31,9 +31,21 @@ type answer struct {
 		State    string
 		Workload struct{ Kind, Name string }
 	}
-	Stalls []struct{ NodeClaims []string }
+	Stalls []stall
 
 	err error
+}
+
+type stall struct {
+	NodePool, Kind, Name string
+	NodeClaims           []string
+}
+
+// raced tells whether the stall names the budget that holds up a node's drain, if not the node. Nodes that are deleted
+// together drain together, and which of them keeps the budget's last pod is a race. Each budget has its workload's name.
+func (s stall) raced(n node) bool {
+	return n.Draining && s.Kind == "PodDisruptionBudget" && s.NodePool == n.Pool &&
+		slices.ContainsFunc(n.Pods, func(pod string) bool { return strings.HasPrefix(pod, s.Name+"-") })
 }
 
 func plugin(paths Paths) string { return filepath.Join(paths.Root, "bin", "kubectl-plumbline") }
@@ -90,7 +102,11 @@ func (r *record) score(said answer) score {
 		}
 	}
 	for _, stall := range said.Stalls {
-		saidStalled.Insert(stall.NodeClaims...)
+		if raced := claims(r.After.Nodes, stall.raced); len(raced) > 0 {
+			saidStalled = saidStalled.Union(raced)
+		} else {
+			saidStalled.Insert(stall.NodeClaims...)
+		}
 	}
 	s := score{record: r, said: said, drift: differ(planned, drifted), strand: differ(saidStranded, stranded), stall: differ(saidStalled, stalled),
 		drifts: len(drifted), strands: len(stranded), holds: len(stalled)}

@@ -68,7 +68,7 @@ func (s *scenario) playToEnd(ctx context.Context, cluster Cluster, input played,
 		return err
 	}
 	p.NewNodes, p.Restarts, p.Stalls, p.Restless = c.newNodes(), c.restarts(ctx, p.Nodes), c.stalls(), c.restless()
-	p.Bill = c.bill(ctx, p.Nodes)
+	p.Bill, p.Notes = c.bill(ctx, p.Nodes), append(lo.Without(c.with.Assumed, c.without.Assumed...), p.Notes...)
 	if len(p.NewNodes)+len(p.Restarts) > 0 || slices.ContainsFunc(p.Nodes, Node.goesByChange) {
 		p.DurationSeconds = int(c.with.Duration.Seconds())
 	}

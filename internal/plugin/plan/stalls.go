@@ -66,7 +66,7 @@ func (s Stall) Span() string {
 
 // Holder completes "held by ...".
 func (s Stall) Holder() string {
-	source := s.Object.String()
+	source := s.String()
 	switch {
 	case s.Field == "":
 	case s.Object == diagnose.Pool(s.NodePool):
@@ -80,12 +80,12 @@ func (s Stall) Holder() string {
 	case rehearsal.ByLimit:
 		return source + ", which leaves no room for a replacement"
 	case rehearsal.ByPod:
-		return s.Object.String() + ", which has no other place"
+		return s.String() + ", which has no other place"
 	case rehearsal.ByPool:
 		if s.Kind == diagnose.KindPool {
-			return s.Object.String() + ", which cannot launch a replacement"
+			return s.String() + ", which cannot launch a replacement"
 		}
-		return "the state of " + s.Object.String() + ", for which Karpenter does not disrupt it"
+		return "the state of " + s.String() + ", for which Karpenter does not disrupt it"
 	default:
 		return source
 	}

@@ -194,6 +194,7 @@ func (w *world) execute(ctx context.Context, command disruption.Command, cause C
 	nodes := lo.Map(command.Candidates, func(c *disruption.Candidate, _ int) *node { return w.nodeOfState(c.StateNode) })
 	done := w.takes(usualDrain + lo.Ternary(len(command.Replacements) > 0, w.boot, 0))
 	for _, n := range nodes {
+		w.noteHopes(n)
 		w.dismiss(n, cause)
 		n.group.busy = append(n.group.busy, done)
 	}

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -73,12 +74,26 @@ func (w *world) launch(ctx context.Context, wanted *scheduler.NodeClaimTemplate)
 	}
 	n := w.nodeOf(claim, joined(name, claim))
 	n.isNew = true
+	w.noteStartupTaints(n)
 	w.addNode(n)
 	w.reserve(n, 1)
 	w.runDaemons(n)
 	w.stir(n.group)
 	w.takes(w.boot)
 	return n
+}
+
+// noteStartupTaints notes each of a new node's that no node is known to have lost.
+func (w *world) noteStartupTaints(n *node) {
+	for _, taint := range n.claim.Spec.StartupTaints {
+		if !slices.ContainsFunc(w.nodes, func(other *node) bool {
+			return other.claim != nil && !other.isNew && apis.Holds(other.claim, karpv1.ConditionTypeInitialized) &&
+				slices.ContainsFunc(other.claim.Spec.StartupTaints, func(had corev1.Taint) bool { return had.MatchTaint(&taint) })
+		}) {
+			w.assumed.Insert(fmt.Sprintf("No node has yet come up with the startup taint %s of NodePool %s. Something is taken to remove it. If nothing does, the new nodes take no pod, and those that they should replace stay.",
+				taint.Key, n.group.name))
+		}
+	}
 }
 
 func labelsOf(wanted *scheduler.NodeClaimTemplate, bought purchase) map[string]string {

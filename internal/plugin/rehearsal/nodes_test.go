@@ -243,3 +243,18 @@ func TestWhatTheTimeDoesNotSufficeForIsUnfinished(t *testing.T) {
 	s.Expect(with.Unfinished).To(ConsistOf("main"))
 	s.Expect(with.Stalls).To(BeEmpty())
 }
+
+func TestWhatARollRestsOnIsSaid(t *testing.T) {
+	s := newStage(t)
+	pod := s.run("web", 1, "cpu=1")[0]
+	s.Budget("strict", "web", 0)
+	pod.CreationTimestamp, pod.Status.Conditions = metav1.Now(), []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse}}
+	s.pool.Spec.Template.Spec.StartupTaints = templatetest.Taints("agent:NoExecute")
+	s.Expect(s.play(s.roll()).Assumed).To(ConsistOf(ContainSubstring("PodDisruptionBudget shop/strict"), ContainSubstring("startup taint agent")))
+
+	s.nodes[0].Claim.Spec.StartupTaints = s.pool.Spec.Template.Spec.StartupTaints
+	s.Expect(s.play(s.roll()).Assumed).To(ConsistOf(ContainSubstring("PodDisruptionBudget")))
+
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 2}}
+	s.Expect(s.play(s.roll()).Stalls).To(ConsistOf(HaveField("Source.Name", "strict")), "a pod that has crashed is not starting")
+}

@@ -32,6 +32,9 @@ type Outcome struct {
 	// Restless says, by pool, why its nodes would never come to rest.
 	Restless map[string]string
 
+	// Assumed has a sentence for each thing that it rests on, and that the cluster does not show.
+	Assumed []string
+
 	// End has the cluster as it is at the end: its pools, classes, NodeClaims, Nodes, DaemonSets and the pods on nodes.
 	End client.Reader
 }

@@ -2,6 +2,7 @@ package rehearsal
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/samber/lo"
@@ -30,6 +31,8 @@ type disruptionBudget struct {
 	live bool
 	// offset is what that count misses, such as pods that never become Ready. It is nil until it is needed.
 	offset *int
+	// starting counts its pods that are taken to become Ready.
+	starting int
 }
 
 func (w *world) readPDBs(live []*policyv1.PodDisruptionBudget, changed map[types.NamespacedName]*policyv1.PodDisruptionBudget) {
@@ -93,7 +96,10 @@ func (w *world) offsetOf(b *disruptionBudget, today []*pod) int {
 	unready := lo.Filter(placed, func(p *pod, _ int) bool {
 		return podutils.IsPending(p.Pod) || lo.SomeBy(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status != corev1.ConditionTrue })
 	})
-	starting := lo.CountBy(unready, func(p *pod) bool { return w.start.Sub(p.CreationTimestamp.Time) < usualStart })
+	starting := lo.CountBy(unready, func(p *pod) bool {
+		return w.start.Sub(p.CreationTimestamp.Time) < usualStart && !lo.SomeBy(p.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.RestartCount > 0 })
+	})
+	b.starting = starting
 	if !b.live {
 		return starting - len(unready)
 	}
@@ -126,6 +132,16 @@ func (w *world) pdbsNow(pods []*pod) []policyv1.PodDisruptionBudget {
 		now.Status.DisruptionsAllowed = int32(w.allowedBy(b))
 		return now
 	})
+}
+
+// noteHopes is for a node that Karpenter is taken to disrupt. It notes each budget that allows that only once its pods are Ready.
+func (w *world) noteHopes(n *node) {
+	for _, b := range lo.Uniq(lo.FlatMap(n.pods, func(p *pod, _ int) []*disruptionBudget { return p.pdbs })) {
+		if b.starting > 0 && w.allowedBy(b) <= b.starting {
+			w.assumed.Insert(fmt.Sprintf("PodDisruptionBudget %s/%s allows no eviction until its pods that are starting are Ready. They are taken to become so. If they do not, it holds up their nodes for good.",
+				b.Namespace, b.Name))
+		}
+	}
 }
 
 // pdbLimits is upstream's reading of pdbsNow.

@@ -24,7 +24,7 @@ const shortLife = time.Hour
 
 // outcome uses the world up: to find the pods that would be stranded later, it plays on.
 func (w *world) outcome(ctx context.Context) (Outcome, error) {
-	o := Outcome{Duration: w.done.Sub(w.start), Played: lo.Compact(sets.List(w.played())), Restless: w.restless(), End: w.end(),
+	o := Outcome{Duration: w.done.Sub(w.start), Played: lo.Compact(sets.List(w.played())), Restless: w.restless(), Assumed: sets.List(w.assumed), End: w.end(),
 		Used: lo.SliceToMap(w.pools, func(g *group) (string, corev1.ResourceList) { return g.name, g.used.DeepCopy() })}
 	for _, n := range w.nodes {
 		if n.claim != nil && !n.isNew {

@@ -62,22 +62,7 @@ func (w *world) blockerOf(ctx context.Context, n *node) (found hold) {
 	}
 	pods := lo.Map(n.pods, func(p *pod, _ int) *corev1.Pod { return new(p.now(p.Pod)) })
 	for _, b := range budgets.Blockers(n.object, pods, w.pdbLimits(ctx, n.pods), w.clock.Now()) {
-		h := hold{kind: ByBlocker, source: diagnose.Object{Kind: b.Kind, Namespace: b.Namespace, Name: b.Name}.At(doNotDisruptField)}
-		_, overridden := b.OverriddenAfter(n.claim)
-		switch b.Kind {
-		case budgets.KindPDB:
-			h.source.Field = w.pdbField(b)
-		case budgets.KindPod:
-			h.until = w.protectedUntil(lo.Filter(n.pods, func(p *pod, _ int) bool { return p.Namespace == b.Namespace && p.Name == b.Name }))
-		}
-		switch {
-		// The annotation on a node stops only what Karpenter chooses to do, and a grace period lets a drift begin.
-		case n.leaving != "" && b.Kind == diagnose.KindNode, n.leaving == "" && overridden:
-			continue
-		case overridden && (h.until.IsZero() || h.until.After(n.deadline())):
-			h.until = n.deadline()
-		}
-		if found.kind == "" || !found.until.IsZero() && (h.until.IsZero() || h.until.After(found.until)) {
+		if h := w.holdBy(b, n); h.kind != "" && (found.kind == "" || h.outlasts(found)) {
 			found = h
 		}
 	}
@@ -85,6 +70,28 @@ func (w *world) blockerOf(ctx context.Context, n *node) (found hold) {
 		w.setAlarm(n.group, n.name, found.until)
 	}
 	return found
+}
+
+func (h hold) outlasts(other hold) bool {
+	return !other.until.IsZero() && (h.until.IsZero() || h.until.After(other.until))
+}
+
+func (w *world) holdBy(b budgets.Blocker, n *node) hold {
+	h := hold{kind: ByBlocker, source: diagnose.Object{Kind: b.Kind, Namespace: b.Namespace, Name: b.Name}.At(doNotDisruptField)}
+	switch b.Kind {
+	case budgets.KindPDB:
+		h.source.Field = w.pdbField(b)
+	case budgets.KindPod:
+		h.until = w.protectedUntil(lo.Filter(n.pods, func(p *pod, _ int) bool { return p.Namespace == b.Namespace && p.Name == b.Name }))
+	}
+	switch _, overridden := b.OverriddenAfter(n.claim); {
+	// The annotation on a node stops only what Karpenter chooses to do, and a grace period lets a drift begin.
+	case n.leaving != "" && b.Kind == diagnose.KindNode, n.leaving == "" && overridden:
+		return hold{}
+	case overridden && h.outlasts(hold{until: n.deadline()}):
+		h.until = n.deadline()
+	}
+	return h
 }
 
 func (w *world) pdbField(blocker budgets.Blocker) string {

@@ -37,6 +37,7 @@ type world struct {
 	progress    func(string)
 	err         error
 	atRest      bool
+	assumed     sets.Set[string]
 	// asItIs is set if nothing will be carried out: see Present.
 	asItIs bool
 
@@ -128,7 +129,7 @@ func readWorld(ctx context.Context, cluster Cluster, change Change, start time.T
 	claims := lo.Must(view.Claims(ctx))
 	w := &world{cluster: cluster, lostZone: change.LostZone, clock: clocktesting.NewFakeClock(start), start: start, done: start, boot: bootTime(claims),
 		classes: edited(lo.KeyBy(fleet.Classes, (*awsv1.EC2NodeClass).GetName), change.Classes), groups: map[string]*group{}, byName: map[string]*node{},
-		reserved: map[string]int{}, pods: newPodIndex(), aims: map[string]*aim{}, storage: map[storageKey]client.Object{}, alarms: map[alarm]time.Time{},
+		assumed: sets.New[string](), reserved: map[string]int{}, pods: newPodIndex(), aims: map[string]*aim{}, storage: map[storageKey]client.Object{}, alarms: map[alarm]time.Time{},
 		queue: disruption.NewQueue(nil, nil, nil, nil, nil), merging: merging{pods: mergedPods}, fleetsSeen: map[uint64]int{}}
 
 	pools := edited(lo.KeyBy(fleet.Pools, (*karpv1.NodePool).GetName), change.Pools)

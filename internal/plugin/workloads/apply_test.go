@@ -102,7 +102,8 @@ func TestReplicasAfterAnApply(t *testing.T) {
 	} {
 		settled, note := workloads.Autoscaled(c.live, c.written, applied(c.written, c.live), c.hpa)
 		NewWithT(t).Expect(lo.Must(workloads.Replicas(settled))).To(Equal(c.want), name)
-		NewWithT(t).Expect(note != "").To(Equal(c.dips), name)
+		noted := note != ""
+		NewWithT(t).Expect(noted).To(Equal(c.dips), name)
 	}
 }
 
