@@ -87,7 +87,7 @@ func outline(p plan.Plan) (objects []planSection, rest planSection) {
 		section := planSection{object: object, title: changeTitle(object, changes[object]), effects: effects[object], stranded: stranded[object]}
 		section.rows = slices.Concat(bounded(effectRows(section.effects)), bounded(strandedRows(section.stranded)))
 		if own := restarts[object]; own.OwnEdit {
-			section.rows = append(section.rows, row("Restart").say("%s, for the new template.", text.Count(own.Pods, "pod")))
+			section.rows = append(section.rows, row("Restart").say("%s, for the new %s.", text.Count(own.Pods, "pod"), restartCause(changes[object])))
 		}
 		for _, way := range lo.Filter(p.Cheaper, func(way plan.Cheaper, _ int) bool { return way.Object == object }) {
 			section.rows = append(section.rows, row("Cheaper").quote(way.Message))
@@ -161,6 +161,14 @@ func effectRow(e plan.Effect) planRow {
 }
 
 func namespaced(object diagnose.Object, _ int) string { return object.Namespace + "/" + object.Name }
+
+func restartCause(change plan.ObjectChange) string {
+	if slices.ContainsFunc(change.Fields, func(f plan.FieldChange) bool { return strings.HasPrefix(f.Field, "spec.ordinals") }) &&
+		!slices.ContainsFunc(change.Fields, func(f plan.FieldChange) bool { return strings.HasPrefix(f.Field, "spec.template") }) {
+		return "ordinals"
+	}
+	return "template"
+}
 
 var stateWords = []struct {
 	state rehearsal.PodState

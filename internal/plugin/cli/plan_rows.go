@@ -25,6 +25,7 @@ func restRows(p plan.Plan) [][]planRow {
 		}),
 		newNodeRows(p.NewNodes),
 		downRows(p.Restarts),
+		outageRows(p.Restarts),
 		barePodRows(p.Restarts),
 		lo.Map(p.Stalls, stallRow),
 		lo.Map(p.Restless, func(r plan.Restless, _ int) planRow { return row("Restless").quote(r.Message) }),
@@ -53,7 +54,7 @@ func newNodeRows(nodes []plan.NewNode) []planRow {
 }
 
 func downRows(restarts []plan.Restart) []planRow {
-	names := lo.FilterMap(restarts, func(r plan.Restart, _ int) (string, bool) { return namespaced(r.Object, 0), r.Down })
+	names := lo.FilterMap(restarts, func(r plan.Restart, _ int) (string, bool) { return namespaced(r.Object, 0), r.Down && r.SingleReplica })
 	switch len(names) {
 	case 0:
 		return nil
@@ -61,6 +62,15 @@ func downRows(restarts []plan.Restart) []planRow {
 		return []planRow{row("Warning").list(names).say(" has a single replica, so it is down while it restarts.")}
 	}
 	return []planRow{row("Warning").list(names).say(" have a single replica each, so they are down while they restart.")}
+}
+
+// outageRows are for workloads that are down although they ask for several replicas.
+func outageRows(restarts []plan.Restart) []planRow {
+	names := lo.FilterMap(restarts, func(r plan.Restart, _ int) (string, bool) { return namespaced(r.Object, 0), r.Down && !r.SingleReplica })
+	if len(names) == 0 {
+		return nil
+	}
+	return []planRow{row("Warning").say("No pod of ").list(names).say(" runs during the restart: all that run today stop at once.")}
 }
 
 func barePodRows(restarts []plan.Restart) []planRow {

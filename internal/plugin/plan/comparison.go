@@ -55,7 +55,11 @@ func (s *scenario) playToEnd(ctx context.Context, cluster Cluster, input played,
 		p.Bill = c.billAsItIs()
 		return nil
 	}
-	if err := c.run(ctx); err != nil {
+	runs, err := c.nextRuns(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.run(ctx, runs...); err != nil {
 		return err
 	}
 	if p.Nodes, err = c.nodes(ctx); err != nil {
@@ -81,10 +85,8 @@ func (s *scenario) newComparison(ctx context.Context, cluster Cluster, input pla
 		rolled: map[types.UID]bool{}, typesByPool: map[string][]*cloudprovider.InstanceType{}, turnedAway: map[types.UID]*corev1.Pod{},
 		start: rehearsal.Cluster{Snapshot: s.snapshot, Types: cluster.InstanceTypes, Price: cluster.Price, ZoneIDTopology: s.to.ZoneIDTopology,
 			Limit: cluster.Limit, Progress: cluster.Progress}}
-	for _, rollout := range input.Rollouts {
-		for _, pod := range slices.Concat(rollout.Dropped, rollout.Old) {
-			c.rolled[pod.UID] = true
-		}
+	for _, pod := range input.removed() {
+		c.rolled[pod.UID] = true
 	}
 	c.storeEdits()
 	c.change.Drifted, c.change.Edited = map[string]bool{}, map[string]*corev1.Node{}
@@ -157,11 +159,13 @@ func (c *comparison) editsWorkloads() bool {
 	return len(c.input.Rollouts)+len(c.input.DaemonSets)+len(c.input.PDBs) > 0 || c.input.LostZone != ""
 }
 
-func (c *comparison) run(ctx context.Context) (err error) {
+func (c *comparison) run(ctx context.Context, recurring ...rehearsal.Rollout) (err error) {
 	if err := c.readWorkloads(ctx); err != nil {
 		return err
 	}
-	c.with, c.without, err = rehearsal.Compare(ctx, c.start, c.change)
+	start := c.start
+	start.Recurring = recurring
+	c.with, c.without, err = rehearsal.Compare(ctx, start, c.change)
 	return err
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
+	"github.com/plumbline/plumbline/internal/plugin/workloads"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
@@ -177,14 +178,14 @@ type Restart struct {
 	Replicas int `json:"replicas"`
 	// SingleReplica is not set for a Job, a DaemonSet or a pod, which have no replicas to add.
 	SingleReplica bool `json:"singleReplica"`
-	// OwnEdit is set if its template changes.
+	// OwnEdit is set if its template or its ordinals change.
 	OwnEdit bool `json:"ownEdit"`
-	// Down is set if the single replica stops before its successor runs.
+	// Down is set if all of its pods stop before a successor runs.
 	Down bool `json:"down"`
 }
 
 func (c *comparison) restarts(ctx context.Context, nodes []Node) []Restart {
-	stopped, surged := map[types.UID]bool{}, map[types.UID]bool{}
+	stopped, surged, together := map[types.UID]bool{}, map[types.UID]bool{}, map[types.UID]bool{}
 	for _, node := range nodes {
 		for _, pod := range node.evicted() {
 			stopped[pod.UID] = true
@@ -196,7 +197,7 @@ func (c *comparison) restarts(ctx context.Context, nodes []Node) []Restart {
 			var last corev1.Pod
 			if err := c.with.End.Get(ctx, client.ObjectKeyFromObject(pod), &last); err != nil || last.UID != pod.UID {
 				surged[pod.UID] = rollout.Unavailable == 0 && rollout.Surge > 0
-				stopped[pod.UID] = true
+				stopped[pod.UID], together[pod.UID] = true, rollout.Unavailable >= len(rollout.Old)
 			}
 		}
 	}
@@ -208,14 +209,28 @@ func (c *comparison) restarts(ctx context.Context, nodes []Node) []Restart {
 		if workload.Kind == kindDaemonSet && r.OwnEdit {
 			r.Pods = len(pods)
 		}
-		r.SingleReplica = len(pods) == 1 && !slices.Contains([]string{kindDaemonSet, "Job", "CronJob", "Pod"}, workload.Kind)
-		r.Down = r.SingleReplica && !surged[pods[0].UID]
-		if r.Pods > 0 {
-			restarts = append(restarts, r)
+		if r.Pods == 0 {
+			continue
 		}
+		if !slices.Contains([]string{kindDaemonSet, "Job", "CronJob", "Pod"}, workload.Kind) {
+			r.SingleReplica = len(pods) == 1 && c.replicasOf(ctx, workload) <= 1
+			r.Down = len(pods) == 1 && !surged[pods[0].UID] || lo.EveryBy(pods, func(pod *corev1.Pod) bool { return together[pod.UID] })
+		}
+		restarts = append(restarts, r)
 	}
 	slices.SortFunc(restarts, func(a, b Restart) int { return cmp.Compare(a.String(), b.String()) })
 	return restarts
+}
+
+// replicasOf is how many pods a live workload asks for, or 0 if that cannot be read.
+func (c *comparison) replicasOf(ctx context.Context, workload diagnose.Object) int {
+	example := workloads.Blank(map[string]any{"apiVersion": "apps/v1", "kind": workload.Kind}, workloads.Kinds)
+	if example == nil {
+		return 0
+	}
+	live, _, _ := c.liveOf(ctx, workload, example)
+	count, _ := workloads.Replicas(live)
+	return count
 }
 
 func workloadOf(pod *corev1.Pod, _ int) diagnose.Object {

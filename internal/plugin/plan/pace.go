@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -63,13 +64,17 @@ func (s *scenario) blocked(ctx context.Context, nodes []Node, others played) ([]
 		overriddenAfter string
 	}
 	held := map[key][]string{}
+	// A pod's annotation does not hold up its own controller.
+	removed := lo.KeyBy(others.removed(), func(pod *corev1.Pod) budgets.Blocker {
+		return budgets.Blocker{Kind: budgets.KindPod, Namespace: pod.Namespace, Name: pod.Name}
+	})
 	for i, claim := range s.claims {
 		node := s.NodeOf(claim)
 		if node == nil || !nodes[i].Action.Loses() {
 			continue
 		}
 		for _, blocker := range budgets.Blockers(node, s.podsOf(claim), pdbs, s.snapshot.Clock.Now()) {
-			if blocker.Kind == budgets.KindPDB && lo.HasKey(others.PDBs, types.NamespacedName{Namespace: blocker.Namespace, Name: blocker.Name}) {
+			if removed[blocker] != nil || blocker.Kind == budgets.KindPDB && lo.HasKey(others.PDBs, types.NamespacedName{Namespace: blocker.Namespace, Name: blocker.Name}) {
 				continue
 			}
 			k := key{Blocker: blocker}

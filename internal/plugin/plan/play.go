@@ -39,6 +39,11 @@ type played struct {
 	notes     []string
 }
 
+// removed returns the pods that their workload's own edit removes.
+func (p played) removed() []*corev1.Pod {
+	return lo.FlatMap(p.Rollouts, func(r rehearsal.Rollout, _ int) []*corev1.Pod { return slices.Concat(r.Dropped, r.Old) })
+}
+
 // play needs f.others.
 func (f *fleet) play(ctx context.Context, cluster Cluster, change Change) (p played, err error) {
 	p = played{madeBy: map[types.UID]diagnose.Object{}, refused: slices.Clone(f.others.refused), notes: slices.Clone(change.Notes)}

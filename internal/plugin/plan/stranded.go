@@ -102,8 +102,9 @@ func (c *comparison) chargedPods() []rehearsal.Stranded {
 	}
 	return lo.Filter(c.with.Stranded, func(s rehearsal.Stranded, _ int) bool {
 		id := identify(s)
-		if lo.HasKey(anyway, id) {
-			return false
+		// A pod that waits anyway is charged if it keeps the change from being carried out.
+		if s.Behind != nil || lo.HasKey(anyway, id) {
+			return s.Behind != nil
 		}
 		spare[id.workload]--
 		return spare[id.workload] < 0

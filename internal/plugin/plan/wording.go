@@ -59,7 +59,14 @@ func (c *comparison) newWording() *wording {
 
 // why takes the pool of the pod's node, or "". It fails only if the cluster cannot be read.
 func (w *wording) why(ctx context.Context, s rehearsal.Stranded, home string) (wordedCause, error) {
-	if s.Node != "" {
+	switch {
+	case s.Behind != nil && w.rolled[s.Behind.UID]:
+		return wordedCause{message: fmt.Sprintf("The StatefulSet does not roll while %s is Pending, and that pod keeps its old template. Delete it after the apply.", s.Behind.Name)}, nil
+	case s.Behind != nil:
+		return wordedCause{message: fmt.Sprintf("The StatefulSet replaces, adds and removes no pod while %s is Pending, and that pod finds no node.", s.Behind.Name)}, nil
+	case s.Barred != "":
+		return wordedCause{message: s.Barred}, nil
+	case s.Node != "":
 		return wordedCause{message: fmt.Sprintf("Its node has too little room for it (%s), and Karpenter launches no node for a DaemonSet's pod.", cmp.Or(s.Lacks, "resources"))}, nil
 	}
 	pools := w.poolsMeantFor(s.Pod, home)

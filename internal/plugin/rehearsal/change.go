@@ -33,6 +33,9 @@ type Cluster struct {
 	ZoneIDTopology bool
 	// Drifted has the NodeClaims that have drifted as things are, beyond those that Karpenter has marked.
 	Drifted []string
+	// Recurring are Passing rollouts that come with the change and without it, such as the next run of a CronJob.
+	// Only those that can use a pool which the change reaches are tried.
+	Recurring []Rollout
 	// Limit bounds the real time that is taken. Zero means DefaultLimit.
 	Limit time.Duration
 	// Progress is told what a long run is at. It may be nil.
@@ -89,6 +92,10 @@ type Rollout struct {
 	Surge, Unavailable int
 	// Ordered makes each pod wait for the one before it to have a node.
 	Ordered bool
+	// Behind are pods of the cluster that have no node. The controller does nothing until each has one.
+	Behind []*corev1.Pod
+	// MinReady is how long a new pod must run before the rollout counts on it.
+	MinReady time.Duration
 	// Passing pods, such as a Job's, are tried once all else is done. They may be stranded, and are in no bill.
 	Passing bool
 }

@@ -86,6 +86,10 @@ type Stranded struct {
 	State PodState
 	// Node is set for a pod of a DaemonSet, and Lacks is what that node has too little of: a resource, or "host ports".
 	Node, Lacks string
+	// Barred is a sentence, if a PersistentVolumeClaim keeps it or the pod that it waits for off every node.
+	Barred string
+	// Behind is the one of Rollout.Behind that holds up its workload, if any does. It may be the pod itself.
+	Behind *corev1.Pod
 }
 
 // PodState is what becomes of a pod with no place.

@@ -36,6 +36,8 @@ type pod struct {
 	// tried is the tick at which it last found no place, or never.
 	tried     int
 	preempted bool
+	// barred is why its claims kept it off every node when it was last tried, or "".
+	barred string
 
 	// sizes is the world's, and has one copy of each common list of requests.
 	sizes map[room]corev1.ResourceList

@@ -36,7 +36,10 @@ func (w *world) provision(ctx context.Context) {
 		}
 	}
 	for _, p := range stuck {
-		p.tried = w.tick
+		// A claim may be let go in a pool that the pod cannot use.
+		if p.barred == "" {
+			p.tried = w.tick
+		}
 	}
 	for _, n := range draining {
 		if n.drained = w.tick; len(n.movers()) == 0 {
@@ -57,6 +60,7 @@ func (w *world) provision(ctx context.Context) {
 func (w *world) place(ctx context.Context, pods []*pod) (stuck []*pod) {
 	// kube-scheduler has the first word, and its order is by priority.
 	slices.SortStableFunc(pods, func(a, b *pod) int { return cmp.Compare(priority(b), priority(a)) })
+	pods, barred := w.checkClaims(ctx, pods)
 	pods = w.inBatches(ctx, pods, true)
 	pods, stuck = lo.FilterReject(pods, func(p *pod, _ int) bool { return slices.ContainsFunc(p.aim.pools, (*group).provisions) })
 	// Karpenter takes the largest first. Pods that can use the same pools are kept together, as they may share nodes.
@@ -64,7 +68,7 @@ func (w *world) place(ctx context.Context, pods []*pod) (stuck []*pod) {
 	slices.SortStableFunc(pods, func(a, b *pod) int {
 		return cmp.Or(cmp.Compare(first(a), first(b)), cmp.Compare(roomOf(b.requests()).milliCPU, roomOf(a.requests()).milliCPU))
 	})
-	return append(stuck, w.inBatches(ctx, pods, false)...)
+	return slices.Concat(barred, stuck, w.inBatches(ctx, pods, false))
 }
 
 // inBatches returns the pods that get no place. Once a whole batch of one shape has got none, no more of it are tried.
@@ -151,7 +155,7 @@ func (w *world) carryOut(ctx context.Context, results scheduler.Results, claims 
 
 // preemptFor lets a pod that has found no place take that of less important ones, once.
 func (w *world) preemptFor(ctx context.Context, p *pod) {
-	if p.node != nil || p.preempted || ctx.Err() != nil {
+	if p.node != nil || p.preempted || p.barred != "" || ctx.Err() != nil {
 		return
 	}
 	p.preempted = true

@@ -44,6 +44,7 @@ func Compare(ctx context.Context, cluster Cluster, change Change) (with, without
 			break
 		}
 	}
+	narrowRecurring(worlds[0], worlds[1])
 	var outcomes [2]Outcome
 	err = both(func(i int) (err error) {
 		outcomes[i], err = worlds[i].outcome(limited)

@@ -96,9 +96,7 @@ func (w *world) restless() map[string]string {
 func (w *world) strandedNow() []Stranded {
 	stranded := w.strandedAmong(w.stillWaiting(), Pending)
 	for _, r := range w.rollouts {
-		if slices.ContainsFunc(r.made, func(p *pod) bool { return p.exists && p.node == nil && p.aim != nil }) {
-			stranded = append(stranded, w.strandedAmong(r.unmade, Unmade)...)
-		}
+		stranded = w.withHeldBack(stranded, r)
 	}
 	for _, p := range slices.Concat(w.waitingDaemons, w.unmadeDaemons) {
 		if p.target.active() && p.target.group.version > 0 {
@@ -118,7 +116,7 @@ func strandedDaemon(p *pod) Stranded {
 // strandedAmong leaves out the pods for which another provider's pool, such as EKS Auto Mode's, may launch a node.
 func (w *world) strandedAmong(pods []*pod, state PodState) []Stranded {
 	return lo.FilterMap(pods, func(p *pod, _ int) (Stranded, bool) {
-		return Stranded{Pod: p.Pod, State: state}, p.node == nil && p.aim != nil && len(usable(p.aim.example, w.othersPools)) == 0
+		return Stranded{Pod: p.Pod, State: state, Barred: p.barred}, w.hasNoPlace(p)
 	})
 }
 

@@ -144,7 +144,7 @@ func readWorld(ctx context.Context, cluster Cluster, change Change, start time.T
 	w.readPods(pods)
 	w.readDaemons(lo.Must(snapshot.All[appsv1.DaemonSet](ctx, view)), pods, change.DaemonSets)
 	w.readPDBs(lo.Must(snapshot.All[policyv1.PodDisruptionBudget](ctx, view)), change.PDBs)
-	for _, r := range change.Rollouts {
+	for _, r := range slices.Concat(change.Rollouts, cluster.Recurring) {
 		w.addRollout(r)
 	}
 	w.findLabelsRead(ctx)

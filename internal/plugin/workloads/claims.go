@@ -47,7 +47,10 @@ func (p *play) bring(name string, from *corev1.PersistentVolumeClaim) bool {
 	case p.Cluster.Claims.Unlisted || p.StorageClasses.Unlisted:
 		p.note("Its volumes are not counted, as claims or StorageClasses cannot be listed.")
 		return false
-	case p.Cluster.Claims.Live[key] != nil || p.claimed[key] || from == nil:
+	case p.Cluster.Claims.Live[key] != nil:
+		live := p.Cluster.Claims.Live[key]
+		return live.Spec.VolumeName != "" || live.DeletionTimestamp != nil || p.foresees(live.Spec)
+	case p.claimed[key] || from == nil:
 		return true
 	}
 	claim := &corev1.PersistentVolumeClaim{Namespace: p.Namespace, Name: name, UID: p.uid("PersistentVolumeClaim", name), OwnerReferences: from.OwnerReferences,
@@ -57,12 +60,20 @@ func (p *play) bring(name string, from *corev1.PersistentVolumeClaim) bool {
 	} else if claim.Spec.StorageClassName == nil {
 		claim.Spec.StorageClassName = p.defaultClass()
 	}
-	if why := p.unforeseeable(claim.Spec); why != "" {
-		p.note("The zone of its new volumes is not counted, as %s.", why)
+	if !p.foresees(claim.Spec) {
 		return false
 	}
 	p.claimed[key], p.Rollout.Claims = true, append(p.Rollout.Claims, claim)
 	return true
+}
+
+// foresees tells whether the zone of a claim's volume follows from its pod's node, and notes it if not.
+func (p *play) foresees(claim corev1.PersistentVolumeClaimSpec) bool {
+	why := p.unforeseeable(claim)
+	if why != "" {
+		p.note("The zone of its new volumes is not counted, as %s.", why)
+	}
+	return why == ""
 }
 
 // defaultClass is the newest that is so marked, or nil.

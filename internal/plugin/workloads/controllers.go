@@ -25,6 +25,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // MostPods is as many as Kubernetes supports in a cluster.
@@ -76,12 +77,18 @@ type Controllers struct {
 	// made counts the new pods, and claimed has the claims that an Effect has brought.
 	made    int
 	claimed map[types.NamespacedName]bool
+	// schedulers has the name of each that has given a pod a node.
+	schedulers map[string]bool
 }
 
 // NewControllers indexes the cluster's pods.
 func NewControllers(cluster Cluster) *Controllers {
 	c := &Controllers{Cluster: cluster, active: map[podspec.Ref][]*corev1.Pod{}, claimed: map[types.NamespacedName]bool{}}
+	c.schedulers = map[string]bool{"": true, corev1.DefaultSchedulerName: true}
 	for _, pod := range cluster.Pods {
+		if pod.Spec.NodeName != "" {
+			c.schedulers[pod.Spec.SchedulerName] = true
+		}
 		if !podutils.IsActive(pod) {
 			continue
 		}
@@ -104,7 +111,7 @@ type Effect struct {
 	rehearsal.Rollout
 	// DaemonPod is set for a DaemonSet that is new, or has a new template.
 	DaemonPod *corev1.Pod
-	// Restarts is set if a new template replaces pods that run today.
+	// Restarts is set if a new template, or new ordinals, replace pods that run today.
 	Restarts bool
 	// Rejected is why admission refuses the new pods. The old ones then stay.
 	Rejected *Fault
@@ -159,6 +166,7 @@ func (c *Controllers) Play(live, after client.Object) (Effect, error) {
 		// A ReplicaSet or a ReplicationController leaves its pods as they are, whatever its template.
 		err = p.resize(func() *corev1.Pod { return p.prototype(after, p.owner(), nil) })
 	}
+	p.doubtScheduling()
 	if p.Notes = lo.Uniq(p.Notes); p.Rejected != nil || err != nil {
 		return Effect{Rejected: p.Rejected}, err
 	}
@@ -167,6 +175,24 @@ func (c *Controllers) Play(live, after client.Object) (Effect, error) {
 
 func (p *play) note(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+// doubtScheduling notes what new pods wait for, if nothing in the cluster shows that it ever comes.
+func (p *play) doubtScheduling() {
+	pod := cmp.Or(p.DaemonPod, lo.FirstOrEmpty(p.New))
+	if pod == nil || pod.Spec.NodeName != "" {
+		return
+	}
+	if !p.schedulers[pod.Spec.SchedulerName] {
+		p.note("Its pods stay Pending unless scheduler %s runs, and no pod in the cluster has been scheduled by it. The plan takes it to run.", text.Quote(pod.Spec.SchedulerName))
+	}
+	gates := pod.Spec.SchedulingGates
+	if slices.ContainsFunc(p.pods, func(today *corev1.Pod) bool { return today.Spec.NodeName != "" }) {
+		gates = lo.Without(gates, podspec.Template(p.live).Spec.SchedulingGates...)
+	}
+	for _, gate := range gates {
+		p.note("Its pods stay Pending until something removes the scheduling gate %s. The plan takes that to happen.", text.Quote(gate.Name))
+	}
 }
 
 // reserve must be called before that many pods are made.

@@ -31,7 +31,7 @@ func TestADeploymentRollsAndScales(t *testing.T) {
 		"an image and down": {deployment, with(deployment, newImage, `{spec: {replicas: 1}}`), counts{3, 1, 1, 1, 0, true}},
 		"shares that round to none": {deployment, with(deployment, newImage, `{spec: {strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}}}}`),
 			counts{0, 4, 4, 0, 1, true}},
-		"Recreate":            {deployment, with(deployment, newImage, `{spec: {strategy: {type: Recreate}}}`), counts{4, 0, 4, 1, 1, true}},
+		"Recreate":            {deployment, with(deployment, newImage, `{spec: {strategy: {type: Recreate}}}`), counts{0, 4, 4, 0, 4, true}},
 		"paused":              {deployment, with(paused, newImage, `{spec: {replicas: 5}}`), counts{made: 1}},
 		"resumed":             {paused, deployment, counts{0, 4, 4, 1, 1, true}},
 		"its kind not listed": {nil, with(deployment, `{spec: {replicas: null}}`), counts{0, 4, 4, 1, 1, true}},
@@ -74,7 +74,6 @@ func TestAStatefulSetGoesByOrdinal(t *testing.T) {
 		"a partition":     {statefulSet, with(staged, newImage), nil, []string{"web-2"}, []string{"web-2"}},
 		"a lower one":     {staged, with(staged, `{spec: {updateStrategy: {rollingUpdate: {partition: 1}}}}`), nil, []string{"web-1"}, []string{"web-1"}},
 		"OnDelete":        {statefulSet, with(statefulSet, newImage, `{spec: {updateStrategy: {type: OnDelete}}}`), nil, nil, nil},
-		"another start":   {statefulSet, with(statefulSet, `{spec: {ordinals: {start: 1}}}`), []string{"web-0"}, nil, []string{"web-3"}},
 	} {
 		e, g := play(among(running("StatefulSet", "web", 3)), c.live, c.after), NewWithT(t)
 		g.Expect([][]string{names(e.Dropped), names(e.Old), names(e.New)}).To(HaveExactElements(HaveExactElements(c.dropped), HaveExactElements(c.old), HaveExactElements(c.made)), name)
@@ -156,4 +155,25 @@ func TestTooManyPodsAreRefusedBeforeAnyIsMade(t *testing.T) {
 	controllers := workloads.NewControllers(among(nil))
 	lo.Must(controllers.Play(nil, deployment))
 	g.Expect(controllers.Play(nil, with(job, `{spec: {parallelism: 149997}}`))).Error().To(HaveOccurred())
+}
+
+func TestANewStartReplacesPods(t *testing.T) {
+	g, e := NewWithT(t), play(among(running("StatefulSet", "web", 3)), statefulSet, with(statefulSet, `{spec: {replicas: 2, ordinals: {start: 2}}}`))
+	g.Expect([][]string{names(e.Dropped), names(e.Old), names(e.New)}).To(Equal([][]string{{"web-1"}, {"web-0"}, {"web-3"}}))
+	g.Expect(e).To(And(HaveField("Restarts", true), HaveField("Surge", 1), HaveField("Unavailable", 0)))
+}
+
+func TestWhatNewPodsWaitForIsNoted(t *testing.T) {
+	g, pods := NewWithT(t), replicas(4)
+	gated, other := with(deployment, podSpec(`{schedulingGates: [{name: quota}]}`)), with(deployment, podSpec(`{schedulerName: volcano}`))
+	g.Expect(play(among(pods), deployment, gated).Notes).To(ConsistOf(ContainSubstring("quota")))
+	g.Expect(play(among(pods), gated, with(gated, newImage)).Notes).To(BeEmpty())
+	g.Expect(play(among(pods), deployment, other).Notes).To(ConsistOf(ContainSubstring("volcano")))
+	pods[0].Spec.SchedulerName = "volcano"
+	g.Expect(play(among(pods), deployment, other).Notes).To(BeEmpty())
+
+	members := running("StatefulSet", "web", 3)
+	members[1].Status.Conditions = nil
+	g.Expect(play(among(members), statefulSet, with(statefulSet, newImage)).Notes).To(ConsistOf(ContainSubstring("web-1 is not Ready")))
+	g.Expect(play(among(members), statefulSet, with(statefulSet, newImage, `{spec: {podManagementPolicy: Parallel}}`)).Notes).To(BeEmpty())
 }

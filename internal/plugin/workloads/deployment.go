@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
@@ -34,16 +35,16 @@ func (p *play) roll(after *appsv1.Deployment) error {
 	// The controller scales down before it rolls.
 	surplus := max(len(old)-count, 0)
 	p.Restarts = len(old) > surplus
-	if after.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
-		surplus = len(old)
-	}
-	p.Dropped, p.Old = old[:surplus], old[surplus:]
+	p.Dropped, p.Old, p.MinReady = old[:surplus], old[surplus:], time.Duration(after.Spec.MinReadySeconds)*time.Second
 	rolling, quarter := lo.FromPtr(after.Spec.Strategy.RollingUpdate), intstr.FromString("25%")
 	// Validate has refused what does not parse.
 	p.Surge, _ = intstr.GetScaledValueFromIntOrPercent(cmp.Or(rolling.MaxSurge, &quarter), count, true)
 	p.Unavailable, _ = intstr.GetScaledValueFromIntOrPercent(cmp.Or(rolling.MaxUnavailable, &quarter), count, false)
 	if p.Surge == 0 && p.Unavailable == 0 {
 		p.Unavailable = 1
+	}
+	if after.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
+		p.Surge, p.Unavailable = 0, count
 	}
 	return p.addAlike(count, func() *corev1.Pod { return p.replica(after, true) })
 }

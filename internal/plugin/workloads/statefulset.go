@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
@@ -68,7 +69,46 @@ func (p *play) statefulSet(after *appsv1.StatefulSet) error {
 	}
 	p.addMembers(live, after, append(added, replaced...))
 	p.pace(after)
+	p.renumber(len(added))
+	if p.Ordered && p.Moves() {
+		p.await(wanted, byOrdinal)
+	}
 	return nil
+}
+
+// renumber takes the pods that a new ordinals.start drops to be replaced by those that it adds.
+func (p *play) renumber(added int) {
+	moved := min(added, len(p.Dropped))
+	if moved == 0 {
+		return
+	}
+	// In order, the new ones come before any goes. Otherwise it is all at once.
+	if !p.Ordered {
+		p.Unavailable = max(p.Unavailable, moved)
+	} else if len(p.Old) == 0 {
+		p.Unavailable = 0
+	}
+	surplus := len(p.Dropped) - moved
+	p.Dropped, p.Old = p.Dropped[:surplus], slices.Concat(p.Dropped[surplus:], p.Old)
+	p.Surge, p.Restarts = moved, true
+}
+
+// await finds the pods that an OrderedReady controller waits for. It does not replace even one that a new template would mend.
+func (p *play) await(wanted span, byOrdinal map[int]*corev1.Pod) {
+	var unready []string
+	for _, ordinal := range slices.Sorted(maps.Keys(byOrdinal)) {
+		switch pod := byOrdinal[ordinal]; {
+		case !wanted.has(ordinal):
+		case pod.Spec.NodeName == "":
+			p.Behind = append(p.Behind, pod)
+		case !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }):
+			unready = append(unready, pod.Name)
+		}
+	}
+	if len(unready) > 0 {
+		p.note("It replaces, adds and removes no pod while %s is not Ready. If only a new template mends that pod, delete it after the apply. "+
+			"The plan shows what follows once it is Ready.", unready[0])
+	}
 }
 
 // heldBack tells whether a partition, or OnDelete, has kept a pod at an earlier revision.
@@ -80,7 +120,7 @@ func (p *play) pace(after *appsv1.StatefulSet) {
 	count, _ := Replicas(after)
 	p.Restarts, p.Ordered = len(p.Old) > 0, after.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
 	most, _ := intstr.GetScaledValueFromIntOrPercent(lo.FromPtr(after.Spec.UpdateStrategy.RollingUpdate).MaxUnavailable, count, false) // It is 0 if unset.
-	p.Unavailable = max(most, 1)
+	p.Unavailable, p.MinReady = max(most, 1), time.Duration(after.Spec.MinReadySeconds)*time.Second
 	if p.changed && len(p.pods) > 0 && after.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType {
 		p.note("Its strategy is OnDelete, so today's pods are counted as they are. Each takes the new template when it is deleted or evicted.")
 	}
