@@ -29,6 +29,8 @@ type Manifest struct {
 	File    string
 	Line    int
 	Content map[string]any
+	// Whole is a workload's Content as it was written, if that has been cut down to the fields that a snapshot has.
+	Whole map[string]any
 	// source has the line of each field. It is nil if the object came from no file.
 	source *manifest.Node
 }

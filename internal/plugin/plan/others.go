@@ -32,6 +32,7 @@ const (
 	bearsOnFit   = "can change where a pod fits, and so which pods are stranded"
 	bearsOnSizes = "can change the pods that are made from now on"
 	bearsOnMoved = "can change the pods that take evicted ones' place. The pods that the input makes do go by it"
+	bearsOnCount = "can make, resize or limit pods"
 	bearsOnAll   = "can stand for any object: plan what it renders"
 )
 
@@ -40,12 +41,13 @@ var uncounted = map[string]string{
 	"StorageClass": bearsOnFit, "PersistentVolume": bearsOnFit,
 	"LimitRange": bearsOnMoved, "RuntimeClass": bearsOnMoved, "PriorityClass": bearsOnMoved,
 	"MutatingWebhookConfiguration": bearsOnSizes, "MutatingAdmissionPolicy": bearsOnSizes,
+	"Rollout": bearsOnCount, "ScaledObject": bearsOnCount, "ScaledJob": bearsOnCount, "VerticalPodAutoscaler": bearsOnCount, "ResourceQuota": bearsOnCount,
 	"HelmRelease": bearsOnAll, "Application": bearsOnAll, "ApplicationSet": bearsOnAll,
 }
 
 // supportingKinds are read for what they do to the pods that the input makes.
 var supportingKinds = []client.Object{
-	&corev1.LimitRange{}, &nodev1.RuntimeClass{}, &schedulingv1.PriorityClass{},
+	&corev1.Namespace{}, &corev1.LimitRange{}, &nodev1.RuntimeClass{}, &schedulingv1.PriorityClass{},
 	&storagev1.StorageClass{}, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolume{},
 }
 
@@ -56,7 +58,7 @@ func PlayedKinds() []string {
 
 // OtherKinds are those that bear on a plan, besides Karpenter's own.
 func OtherKinds() []string {
-	return slices.Concat(PlayedKinds(), lo.Keys(uncounted), []string{diagnose.KindNode, "PersistentVolumeClaim"})
+	return slices.Concat(PlayedKinds(), lo.Keys(uncounted), []string{diagnose.KindNode, "PersistentVolumeClaim", "Namespace"})
 }
 
 // others are the objects of the input that are neither pools nor classes.
@@ -101,7 +103,9 @@ func (f *fleet) readOthers(ctx context.Context, change Change, unplanned []diagn
 	}
 	f.autoscale(ctx, latest, o.autoscalers)
 	for _, w := range slices.SortedFunc(maps.Values(latest), compareWorkloads) {
-		o.add(w)
+		if f.accepts(ctx, o, w) {
+			o.add(w)
+		}
 	}
 	return o, nil
 }
@@ -110,6 +114,10 @@ func compareWorkloads(a, b *workload) int { return cmp.Compare(a.String(), b.Str
 
 // sort returns a manifest decoded if it is a workload or a PDB to apply. Any other it files, and returns nil.
 func (o *others) sort(m Manifest, namespace string) client.Object {
+	if refusal, removed := removedVersion(m, namespace); removed {
+		o.refused = append(o.refused, refusal)
+		return nil
+	}
 	kind := identify(m.Content).Kind
 	written := cmp.Or(workloads.Blank(m.Content, workloads.Kinds), workloads.Blank(m.Content, supportingKinds), blankAutoscaler(m.Content))
 	if written == nil || uncounted[kind] != "" {
@@ -140,12 +148,6 @@ func (o *others) sort(m Manifest, namespace string) client.Object {
 }
 
 func (o *others) add(w *workload) {
-	if w.written != nil {
-		faults := workloads.Validate(w.live, w.outcomes[0])
-		if o.refused = append(o.refused, lo.Map(faults, func(fault workloads.Fault, _ int) Refusal { return w.refusal(fault) })...); len(faults) > 0 {
-			return
-		}
-	}
 	switch {
 	case w.Kind == kindDaemonSet:
 		if slices.ContainsFunc(w.outcomes, w.placesOtherwise) {

@@ -104,6 +104,7 @@ func (f *fleet) playWorkloads(ctx context.Context, changed []*workload, p *playe
 			continue
 		}
 		effect, err := controllers.Play(w.live, lo.FirstOrEmpty(w.outcomes))
+		effect = f.underPodSecurity(ctx, w, effect)
 		switch notes.add(w.Object, effect.Notes...); {
 		case err != nil:
 			return fmt.Errorf("with %s, %w", w.Object, err)

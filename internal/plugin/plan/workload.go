@@ -38,6 +38,10 @@ func objectOf(o client.Object) diagnose.Object {
 	return diagnose.Object{Kind: snapshot.KindOf(o).Kind, Namespace: o.GetNamespace(), Name: o.GetName()}
 }
 
+func exampleOf(kind string) (example client.Object, isWorkload bool) {
+	return lo.Find(workloads.Kinds, func(example client.Object) bool { return snapshot.KindOf(example).Kind == kind })
+}
+
 // decodeIn fills in a manifest's object, and gives it the namespace if it names none.
 func decodeIn(namespace string, m Manifest, into client.Object) error {
 	content := unstructured.Unstructured{Object: runtime.DeepCopyJSON(m.Content)}
@@ -80,7 +84,7 @@ func (f *fleet) applyWorkload(ctx context.Context, m Manifest, written client.Ob
 
 // deleteWorkload returns nil for an object of another kind.
 func (f *fleet) deleteWorkload(ctx context.Context, object diagnose.Object) (*workload, error) {
-	example, isWorkload := lo.Find(workloads.Kinds, func(example client.Object) bool { return snapshot.KindOf(example).Kind == object.Kind })
+	example, isWorkload := exampleOf(object.Kind)
 	if !isWorkload {
 		return nil, nil
 	}

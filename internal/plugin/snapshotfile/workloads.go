@@ -13,6 +13,7 @@ import (
 	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
@@ -76,7 +77,7 @@ func (f *File) alignWorkloads(ctx context.Context, view *snapshot.Snapshot, chan
 	if f.Version > 1 {
 		r.salt = f.Salt
 	}
-	for _, manifest := range change.Others {
+	for i, manifest := range change.Others {
 		written, live := workloads.Blank(manifest.Content, workloads.Kinds), workloads.Blank(manifest.Content, workloads.Kinds)
 		if written == nil || snapshot.Decode(manifest.Content, written) != nil ||
 			view.Get(ctx, client.ObjectKey{Namespace: cmp.Or(written.GetNamespace(), change.Namespace), Name: written.GetName()}, live) != nil {
@@ -86,6 +87,7 @@ func (f *File) alignWorkloads(ctx context.Context, view *snapshot.Snapshot, chan
 		if kind == "Pod" || kind == "PodDisruptionBudget" {
 			continue
 		}
+		change.Others[i].Whole = runtime.DeepCopyJSON(manifest.Content)
 		spec := at(r.redact(kind, object{"spec": manifest.Content["spec"]}), "spec")
 		if f.Version == 1 {
 			spec, incomplete = lo.OmitByKeys(spec, lackedByVersion1), true
