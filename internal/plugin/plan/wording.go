@@ -24,6 +24,7 @@ import (
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -73,6 +74,9 @@ func (w *wording) why(ctx context.Context, s rehearsal.Stranded, home string) (w
 	if len(pools) == 0 {
 		return wordedCause{message: "No node has room for it, and no NodePool is left that is meant for it."}, nil
 	}
+	if spread, found := w.spreadOverLostZone(s.Pod, pools); found {
+		return wordedCause{lostZone: true, message: fmt.Sprintf("%sthe pod must spread over zone with maxSkew %d, and %s is lost.", cannotLaunch, spread.MaxSkew, w.change.LostZone)}, nil
+	}
 	seen := strings.Join(lo.Map(pools, func(pool *karpv1.NodePool, _ int) string { return pool.Name }), " ")
 	key := seen + "/" + shape(s.Pod)
 	if cause, known := w.causes[key]; known {
@@ -91,6 +95,21 @@ func (w *wording) why(ctx context.Context, s rehearsal.Stranded, home string) (w
 	}
 	w.causes[key] = cause
 	return cause, ctx.Err()
+}
+
+// spreadOverLostZone spares the explainer the commonest case of that drill, which has as many shapes as workloads: a pod
+// that ran until now, and that nothing but its spread ties to a zone or keeps from a new node.
+func (w *wording) spreadOverLostZone(pod *corev1.Pod, pools []*karpv1.NodePool) (corev1.TopologySpreadConstraint, bool) {
+	isZone := func(key string) bool { return slices.Contains(prune.ZoneLabels, key) }
+	tied := podspec.HasClaims(pod) || slices.ContainsFunc(prune.SelectedBy(pod), isZone) || len(podspec.AffinityTerms(pod)) > 0 ||
+		slices.ContainsFunc(podspec.KeysOf(podspec.AntiAffinityTerms(pod)), isZone)
+	unbounded := slices.ContainsFunc(pools, func(pool *karpv1.NodePool) bool {
+		return pool.Spec.Replicas == nil && len(pool.Spec.Limits) == 0 && admits(pool, []*corev1.Pod{pod}) && !slices.ContainsFunc(requirementsOf(pool).Keys().UnsortedList(), isZone)
+	})
+	return lo.Find(pod.Spec.TopologySpreadConstraints, func(spread corev1.TopologySpreadConstraint) bool {
+		return w.change.LostZone != "" && !w.editsFleet() && pod.Spec.NodeName != "" && !tied && unbounded &&
+			isZone(spread.TopologyKey) && spread.WhenUnsatisfiable == corev1.DoNotSchedule
+	})
 }
 
 // shape is equal for pods that get the same answer. Unless a pod has constraints or volumes of its own, its labels and

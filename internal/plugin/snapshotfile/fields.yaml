@@ -42,11 +42,11 @@ kinds:
     status:
       {phase, nominatedNodeName, startTime, conditions: {<<: *conditions, message},
        containerStatuses: *containerStatus, initContainerStatuses: *containerStatus}
-  Deployment: {metadata: *workloadMetadata, spec: {replicas, paused, strategy, selector, template: *template}, status: *workloadStatus}
+  Deployment: {metadata: *workloadMetadata, spec: {replicas, paused, minReadySeconds, strategy, selector, template: *template}, status: *workloadStatus}
   StatefulSet:
     metadata: *workloadMetadata
     spec:
-      {replicas, ordinals, updateStrategy, podManagementPolicy, serviceName, selector, template: *template,
+      {replicas, ordinals, minReadySeconds, updateStrategy, podManagementPolicy, serviceName, selector, template: *template,
        volumeClaimTemplates: {metadata: {name, labels, annotations}, spec: {accessModes, resources, storageClassName, volumeName}}}
     status: {<<: *workloadStatus, updateRevision}
   ReplicaSet:
