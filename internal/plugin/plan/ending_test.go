@@ -207,8 +207,9 @@ func TestALostZoneStrandsOnlyWhatIsTiedToIt(t *testing.T) {
 func TestALostZoneStrandsWhatMustSpreadOverIt(t *testing.T) {
 	w, _ := runningOn(allowing("m5.large"), onePerNode, "m5.large", threeSubnets...)
 	for _, node := range []string{"main-0", "main-2"} {
-		w.addPod("spread-"+node, node, `{metadata: {labels: {app: spread}}, spec: {containers: [{name: a, resources: {requests: {cpu: 1500m}}}],
+		w.addPod("spread-"+node, node, `{spec: {containers: [{name: a, resources: {requests: {cpu: 1500m}}}],
   topologySpreadConstraints: [{topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: spread}}}]}}`)
+		w.others[len(w.others)-1].SetLabels(map[string]string{"app": "spread"})
 	}
 	NewWithT(t).Expect(w.planChange(plan.Change{LoseZone: "use1-az1"}).StrandedPods).To(ConsistOf(
 		HaveField("Message", "Karpenter can launch no node: the pod must spread over zone with maxSkew 1, and us-east-1a is lost.")))
