@@ -163,3 +163,18 @@ func (w *world) mayPay(ctx context.Context, t trial, n *node) bool {
 		})
 	})
 }
+
+// removeEmpty takes all the empty nodes that the budgets allow, in one command.
+func (w *world) removeEmpty(ctx context.Context) bool {
+	should, allowed := w.filterOf(emptiness), w.allowances(karpv1.DisruptionReasonEmpty)
+	var candidates []*disruption.Candidate
+	for _, n := range w.nodes {
+		if n.group.version == 0 || !w.disruptable(n) || slices.ContainsFunc(n.pods, func(p *pod) bool { return p.aim != nil }) {
+			continue
+		}
+		if c, err := w.candidate(ctx, n, disruption.GracefulDisruptionClass); err == nil && should(ctx, c) && allowed.of(n.group) > 0 {
+			candidates = append(candidates, c)
+		}
+	}
+	return len(candidates) > 0 && w.execute(ctx, w.command(ctx, emptiness, trial{}, allowed.left, candidates...), Emptiness)
+}

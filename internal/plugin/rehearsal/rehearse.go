@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -118,5 +119,11 @@ func (w *world) step(ctx context.Context) bool {
 func (w *world) fail(err error) {
 	if w.err == nil && !errors.Is(err, context.DeadlineExceeded) {
 		w.err = err
+	}
+}
+
+func (w *world) report() {
+	if w.progress != nil {
+		w.progress(fmt.Sprintf("Rehearsing: %d nodes gone, %d launched", len(w.departed), w.launched))
 	}
 }

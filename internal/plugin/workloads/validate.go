@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
@@ -45,6 +46,8 @@ func Validate(live, after client.Object) []Fault {
 	var faults []Fault
 	if after.GetName() == "" {
 		faults = append(faults, fault("metadata.name", "is missing"))
+	} else if len(validation.IsDNS1123Subdomain(after.GetName())) > 0 {
+		faults = append(faults, fault("metadata.name", "must be at most 253 lower-case letters, digits, dashes and dots"))
 	}
 	if budget, isBudget := after.(*policyv1.PodDisruptionBudget); isBudget {
 		if budget.Spec.MinAvailable != nil && budget.Spec.MaxUnavailable != nil {
