@@ -32,7 +32,7 @@ func PodSecurity(namespaceLabels map[string]string, live, after client.Object) (
 		return nil, ""
 	}
 	sure := broken
-	if enforced.Version.Latest() {
+	if enforced.Latest() {
 		sure = lo.Intersect(sure, violations(api.LevelVersion{Level: enforced.Level, Version: oldestStandard}, after))
 	}
 	// The baseline forbids what a template says, and "restricted" also what it leaves out. If today's leaves out the
