@@ -79,6 +79,10 @@ func (w *world) merge(ctx context.Context) bool {
 			continue
 		}
 		if c := w.consolidatable(ctx, n, should); c != nil {
+			// In a large fleet, such a node is taken to be one that cannot be merged, and so to end the set.
+			if !w.small() && w.version(n) == 0 {
+				break
+			}
 			nodes, candidates, pods, taken[n.group] = append(nodes, n), append(candidates, c), pods+len(n.movers()), taken[n.group]+1
 		}
 	}
