@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -63,6 +64,11 @@ type Offering struct {
 	Type         string `json:"type"`
 	CapacityType string `json:"capacityType"`
 	Zone         string `json:"zone"`
+}
+
+// OfferingOfNode reads what a Node or a NodeClaim was bought as, from its labels.
+func OfferingOfNode(labels map[string]string) Offering {
+	return Offering{Type: labels[corev1.LabelInstanceTypeStable], CapacityType: labels[karpv1.CapacityTypeLabelKey], Zone: labels[corev1.LabelTopologyZone]}
 }
 
 // Row is what the controller knows of an offering.

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
@@ -44,8 +43,7 @@ func figure(bill rehearsal.Bill) *float64 {
 func rounded(hourly float64) float64 { return math.Round(hourly*1e6) / 1e6 }
 
 func (c *comparison) machineOf(claim *karpv1.NodeClaim) rehearsal.Machine {
-	m := rehearsal.Machine{NodePool: apis.PoolName(claim), Offering: prices.Offering{Type: claim.Labels[corev1.LabelInstanceTypeStable],
-		CapacityType: claim.Labels[karpv1.CapacityTypeLabelKey], Zone: claim.Labels[corev1.LabelTopologyZone]}}
+	m := rehearsal.Machine{NodePool: apis.PoolName(claim), Offering: prices.OfferingOfNode(claim.Labels)}
 	m.Hourly, m.Source = c.cluster.Price(m.Offering)
 	return m
 }

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
@@ -84,8 +85,8 @@ func offerings(pool *karpv1.NodePool, sold []*cloudprovider.InstanceType) map[pr
 }
 
 func requirementsOf(pool *karpv1.NodePool) scheduling.Requirements {
-	requirements := scheduling.NewNodeSelectorRequirementsWithMinValues(pool.DeepCopy().Spec.Template.Spec.Requirements...)
-	requirements.Add(scheduling.NewLabelRequirements(lo.Assign(pool.Spec.Template.Labels, map[string]string{karpv1.NodePoolLabelKey: pool.Name})).Values()...)
+	requirements := apis.Requirements(pool.DeepCopy())
+	requirements.Add(scheduling.NewRequirement(karpv1.NodePoolLabelKey, corev1.NodeSelectorOpIn, pool.Name))
 	return requirements
 }
 

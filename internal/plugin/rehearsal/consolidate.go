@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/samber/lo"
@@ -61,30 +62,42 @@ func (w *world) consolidatable(ctx context.Context, n *node, should disruption.C
 	return lo.Ternary(should(ctx, c), c, nil)
 }
 
+// mergeable yields the nodes that multi-node consolidation looks at, in its order and within the budgets. It stops early
+// at a node for which ends is true.
+func (w *world) mergeable(ctx context.Context, allowed allowances, ends func(*node) bool) iter.Seq2[*node, *disruption.Candidate] {
+	return func(yield func(*node, *disruption.Candidate) bool) {
+		should, taken, found := w.filterOf(multiNode), map[*group]int{}, 0
+		for _, n := range w.inOrderOfSavings(ctx, func(*node) bool { return true }) {
+			if found == mergeWindow || ends(n) {
+				return
+			}
+			if taken[n.group] >= allowed.of(n.group) {
+				continue
+			}
+			if c := w.consolidatable(ctx, n, should); c != nil {
+				if taken[n.group], found = taken[n.group]+1, found+1; !yield(n, c) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // merge runs multi-node consolidation. That tries only the first few nodes of the whole cluster together, so the pools
 // that the change does not reach keep their places in the order.
 func (w *world) merge(ctx context.Context) bool {
 	if !slices.ContainsFunc(w.pools, func(g *group) bool { return g.version > 0 }) {
 		return false
 	}
-	should, allowed, taken := w.filterOf(multiNode), w.allowances(karpv1.DisruptionReasonUnderutilized), map[*group]int{}
 	var nodes []*node
 	var candidates []*disruption.Candidate
-	pods := 0
-	for _, n := range w.inOrderOfSavings(ctx, func(*node) bool { return true }) {
-		if len(nodes) == mergeWindow || len(nodes) >= 2 && pods+len(n.pods) > w.merging.pods {
+	allowed, pods := w.allowances(karpv1.DisruptionReasonUnderutilized), 0
+	for n, c := range w.mergeable(ctx, allowed, func(next *node) bool { return len(nodes) >= 2 && pods+len(next.pods) > w.merging.pods }) {
+		// In a large fleet, such a node is taken to be one that cannot be merged, and so to end the set.
+		if !w.small() && w.version(n) == 0 {
 			break
 		}
-		if taken[n.group] >= allowed.of(n.group) {
-			continue
-		}
-		if c := w.consolidatable(ctx, n, should); c != nil {
-			// In a large fleet, such a node is taken to be one that cannot be merged, and so to end the set.
-			if !w.small() && w.version(n) == 0 {
-				break
-			}
-			nodes, candidates, pods, taken[n.group] = append(nodes, n), append(candidates, c), pods+len(n.movers()), taken[n.group]+1
-		}
+		nodes, candidates, pods = append(nodes, n), append(candidates, c), pods+len(n.movers())
 	}
 	versions := lo.Map(nodes, func(n *node, _ int) int { return w.version(n) })
 	attempt := fmt.Sprint(lo.Map(nodes, func(n *node, _ int) string { return n.name }), versions)

@@ -56,9 +56,5 @@ func (w *world) driftCommand(ctx context.Context, n *node, t trial) disruption.C
 
 // hopeless tells, without a scene, that neither a pool nor a node would take the pod.
 func (w *world) hopeless(ctx context.Context, t trial, p *pod) bool {
-	if slices.ContainsFunc(p.aim.pools, (*group).provisions) {
-		return false
-	}
-	wanted := roomOf(p.requests())
-	return !slices.ContainsFunc(w.look(p.aim).hosts, func(n *node) bool { return w.mayTake(ctx, t, n, p, wanted) })
+	return !slices.ContainsFunc(p.aim.pools, (*group).provisions) && !w.anyRoomFor(ctx, t, p)
 }

@@ -67,7 +67,7 @@ func (w *world) readNodes(fleet snapshot.Fleet, claims []*karpv1.NodeClaim) {
 	}
 	for _, object := range fleet.Nodes {
 		if !claimed[object] {
-			n := &node{name: object.Name, object: object, group: w.group(""), machine: Machine{Offering: offeringOf(object.Labels)}}
+			n := &node{name: object.Name, object: object, group: w.group(""), machine: Machine{Offering: prices.OfferingOfNode(object.Labels)}}
 			if !object.DeletionTimestamp.IsZero() {
 				n.leaving = Deletion
 			}
@@ -86,7 +86,7 @@ func (w *world) nodeOf(claim *karpv1.NodeClaim, object *corev1.Node) *node {
 	if object != nil {
 		n.name, n.healthy = object.Name, nodeutils.GetCondition(object, corev1.NodeReady).Status == corev1.ConditionTrue
 	}
-	n.machine = Machine{NodePool: n.group.name, Offering: offeringOf(claim.Labels)}
+	n.machine = Machine{NodePool: n.group.name, Offering: prices.OfferingOfNode(claim.Labels)}
 	n.machine.Hourly, n.machine.Source = w.cluster.Price(n.machine.Offering)
 	if condition := nodecause.Condition(claim, karpv1.ConditionTypeDrifted); condition.IsTrue() {
 		n.drifted, n.driftedAt = true, condition.LastTransitionTime.Time
@@ -105,10 +105,6 @@ func (w *world) nodeOf(claim *karpv1.NodeClaim, object *corev1.Node) *node {
 		n.leaving, n.leftAt = Deletion, w.start
 	}
 	return n
-}
-
-func offeringOf(labels map[string]string) prices.Offering {
-	return prices.Offering{Type: labels[corev1.LabelInstanceTypeStable], CapacityType: labels[karpv1.CapacityTypeLabelKey], Zone: labels[corev1.LabelTopologyZone]}
 }
 
 func (w *world) addNode(n *node) {

@@ -70,8 +70,6 @@ type Departure struct {
 	NodeClaim string
 	Machine
 	Cause Cause
-	// After is the time from the change until it is chosen.
-	After time.Duration
 	// Pods are today's pods that it evicts, without those of DaemonSets. One that has no controller is taken to come
 	// back, since Karpenter makes room for it.
 	Pods []*corev1.Pod

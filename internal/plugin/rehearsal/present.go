@@ -172,18 +172,10 @@ type Merge struct {
 // Merge finds the nodes that multi-node consolidation would look at. It does not run the scheduler yet.
 func (p *Present) Merge(ctx context.Context) (*Merge, error) {
 	ctx, w := withSettings(ctx), p.w
-	should, allowed, taken := w.filterOf(multiNode), w.allowances(karpv1.DisruptionReasonUnderutilized), map[*group]int{}
+	allowed := w.allowances(karpv1.DisruptionReasonUnderutilized)
 	m, pods := &Merge{present: p, allowed: allowed.left}, 0
 	var tried []*node
-	for _, n := range w.inOrderOfSavings(ctx, func(*node) bool { return true }) {
-		if len(m.Tried)+len(m.Beyond) == mergeWindow || taken[n.group] >= allowed.of(n.group) {
-			continue
-		}
-		c := w.consolidatable(ctx, n, should)
-		if c == nil {
-			continue
-		}
-		taken[n.group]++
+	for n, c := range w.mergeable(ctx, allowed, func(*node) bool { return false }) {
 		if pods += len(n.movers()); len(tried) >= 2 && pods > mostMergedPods {
 			m.Beyond = append(m.Beyond, n.name)
 		} else {

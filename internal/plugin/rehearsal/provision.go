@@ -77,7 +77,7 @@ func (w *world) inBatches(ctx context.Context, pods []*pod, binding bool) (left 
 	for len(pods) > 0 && ctx.Err() == nil {
 		t := trial{binding: binding}
 		for ; len(pods) > 0 && len(t.pending) < batchSize; pods = pods[1:] {
-			if p := pods[0]; len(hopeless) > 0 && hopeless[p.shapeKey()] || binding && !w.anyRoomFor(ctx, p) {
+			if p := pods[0]; len(hopeless) > 0 && hopeless[p.shapeKey()] || binding && !w.anyRoomFor(ctx, t, p) {
 				left = append(left, p)
 			} else {
 				t.pending = append(t.pending, p)
@@ -107,9 +107,9 @@ func (p *pod) shapeKey() string {
 	return p.shape
 }
 
-func (w *world) anyRoomFor(ctx context.Context, p *pod) bool {
+func (w *world) anyRoomFor(ctx context.Context, t trial, p *pod) bool {
 	wanted := roomOf(p.requests())
-	return slices.ContainsFunc(w.look(p.aim).hosts, func(n *node) bool { return w.mayTake(ctx, trial{binding: true}, n, p, wanted) })
+	return slices.ContainsFunc(w.look(p.aim).hosts, func(n *node) bool { return w.mayTake(ctx, t, n, p, wanted) })
 }
 
 // schedule runs upstream's provisioner, and carries out what it finds. With no pool to launch from, its scheduler

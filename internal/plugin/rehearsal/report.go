@@ -65,7 +65,7 @@ func (b *Bill) add(m Machine) {
 }
 
 func (w *world) departure(n *node) Departure {
-	d := Departure{NodeClaim: n.claim.Name, Machine: n.machine, Cause: n.leaving, After: max(n.leftAt.Sub(w.start), 0)}
+	d := Departure{NodeClaim: n.claim.Name, Machine: n.machine, Cause: n.leaving}
 	var successors []*node
 	for _, p := range lo.Uniq(n.evicted) {
 		if d.Pods = append(d.Pods, p.Pod); p.node != nil && p.node.isNew {

@@ -145,9 +145,11 @@ func (m *fleetNode) name() string {
 	return m.Claim.Name
 }
 
-func (m *fleetNode) label(key string) string {
+func (m *fleetNode) labels() map[string]string {
 	if m.Claim == nil {
-		return m.Node.Labels[key]
+		return m.Node.Labels
 	}
-	return m.Claim.Labels[key]
+	return m.Claim.Labels
 }
+
+func (m *fleetNode) label(key string) string { return m.labels()[key] }

@@ -25,7 +25,7 @@ import (
 // This file has the part of consolidation that compares prices.
 
 func (c *cluster) priceNode(m *fleetNode) {
-	hourly, source := c.Price(prices.Offering{Type: m.label(corev1.LabelInstanceTypeStable), CapacityType: m.label(karpv1.CapacityTypeLabelKey), Zone: m.label(corev1.LabelTopologyZone)})
+	hourly, source := c.Price(prices.OfferingOfNode(m.labels()))
 	if source != "" {
 		m.price, m.priceSource = &hourly, source
 	}
