@@ -6,6 +6,12 @@ package apis
 const (
 	// TemplateSyncAnnotation, on a NodePool, holds a [SyncMode].
 	TemplateSyncAnnotation = "plumbline/template-sync"
+	// PackingAnnotation, on a NodePool, asks for a cheaper fleet. See [PacksCheapest].
+	PackingAnnotation = "plumbline/packing"
+	// RolloutAnnotation, on a NodePool, holds a [RolloutMode].
+	RolloutAnnotation = "plumbline/rollout"
+	// MaxAgeAnnotation, on a NodePool, is the age at which its nodes drift. See [MaxAgeOf].
+	MaxAgeAnnotation = "plumbline/max-age"
 	// ZoneIDsAnnotation, on an EC2NodeClass, lists the AZ IDs whose subnets to keep. See [ParseZoneIDs].
 	ZoneIDsAnnotation = "plumbline/zone-ids"
 	// IgnoreChecksAnnotation, on an object that is checked, lists the checks to silence for it.

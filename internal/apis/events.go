@@ -14,6 +14,7 @@ const (
 	ReasonDriftExplained           = "DriftExplained"
 	ReasonLaunchLoop               = "LaunchLoop"
 	ReasonNodeRemoved              = "NodeRemoved"
+	ReasonRolloutHalted            = "RolloutHalted"
 	ReasonSchedulingExplained      = "SchedulingExplained"
 	ReasonTemplateCompleted        = "TemplateCompleted"
 	ReasonTemplateDiverged         = "TemplateDiverged"

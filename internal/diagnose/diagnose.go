@@ -63,6 +63,15 @@ type Fix struct {
 	Text string `json:"text"`
 	// Patches make the change. There are none for a change outside the cluster, or one that needs a person's choice.
 	Patches []Patch `json:"patches,omitempty"`
+	// Creates are the objects that it adds.
+	Creates []Creation `json:"creates,omitempty"`
+	// Settings are the variables that it sets on the controller. FEATURE_GATES has only the gates that change.
+	Settings map[string]string `json:"settings,omitempty"`
+	// Commands are the lines of shell that apply all of it, in order. Only the plugin sets them.
+	Commands []string `json:"commands,omitempty"`
+	// Rehearsed is what the fix did in a rehearsal. Unrehearsed is a sentence on why there was none. The plugin sets one of them.
+	Rehearsed   *Effect `json:"rehearsed,omitempty"`
+	Unrehearsed string  `json:"unrehearsed,omitempty"`
 	// Rehashes is the EC2NodeClass that a fix with no patches changes, in a field that is part of the class's hash.
 	Rehashes *Object `json:"-"`
 	// Cost is a sentence on the nodes that a fix to a pool or a class would replace, and ReplacedNodes their number if
@@ -77,6 +86,26 @@ type Patch struct {
 	Merge json.RawMessage `json:"merge"`
 	// Workload is the same change as a patch for that workload. Only the plugin makes one.
 	Workload *Patch `json:"workload,omitempty"`
+}
+
+// Creation is a new object.
+type Creation struct {
+	Object
+	Manifest json.RawMessage `json:"manifest"`
+}
+
+// Effect is what happens with a fix, and not without it.
+type Effect struct {
+	// Hourly is what it adds to the bill, in dollars an hour. A saving is negative. It is nil if a price is not known.
+	Hourly *float64 `json:"hourly,omitempty"`
+	// PlacedPods counts the waiting pods that get a node, and RestartedPods the running ones that are evicted or replaced.
+	PlacedPods    int `json:"placedPods"`
+	RestartedPods int `json:"restartedPods"`
+	// RemovedNodes counts today's nodes that go, for whatever reason, and NewNodes those that come and stay.
+	RemovedNodes int `json:"removedNodes"`
+	NewNodes     int `json:"newNodes"`
+	// Unsettled are the pools that are being consolidated with or without the fix. What it changes in that is not counted.
+	Unsettled []string `json:"unsettled,omitempty"`
 }
 
 // Cost counts the nodes that a fix would touch. Those that go anyway are left out.

@@ -18,6 +18,9 @@ type Gates struct {
 	FastPath              bool
 	DisruptionReports     bool
 	ConsolidationFastPath bool
+	// Packing and Rollouts change decisions, and only in the pools that opt in.
+	Packing  bool
+	Rollouts bool
 }
 
 func (g *Gates) byName() map[string]*bool {
@@ -29,6 +32,8 @@ func (g *Gates) byName() map[string]*bool {
 		"FastPath":              &g.FastPath,
 		"DisruptionReports":     &g.DisruptionReports,
 		"ConsolidationFastPath": &g.ConsolidationFastPath,
+		"Packing":               &g.Packing,
+		"Rollouts":              &g.Rollouts,
 	}
 }
 
@@ -38,8 +43,8 @@ func GateNames() []string {
 }
 
 // ParseGates reads Karpenter's "A=true,B=false" form. A gate that is not named is true, but DisruptionReports then
-// follows Explain, and ConsolidationFastPath follows FastPath. So a list that turns off the five older gates still gives
-// the official controller's behaviour.
+// follows Explain, ConsolidationFastPath follows FastPath, and Packing and Rollouts are false if all the others are. So a
+// list that turns off the five oldest gates gives the official controller's behaviour.
 func ParseGates(value string) (Gates, error) {
 	invalid := func(cause error) (Gates, error) {
 		return Gates{}, fmt.Errorf("invalid %s %q: %w; write Gate=true or Gate=false, separated by commas; the valid gates are %s",
@@ -66,6 +71,9 @@ func ParseGates(value string) (Gates, error) {
 	}
 	if _, named := given["ConsolidationFastPath"]; !named {
 		gates.ConsolidationFastPath = gates.FastPath
+	}
+	if gates == (Gates{Packing: gates.Packing, Rollouts: gates.Rollouts}) {
+		gates.Packing, gates.Rollouts = given["Packing"], given["Rollouts"]
 	}
 	return gates, nil
 }

@@ -11,7 +11,14 @@ import (
 
 func TestGatesDefaultToTrue(t *testing.T) {
 	NewWithT(t).Expect(settings.ParseGates(" FastPath = false , Explain=true,")).To(Equal(
-		settings.Gates{ZoneIDAtBoot: true, ZoneIDTopology: true, TemplateSync: true, Explain: true, DisruptionReports: true}))
+		settings.Gates{ZoneIDAtBoot: true, ZoneIDTopology: true, TemplateSync: true, Explain: true, DisruptionReports: true, Packing: true, Rollouts: true}))
+}
+
+func TestTheFiveOldestGatesTurnOffEverythingThatIsNotNamed(t *testing.T) {
+	const off = "ZoneIDAtBoot=false,ZoneIDTopology=false,TemplateSync=false,Explain=false,FastPath=false"
+	for value, want := range map[string]settings.Gates{off: {}, off + ",Packing=true": {Packing: true}, off + ",Rollouts=true": {Rollouts: true}} {
+		NewWithT(t).Expect(settings.ParseGates(value)).To(Equal(want), value)
+	}
 }
 
 func TestDisruptionReportsFollowExplainUnlessNamed(t *testing.T) {
@@ -31,7 +38,7 @@ func TestBadGatesListTheValidOnes(t *testing.T) {
 		_, err := settings.ParseGates(value)
 		NewWithT(t).Expect(err).To(MatchError(And(
 			ContainSubstring(value),
-			ContainSubstring("Explain, FastPath, TemplateSync, ZoneIDAtBoot, ZoneIDTopology"))))
+			ContainSubstring("Explain, FastPath, Packing, Rollouts, TemplateSync, ZoneIDAtBoot, ZoneIDTopology"))))
 	}
 }
 

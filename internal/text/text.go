@@ -31,7 +31,11 @@ func Escape(s string) string {
 	return out.String()
 }
 
-// Truncate returns at most limit bytes of s. It cuts between characters, and ends in "..." if it cut.
+// longestWord is more than a DNS label has. A longer run of bytes is data, and may be cut anywhere.
+const longestWord = 64
+
+// Truncate returns at most limit bytes of s, and ends in "..." if it cut. It cuts after a word, or between characters
+// if the first word alone is too long.
 func Truncate(s string, limit int) string {
 	if len(s) <= limit {
 		return s
@@ -40,10 +44,31 @@ func Truncate(s string, limit int) string {
 		return ellipsis[:max(limit, 0)]
 	}
 	end := limit - len(ellipsis)
+	if gap := strings.LastIndexAny(s[:end+1], " ,"); gap >= 0 && end-gap <= longestWord {
+		if words := strings.TrimRight(s[:gap], " ,;:."); words != "" {
+			return words + ellipsis
+		}
+	}
 	for end > 0 && !utf8.RuneStart(s[end]) {
 		end--
 	}
 	return s[:end] + ellipsis
+}
+
+// Sentences is Truncate, but leaves out whole sentences if at least the first one fits.
+func Sentences(s string, limit int) string {
+	if len(s) > limit && limit > 0 {
+		if end := strings.LastIndex(s[:limit+1], ". "); end > 0 {
+			return s[:end+1]
+		}
+	}
+	return Truncate(s, limit)
+}
+
+// Capitalize makes a clause the start of a sentence. It leaves the other letters as they are.
+func Capitalize(clause string) string {
+	_, size := utf8.DecodeRuneInString(clause)
+	return strings.ToUpper(clause[:size]) + clause[size:]
 }
 
 // Line returns s as one safe line of at most limit bytes.

@@ -35,6 +35,16 @@ func TestTruncateCutsBetweenCharacters(t *testing.T) {
 	g.Expect(text.Quote(" " + strings.Repeat("x", 500))).To(And(HavePrefix(`" x`), HaveLen(102)))
 }
 
+func TestTruncateEndsOnAWord(t *testing.T) {
+	const message = "no subnet, in us-east-1d. Add one to the class."
+	for limit, want := range map[int]string{11: "no...", 12: "no subnet...", 22: "no subnet, in...", 30: "no subnet, in us-east-1d...", 47: message} {
+		NewWithT(t).Expect(text.Truncate(message, limit)).To(Equal(want), "limit %d", limit)
+	}
+	for limit, want := range map[int]string{24: "no subnet, in...", 25: "no subnet, in us-east-1d.", 46: "no subnet, in us-east-1d.", 47: message} {
+		NewWithT(t).Expect(text.Sentences(message, limit)).To(Equal(want), "limit %d", limit)
+	}
+}
+
 func TestDecodeFollowsTheByteOrderMark(t *testing.T) {
 	for _, given := range []string{"aé", "\xef\xbb\xbfaé", "\xff\xfea\x00\xe9\x00", "\xfe\xff\x00a\x00\xe9"} {
 		NewWithT(t).Expect(io.ReadAll(text.Decode(strings.NewReader(given)))).To(BeEquivalentTo("aé"))

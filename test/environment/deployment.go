@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/samber/lo"
@@ -21,8 +23,8 @@ import (
 // crashBackOff is how long a controller that has ended stays down.
 const crashBackOff = 10 * time.Second
 
-// Deployment runs the pod of kube-system/karpenter as a local process. The pod's image, arguments and literal variables
-// count, and nothing else in it does.
+// Deployment runs the pod of kube-system/karpenter as a local process. The pod's image, arguments, literal variables
+// and grace period count, and nothing else in it does.
 type Deployment struct {
 	// MetricsURL stays the same across restarts, as does LogPath.
 	MetricsURL, LogPath string
@@ -95,7 +97,7 @@ func (d *Deployment) sync(ctx context.Context) error {
 	defer d.mu.Unlock()
 	pods := d.listPods()
 	if newest := d.env.podToRun(pods); lo.FromPtr(newest).UID != lo.FromPtr(d.pod).UID {
-		d.kill()
+		d.stop(ctx)
 		if d.pod != nil {
 			if err := d.env.releaseLease(ctx); err != nil {
 				return err
@@ -157,6 +159,25 @@ func (d *Deployment) backOff(ctx context.Context, cause error) error {
 	d.kill()
 	d.restarts, d.retryAt = d.restarts+1, time.Now().Add(crashBackOff)
 	return errors.Join(cause, d.env.writePodStatus(ctx, d.pod, false, d.restarts))
+}
+
+// stop does as a kubelet does: it sends SIGTERM, and kills a process that outlasts its pod's grace period.
+func (d *Deployment) stop(ctx context.Context) {
+	defer d.kill()
+	if d.controller == nil || d.controller.Exited() {
+		return
+	}
+	if running, err := os.FindProcess(d.controller.PID()); err != nil || running.Signal(syscall.SIGTERM) != nil {
+		return
+	}
+	grace := lo.FromPtrOr(d.pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(grace)*time.Second)
+	defer cancel()
+	for !d.controller.Exited() {
+		if sleep(ctx, 20*time.Millisecond) != nil {
+			return
+		}
+	}
 }
 
 func (d *Deployment) kill() {

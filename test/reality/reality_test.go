@@ -39,10 +39,10 @@ func TestQuickSeeds(t *testing.T) {
 	}
 }
 
-// TestTargets is `make test-reality`.
+// TestTargets is `make test-reality-plan`.
 func TestTargets(t *testing.T) {
 	if *seedsFlag == "" {
-		t.Skip("it takes half an hour: run make test-reality")
+		t.Skip("it takes half an hour: run make test-reality-plan")
 	}
 	seeds, err := parseSeeds(*seedsFlag)
 	if err != nil {

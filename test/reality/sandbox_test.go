@@ -28,6 +28,7 @@ const patience = 10 * time.Minute
 
 type sandbox struct {
 	*Environment
+	deployment *Deployment
 	controller *Controller
 }
 
@@ -80,7 +81,7 @@ func (s *sandbox) build(ctx context.Context, w *world) error {
 	if err != nil {
 		return err
 	}
-	s.controller = deployment.Controller()
+	s.deployment, s.controller = deployment, deployment.Controller()
 	if err := until(ctx, s.poolsAreReady); err != nil {
 		return fmt.Errorf("waiting for the pools: %w", err)
 	}
@@ -125,9 +126,16 @@ func (s *sandbox) apply(ctx context.Context, c change) (err error) {
 	return err
 }
 
-func (s *sandbox) run(ctx context.Context, program, stdin string, args ...string) error {
+// command knows of no cluster but the sandbox, and finds no program but Kubernetes' own.
+func (s *sandbox) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env, cmd.Stdin = []string{"HOME=" + s.Dir, "KUBECONFIG=" + s.ControlPlane.Kubeconfig}, strings.NewReader(stdin)
+	cmd.Env = []string{"HOME=" + s.Dir, "KUBECONFIG=" + s.ControlPlane.Kubeconfig, "PATH=" + s.Paths.Kubernetes}
+	return cmd
+}
+
+func (s *sandbox) run(ctx context.Context, program, stdin string, args ...string) error {
+	cmd := s.command(ctx, program, args...)
+	cmd.Stdin = strings.NewReader(stdin)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %s", cmd, err, bytes.TrimSpace(output))
 	}

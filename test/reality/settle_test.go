@@ -53,7 +53,7 @@ func (s *sandbox) settle(ctx context.Context) (fleet, error) {
 	for {
 		now, progressErr := s.progress(ctx)
 		current, observeErr := s.observe(ctx)
-		if err := errors.Join(progressErr, observeErr, s.nudge(ctx)); err != nil {
+		if err := errors.Join(progressErr, observeErr, s.nudge(ctx), s.skipWaits(ctx)); err != nil {
 			return fleet{}, err
 		}
 		if current.busy || !reflect.DeepEqual(current, last) {
@@ -68,7 +68,7 @@ func (s *sandbox) settle(ctx context.Context) (fleet, error) {
 			current.Restless, current.Seconds = !settled, int(time.Since(began).Seconds())
 			return current, nil
 		}
-		time.Sleep(2 * time.Second)
+		time.Sleep(4 * time.Second)
 	}
 }
 
@@ -92,6 +92,28 @@ func (s *sandbox) nudge(ctx context.Context) error {
 		return err
 	}
 	return s.Client.Delete(ctx, pod, client.GracePeriodSeconds(0))
+}
+
+// skipWaits dates back the last pod event of each node that is within its pool's consolidateAfter, which a fix may set to minutes.
+func (s *sandbox) skipWaits(ctx context.Context) error {
+	var pools karpv1.NodePoolList
+	err := s.Client.List(ctx, &pools)
+	for _, pool := range pools.Items {
+		wait := lo.FromPtr(pool.Spec.Disruption.ConsolidateAfter.Duration)
+		if wait == 0 {
+			continue
+		}
+		var claims karpv1.NodeClaimList
+		err = errors.Join(err, s.Client.List(ctx, &claims, client.MatchingLabels{karpv1.NodePoolLabelKey: pool.Name}))
+		for _, claim := range claims.Items {
+			if last := claim.Status.LastPodEventTime; last.IsZero() || time.Since(last.Time) < wait {
+				aged := claim.DeepCopy()
+				aged.Status.LastPodEventTime = metav1.NewTime(time.Now().Add(-wait - time.Second))
+				err = errors.Join(err, client.IgnoreNotFound(s.Client.Status().Patch(ctx, aged, client.MergeFrom(&claim))))
+			}
+		}
+	}
+	return err
 }
 
 func (s *sandbox) observe(ctx context.Context) (fleet, error) {

@@ -9,13 +9,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // inputsChanged passes over the status updates of a busy cluster: a pool's usage, and the order of a class's subnets.
 var inputsChanged = predicate.Or[client.Object](
 	predicate.GenerationChangedPredicate{},
 	predicate.LabelChangedPredicate{},
-	predicate.AnnotationChangedPredicate{},
+	apis.AnnotationsEdited,
 	predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 		before, isClass := e.ObjectOld.(*awsv1.EC2NodeClass)
 		after, _ := e.ObjectNew.(*awsv1.EC2NodeClass)

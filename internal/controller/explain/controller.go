@@ -172,7 +172,7 @@ func (c *Controller) analyse(ctx context.Context, due []*group) error {
 			continue
 		}
 		observed := podcause.Observed{NodeClaim: g.nodeClaim, LaunchError: g.launchError, Failure: g.latest.Failure,
-			Unmarked: g.unmarked, EarlierLaunches: c.earlierLaunches(ctx, g.sample.UID)}
+			Unmarked: g.unmarked, Alike: len(g.pods), EarlierLaunches: c.earlierLaunches(ctx, g.sample.UID)}
 		answer, sound := podcause.Unknown(observed), false
 		c.guard(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, deadline)

@@ -112,7 +112,7 @@ func TestEachShapeIsAnalysedOnceAndItsFirstPodToldFirst(t *testing.T) {
 	g.Expect(r.passedOn).To(Equal(1502))
 
 	sent := r.after(time.Second)
-	g.Expect(r.podEvents).To(Equal([]podcause.Observed{{Failure: "no"}, {Failure: "no"}}))
+	g.Expect(r.podEvents).To(Equal([]podcause.Observed{{Failure: "no", Alike: 1500}, {Failure: "no", Alike: 2}}))
 	g.Expect(sent[:2]).To(ConsistOf(HavePrefix("Warning SchedulingExplained No node for this pod: many"), ContainSubstring("few")))
 	g.Expect(sent).To(HaveLen(mostWaiting))
 	g.Expect(r.after(time.Second)).To(HaveLen(1502 - mostWaiting))
@@ -174,7 +174,7 @@ func TestOnlyARunOfRefusalsCounts(t *testing.T) {
 	g.Expect(r.after(time.Second)).To(BeEmpty())
 	r.karpenterSays(events.InsufficientCapacityError, refusal)
 	g.Expect(r.after(time.Second)).To(HaveLen(1))
-	g.Expect(r.podEvents).To(Equal([]podcause.Observed{{LaunchError: "VcpuLimitExceeded"}}))
+	g.Expect(r.podEvents).To(Equal([]podcause.Observed{{LaunchError: "VcpuLimitExceeded", Alike: 1}}))
 }
 
 func TestAPanicCostsOneShapeItsAnswer(t *testing.T) {
@@ -266,7 +266,7 @@ func TestALoopIsToldToItsPoolOnceAndItsDeletedNodesAreCounted(t *testing.T) {
 	g.Expect(r.after(patience)).To(ConsistOf(HavePrefix("Warning LaunchLoop Nodes are launched in a loop for pod /web-0: again."), HavePrefix("Warning SchedulingExplained")))
 	g.Expect(value(loopNodes.WithLabelValues("pool"))).To(BeEquivalentTo(2))
 	g.Expect(r.after(refreshInterval)).To(BeEmpty())
-	g.Expect(r.podEvents).To(Equal([]podcause.Observed{{}, {EarlierLaunches: 1}}))
+	g.Expect(r.podEvents).To(Equal([]podcause.Observed{{Alike: 1}, {Alike: 1, EarlierLaunches: 1}}))
 	r.pods = nil
 	r.after(time.Second)
 	g.Expect(value(loopNodes.WithLabelValues("pool"))).To(BeZero())

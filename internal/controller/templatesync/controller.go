@@ -32,6 +32,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/controller/intercept/interlock"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
 	"github.com/plumbline/plumbline/internal/nodetemplate/fetch"
@@ -106,7 +107,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 		Watches(&corev1.Node{}, nodeclaimutils.NodeEventHandler(c.kubeClient, c.cloudProvider),
 			builder.WithPredicates(predicate.Funcs{UpdateFunc: nodeChanged})).
 		Watches(&karpv1.NodePool{}, nodeclaimutils.NodePoolEventHandler(c.kubeClient, c.cloudProvider),
-			builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
+			builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, apis.AnnotationsEdited))).
 		Watches(&corev1.Pod{}, handler.Funcs{DeleteFunc: func(ctx context.Context, e event.DeleteEvent, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) {
 			if pod, isPod := e.Object.(*corev1.Pod); isPod {
 				c.podDeleted(ctx, pod)

@@ -29,6 +29,9 @@ var (
 	// readOn gives the kinds on which Plumbline reads each of its annotations.
 	readOn = map[string][]string{
 		apis.TemplateSyncAnnotation:     {nodePoolKind},
+		apis.PackingAnnotation:          {nodePoolKind},
+		apis.RolloutAnnotation:          {nodePoolKind},
+		apis.MaxAgeAnnotation:           {nodePoolKind},
 		apis.ZoneIDsAnnotation:          {nodeClassKind},
 		apis.IgnoreChecksAnnotation:     {nodePoolKind, nodeClassKind},
 		apis.TemplateRecordAnnotation:   nil, // Plumbline writes these three itself
@@ -45,7 +48,7 @@ func poolAnnotations(p *poolPass) []Finding {
 		annotationKeys(nodePoolKind, ownLabelsPath, pool.Labels),
 		annotationKeys(nodePoolKind, templateAnnotationsPath, pool.Spec.Template.Annotations),
 		annotationKeys(nodePoolKind, labelsPath, pool.Spec.Template.Labels),
-		syncMode(pool), ignoredChecks(pool.Annotations, p.checkNames))
+		syncMode(pool), OptIns(pool), ignoredChecks(pool.Annotations, p.checkNames))
 }
 
 func classAnnotations(p *classPass) []Finding {
@@ -65,10 +68,12 @@ func annotationKeys(kind, path string, entries map[string]string) []Finding {
 		meant := ourKey(key)
 		spelling := lo.Ternary(meant == key, "", ", as "+meant)
 		switch kinds := readOn[meant]; {
+		case slices.Contains(apis.PoolRecords, key) && kind == nodePoolKind && path == annotationsPath:
+			continue
 		case meant == "" && path == annotationsPath && strings.HasPrefix(key, ourDomain+"/"):
 			finding.Problem = fmt.Sprintf("%s is not one of Plumbline's annotations, so it has no effect.", finding.Field)
 			finding.Fix = fmt.Sprintf("Remove it. On this kind, Plumbline reads %s.",
-				strings.Join(lo.Filter(ourKeys, func(key string, _ int) bool { return slices.Contains(readOn[key], kind) }), " and "))
+				text.Series(lo.Filter(ourKeys, func(key string, _ int) bool { return slices.Contains(readOn[key], kind) }), len(ourKeys), "and"))
 		case meant == "":
 			continue
 		case kinds == nil:

@@ -26,7 +26,7 @@ func TestAnnotationsOnAPool(t *testing.T) {
 		own("plumbine/template-snyc: InPlace"):     bad("Write plumbline/template-sync."),
 		own("plumbline.io/template-sync: InPlace"): bad("Write plumbline/template-sync."),
 		own("karpenter.sh/template-sync: InPlace"): bad("Write plumbline/template-sync."),
-		own("plumbline/mode: InPlace"):             bad("reads plumbline/ignore-checks and plumbline/template-sync."),
+		own("plumbline/mode: InPlace"):             bad("reads plumbline/ignore-checks, plumbline/max-age, plumbline/packing, plumbline/rollout and plumbline/template-sync."),
 		own("plumbline/zone-ids: use1-az1"):        bad("Move it to the EC2NodeClass's metadata.annotations."),
 		own("plumbline/template-record: x"):        bad("for Plumbline to write"),
 		own("plumbline/ignore-checks: DeadValues"): bad("the nearest is DeadValue"),

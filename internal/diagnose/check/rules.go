@@ -35,6 +35,7 @@ var rules = []rule{
 	limitRule,
 	budgetRule,
 	annotationRule,
+	rolloutRule,
 	misplacedRule,
 	nodeDivergedRule,
 	storageTopologyRule,

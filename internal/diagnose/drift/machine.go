@@ -3,6 +3,7 @@ package drift
 import (
 	"context"
 	"slices"
+	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
@@ -47,5 +48,10 @@ func securityGroupIDs(class *awsv1.EC2NodeClass) []string {
 // Today returns the causes of a launched claim's drift as the cluster stands. class may be nil.
 // A cause that Karpenter has recorded and the oracle cannot find, such as InstanceTypeNotFound, is not among them.
 func (o *Oracle) Today(ctx context.Context, pool *karpv1.NodePool, class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) ([]Finding, error) {
-	return o.Causes(ctx, Subject{Pool: pool, Class: class, Claim: claim, Machine: MachineOf(claim, class)})
+	subject := Subject{Pool: pool, Class: class, Claim: claim, Machine: MachineOf(claim, class)}
+	// Only the mark shows that the controller heeds max-age.
+	if Recorded(claim) == MaxAge {
+		subject.Now = time.Now()
+	}
+	return o.Causes(ctx, subject)
 }

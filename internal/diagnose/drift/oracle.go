@@ -1,4 +1,4 @@
-// Package drift says why Karpenter takes a NodeClaim to have drifted. It has no rules of its own: it runs upstream's
+// Package drift says why Karpenter takes a NodeClaim to have drifted. It has no rules of its own but max-age: it runs upstream's
 // drift controller and AWS cloud provider over objects in memory.
 package drift
 
@@ -6,6 +6,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	awsprovider "github.com/aws/karpenter-provider-aws/pkg/cloudprovider"
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 )
 
@@ -31,6 +33,8 @@ const (
 	SecurityGroups = awsprovider.SecurityGroupDrift
 	Subnet         = awsprovider.SubnetDrift
 	Reservation    = awsprovider.CapacityReservationDrift
+	// MaxAge is Plumbline's own.
+	MaxAge cloudprovider.DriftReason = apis.MaxAgeDrifted
 )
 
 // Finding is one cause of drift.
@@ -48,6 +52,8 @@ type Subject struct {
 	Class   *awsv1.EC2NodeClass
 	Claim   *karpv1.NodeClaim
 	Machine Machine
+	// Now is the time at which the claim's age counts against its pool's max-age. If it is zero, the age does not count.
+	Now time.Time
 }
 
 // Oracle asks upstream's own code whether a claim has drifted.
@@ -77,6 +83,9 @@ func (o *Oracle) Causes(ctx context.Context, s Subject) ([]Finding, error) {
 	for {
 		cause, err := o.ask(ctx)
 		if cause == "" || slices.Contains(findings, Finding{Cause: cause}) {
+			if at, ages := apis.AgesOutAt(s.Pool, s.Claim); ages && !s.Now.Before(at) {
+				findings = append(findings, Finding{Cause: MaxAge})
+			}
 			return findings, err
 		}
 		if cause == Requirements {

@@ -46,9 +46,7 @@ func (s Subject) blockers(drifted bool, pdbs pdb.Limits, usage Usage) []Reason {
 	if apis.Holds(s.Claim, upstream.ConditionRebooting) {
 		reasons = append(reasons, Reason{Cause: Rebooting, Source: OfClaim(s.Claim, "status.conditions"), Message: "Karpenter is rebooting the node."})
 	}
-	why := karpv1.DisruptionReasonDrifted
 	if !drifted {
-		why = lo.Ternary(s.Empty(), karpv1.DisruptionReasonEmpty, karpv1.DisruptionReasonUnderutilized)
 		reasons = append(reasons, s.settings()...)
 	}
 	for _, blocker := range budgets.Blockers(lo.CoalesceOrEmpty(s.Node, &corev1.Node{}), s.Pods, pdbs, s.Now) {
@@ -57,14 +55,30 @@ func (s Subject) blockers(drifted bool, pdbs pdb.Limits, usage Usage) []Reason {
 			reasons = append(reasons, s.protection(blocker, pdbs))
 		}
 	}
-	reasons = append(reasons, s.budget(why, usage)...)
+	// Budgets that overlap have one reason between them.
+	reasons = append(lo.Uniq(reasons), s.budget(s.disruptionReason(drifted), usage)...)
 	lasting, passing := lo.FilterReject(reasons, func(r Reason, _ int) bool { return !r.Passes() })
 	return append(lasting, passing...)
 }
 
+// DisruptionReason is the one for which Karpenter would remove the node, by which a budget applies or not.
+func (s Subject) DisruptionReason() karpv1.DisruptionReason {
+	return s.disruptionReason(s.State() == Drifted)
+}
+
+func (s Subject) disruptionReason(drifted bool) karpv1.DisruptionReason {
+	switch {
+	case drifted:
+		return karpv1.DisruptionReasonDrifted
+	case s.Empty():
+		return karpv1.DisruptionReasonEmpty
+	}
+	return karpv1.DisruptionReasonUnderutilized
+}
+
 // Passes tells whether the reason ends with no change by anyone.
 func (r Reason) Passes() bool {
-	return !r.Until.IsZero() || slices.Contains([]Cause{BudgetInUse, Rebooting, DestinationStarting, OtherPodsWaiting}, r.Cause)
+	return !r.Until.IsZero() || slices.Contains([]Cause{BudgetInUse, Rebooting, DestinationStarting, OtherPodsWaiting, RolloutWaiting}, r.Cause)
 }
 
 // settings are the pool's reasons against consolidation.
@@ -78,7 +92,7 @@ func (s Subject) settings() []Reason {
 	disruption, after := s.Pool.Spec.Disruption, OfPool(s.Pool, "spec.disruption.consolidateAfter")
 	if disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty && !s.Empty() {
 		reasons = append(reasons, Reason{Cause: Policy, Source: OfPool(s.Pool, "spec.disruption.consolidationPolicy"),
-			Message: fmt.Sprintf("NodePool %s consolidates only WhenEmpty, and the node runs %s.", s.Pool.Name, text.Count(lo.CountBy(s.Pods, podutils.IsReschedulable), "pod")),
+			Message: fmt.Sprintf("NodePool %s consolidates only WhenEmpty, and the node runs %s.", s.Pool.Name, PodNames(lo.Filter(s.Pods, func(pod *corev1.Pod, _ int) bool { return podutils.IsReschedulable(pod) }))),
 			Fix:     "Set the policy to WhenEmptyOrUnderutilized or Balanced.", Cost: moves})
 	}
 	wait := disruption.ConsolidateAfter.Duration
@@ -104,9 +118,12 @@ func (s Subject) protection(b budgets.Blocker, pdbs pdb.Limits) Reason {
 		return pod.Namespace == b.Namespace && slices.Contains(budgets.Blockers(&corev1.Node{}, []*corev1.Pod{pod}, pdbs, s.Now), b)
 	})
 	if b.Overlapping {
-		source.Field = "spec.selector"
+		names := lo.FilterMap(budgets.Blockers(&corev1.Node{}, covered, pdbs, s.Now), func(other budgets.Blocker, _ int) (string, bool) { return other.Name, other.Overlapping })
+		slices.Sort(names)
+		source.Name, source.Field = lo.FirstOr(names, b.Name), "spec.selector"
 		return Reason{Cause: PodDisruptionBudget, Source: source, Fault: true, Fix: "Narrow or delete a budget, so that only one selects each pod.",
-			Message: fmt.Sprintf("%s shares %s with another budget, and Kubernetes never evicts such a pod.", source.Object, PodNames(covered))}
+			Message: fmt.Sprintf("PodDisruptionBudgets %s overlap on %s. Kubernetes never evicts a pod that has more than one, whatever they allow.",
+				text.Series(lo.Map(names, func(name string, _ int) string { return b.Namespace + "/" + name }), 4, "and"), PodNames(covered))}
 	}
 	source.Field = "status.disruptionsAllowed"
 	return Reason{Cause: PodDisruptionBudget, Source: source, Message: fmt.Sprintf("%s allows no eviction of %s.", source.Object, PodNames(covered)),

@@ -18,6 +18,7 @@ import (
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // deadline is when Karpenter stops waiting for a Deleting node's pods and volumes. It is zero if it never does.
@@ -49,11 +50,16 @@ func Drain(s Subject, pdbs pdb.Limits, attachments []*storagev1.VolumeAttachment
 	s.Pods = lo.Filter(s.Pods, func(pod *corev1.Pod, _ int) bool { return podutils.IsWaitingEviction(pod, now) })
 	slow, deadline := s.Now.Sub(s.Claim.DeletionTimestamp.Time) > stageTimeout, s.deadline()
 	var protected, reasons []Reason
+	worded := map[budgets.Blocker]bool{}
 	for _, pod := range s.Pods {
 		// The node's own annotation does not hold up a drain.
 		blockers := budgets.Blockers(&corev1.Node{}, []*corev1.Pod{pod}, pdbs, s.Now)
 		for _, blocker := range blockers {
-			reason := Subject{Claim: s.Claim, Pods: []*corev1.Pod{pod}, Now: s.Now}.protection(blocker, pdbs)
+			if worded[blocker] {
+				continue
+			}
+			worded[blocker] = true
+			reason := Subject{Claim: s.Claim, Pods: s.Pods, Now: s.Now}.protection(blocker, pdbs)
 			reason.Until = lo.Earliest(lo.Compact([]time.Time{reason.Until, deadline})...)
 			reason.Fault = reason.Fault || reason.Until.IsZero()
 			protected = append(protected, reason)
@@ -69,7 +75,7 @@ func Drain(s Subject, pdbs pdb.Limits, attachments []*storagev1.VolumeAttachment
 			}
 		}
 	}
-	if reasons = append(protected, reasons...); len(reasons) == 0 {
+	if reasons = append(lo.Uniq(protected), reasons...); len(reasons) == 0 {
 		return []Reason{s.lastStep(slow)}
 	}
 	return reasons
@@ -95,7 +101,7 @@ func attached(attachment *storagev1.VolumeAttachment, deadline time.Time, overdu
 		Fix:     fmt.Sprintf("If it stays once its pod has gone, check the controller of the driver %s.", attachment.Spec.Attacher)}
 	if failure := attachment.Status.DetachError; failure != nil {
 		reason.Field, reason.Fault = "status.detachError", true
-		reason.Message += " Detaching fails: " + failure.Message
+		reason.Message += " Detaching fails: " + text.Truncate(failure.Message, longestQuote)
 	}
 	return reason
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
@@ -70,7 +71,13 @@ func describeDrift(f drift.Finding, pool *karpv1.NodePool, class *awsv1.EC2NodeC
 		return classDrift(class, claim)
 	case drift.Image:
 		return imageDrift(class, claim)
+	case drift.MaxAge:
+		return Reason{Source: OfPool(pool, "metadata.annotations["+apis.MaxAgeAnnotation+"]"), Fix: "To keep the node, raise that age.",
+			Message: fmt.Sprintf("The node is older than %s, the %s of NodePool %s.", pool.Annotations[apis.MaxAgeAnnotation], apis.MaxAgeAnnotation, pool.Name)}
 	case drift.Subnet:
+		if reason, found := zoneLeftOut(class, claim); found {
+			return reason
+		}
 		return selection("spec.subnetSelectorTerms", fmt.Sprintf("The node's subnet, in %s, is no longer selected:", claim.Labels[corev1.LabelTopologyZone]),
 			lo.Map(class.Status.Subnets, func(s awsv1.Subnet, _ int) string { return s.ID + " (" + s.Zone + ")" }))
 	case drift.SecurityGroups:
@@ -81,6 +88,16 @@ func describeDrift(f drift.Finding, pool *karpv1.NodePool, class *awsv1.EC2NodeC
 			lo.Map(class.Status.CapacityReservations, func(r awsv1.CapacityReservation, _ int) string { return r.ID }))
 	}
 	return Reason{Source: OfClaim(claim, ""), Message: fmt.Sprintf("Karpenter finds %s.", f.Cause)}
+}
+
+// zoneLeftOut is for a node whose subnet the class's annotation keeps out, whatever its terms select.
+func zoneLeftOut(class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) (Reason, bool) {
+	kept, id, zone := apis.SplitZoneIDs(class.Annotations[apis.ZoneIDsAnnotation]), claim.Labels[awsv1.LabelTopologyZoneID], claim.Labels[corev1.LabelTopologyZone]
+	// A class that still has a subnet of a zone that is not listed does not heed the annotation.
+	heeded := len(kept) > 0 && lo.EveryBy(class.Status.Subnets, func(s awsv1.Subnet) bool { return slices.Contains(kept, s.ZoneID) })
+	return Reason{Source: ofClass(class, "metadata.annotations["+apis.ZoneIDsAnnotation+"]"), Fix: fmt.Sprintf("To keep the node, add %s to the annotation.", id),
+		Message: fmt.Sprintf("The node is in %s (%s), and the annotation %s of EC2NodeClass %s keeps only %s.", zone, id, apis.ZoneIDsAnnotation, class.Name, Some(kept)),
+	}, heeded && id != "" && !slices.Contains(kept, id)
 }
 
 func ofClass(class *awsv1.EC2NodeClass, field string) diagnose.Source {
@@ -125,6 +142,10 @@ func Requirement(r karpv1.NodeSelectorRequirementWithMinValues) string {
 
 func classDrift(class *awsv1.EC2NodeClass, claim *karpv1.NodeClaim) Reason {
 	fields, how := changedClassFields(class, claim)
+	if i := slices.Index(fields, "spec.amiFamily"); i >= 0 && class.Spec.AMIFamily == nil {
+		// The family is in the hash, and comes from the alias.
+		fields[i] = "spec.amiSelectorTerms"
+	}
 	reason := Reason{Source: ofClass(class, "spec"), Fix: takeBack, Cost: newNodes}
 	switch {
 	case how == recorded && len(fields) == 0:

@@ -5,8 +5,12 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/plumbline/plumbline/internal/apis"
 )
 
 // spotNotice is the time from EC2's warning until it takes a spot instance back.
@@ -55,10 +59,28 @@ func (s Subject) WhyDeleting(recorded Removal, detail string, at time.Time) (Rem
 		found = wording{recorded, detail}
 	case s.Claim.Labels[karpv1.NodePoolLabelKey] != "" && (s.Pool == nil || !s.Pool.DeletionTimestamp.IsZero()):
 		found = wording{RemovedPoolDeleted, "Its NodePool was deleted."}
+	case s.deletedByHand():
+		found = wording{RemovedManually, "It was healthy, and neither its claim nor an event gives a reason of Karpenter's or EC2's. So most likely a person or another program deleted it; the API server's audit log says who."}
 	default:
 		return RemovedUnknown, fmt.Sprintf("That began %s ago, not for consolidation, drift or expiry, and no event says why. %s",
 			s.since(s.Claim.DeletionTimestamp.Time), s.GracePeriod())
 	}
 	return found.removal, fmt.Sprintf("That began %s ago (%s). %s %s", s.since(s.Claim.DeletionTimestamp.Time), found.removal,
 		cmp.Or(found.message, "It no longer matches its pool or its class."), s.GracePeriod())
+}
+
+// eventLife is how long an API server keeps events by default.
+const eventLife = time.Hour
+
+// deletedByHand rules out Karpenter's other reasons: a failed launch, a repair, an instance that is gone, a static
+// pool's surplus, and an interruption, which only an event would show.
+func (s Subject) deletedByHand() bool {
+	if s.Node == nil || s.Pool == nil || !apis.Holds(s.Claim, karpv1.ConditionTypeRegistered) || nodeutils.GetCondition(s.Node, corev1.NodeReady).Status != corev1.ConditionTrue {
+		return false
+	}
+	// Karpenter deletes the claim first.
+	if s.Node.DeletionTimestamp.Before(s.Claim.DeletionTimestamp) {
+		return true
+	}
+	return s.Pool.Spec.Replicas == nil && s.Now.Sub(s.Claim.DeletionTimestamp.Time) < eventLife
 }

@@ -66,7 +66,7 @@ func TestDrift(t *testing.T) {
 		"the family of an alias": {drift.ClassHash, func(s scene) {
 			s.record()
 			s.EditClass(func(spec *awsv1.EC2NodeClassSpec) { spec.AMISelectorTerms[0].Alias = "bottlerocket@latest" })
-		}, `changed in spec.amiFamily\.$`},
+		}, `changed in spec.amiSelectorTerms\.$`},
 		"a rotated CA": {drift.ClassHash, func(s scene) {
 			s.record()
 			s.Class.Annotations[awsv1.AnnotationEC2NodeClassHash] = s.Class.Hash(new("new"))

@@ -3,6 +3,7 @@
 package node
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -43,12 +44,28 @@ const (
 	NoCheaperType       Cause = "NoCheaperType"
 	SeveralNodesNeeded  Cause = "SeveralNodesNeeded"
 	SpotToSpot          Cause = "SpotToSpot"
+	TooFewForSpot       Cause = "TooFewForSpot"
 	MinValues           Cause = "MinValues"
 	DestinationStarting Cause = "DestinationStarting"
 	OtherPodsWaiting    Cause = "OtherPodsWaiting"
 	PriceUnknown        Cause = "PriceUnknown"
 	MayMerge            Cause = "MayMerge"
 	ReplacementFails    Cause = "ReplacementFails"
+	RolloutHalted       Cause = "RolloutHalted"
+	RolloutWaiting      Cause = "RolloutWaiting"
+
+	// What only the plugin's search finds.
+	Preference   Cause = "Preference"
+	PoolOrder    Cause = "PoolOrder"
+	PoolLimit    Cause = "PoolLimit"
+	PoolTemplate Cause = "PoolTemplate"
+	PoolNotReady Cause = "PoolNotReady"
+	BudgetOfOne  Cause = "BudgetOfOne"
+	NotMerged    Cause = "NotMerged"
+	Volume       Cause = "Volume"
+	DaemonSets   Cause = "DaemonSets"
+	NodeTaint    Cause = "NodeTaint"
+	MaxPods      Cause = "MaxPods"
 
 	// What a node that is being deleted waits for, beside the first two above.
 	PodLeaving     Cause = "PodLeaving"
@@ -100,6 +117,11 @@ func OfPod(pod *corev1.Pod, field string) diagnose.Source {
 // OfClaim is a field of a claim.
 func OfClaim(claim *karpv1.NodeClaim, field string) diagnose.Source {
 	return diagnose.Source{Kind: "NodeClaim", Name: claim.Name, Field: field}
+}
+
+// OfSetting is a variable of the controller, whose Deployment may not be known.
+func OfSetting(deployment, variable string) diagnose.Source {
+	return diagnose.Source{Kind: "Deployment", Name: cmp.Or(deployment, "karpenter"), Field: "env[" + variable + "]"}
 }
 
 // Subject is a NodeClaim and its surroundings, at one time.

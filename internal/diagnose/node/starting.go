@@ -15,10 +15,14 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // stageTimeout is how long a node may take to launch, or over a stage of leaving, before that is a fault.
 const stageTimeout = 5 * time.Minute
+
+// longestQuote bounds another program's error within a message. The object has all of it.
+const longestQuote = 400
 
 // awaiting is the reason that Karpenter gives a condition which it has yet to look at.
 const awaiting = "AwaitingReconciliation"
@@ -49,7 +53,7 @@ func (s Subject) launch() Reason {
 		reason.Fix = "If this lasts, check that the controller is running."
 		return reason
 	}
-	reason.Message, reason.Fault = fmt.Sprintf("The launch fails with %s: %s", launched.Reason, launched.Message), true
+	reason.Message, reason.Fault = fmt.Sprintf("The launch fails with %s: %s", launched.Reason, text.Truncate(launched.Message, longestQuote)), true
 	reason.Fix = fmt.Sprintf("Remove the cause of that error. Karpenter keeps trying, and gives a claim up after %s.", lifecycle.LaunchTimeout)
 	return reason
 }
@@ -70,12 +74,18 @@ func (s Subject) registration() Reason {
 	return reason
 }
 
+// ephemeralAdvice is by the key of a taint. That of a Node which is not Ready goes with its cause.
+var ephemeralAdvice = map[string]string{
+	"node.cloudprovider.kubernetes.io/uninitialized": "The cloud controller manager removes it. Check that it runs, and can find the instance by the Node's name and provider ID.",
+	corev1.TaintNodeUnreachable:                      "The kubelet has stopped reporting. Read the instance's console output, and check its route to the API server.",
+}
+
 // initialization lists all that the node waits for, where the claim's condition has only the first.
 func (s Subject) initialization() []Reason {
 	var reasons []Reason
 	if ready := nodeutils.GetCondition(s.Node, corev1.NodeReady); ready.Status != corev1.ConditionTrue {
 		reasons = append(reasons, Reason{Cause: NotReady, Source: diagnose.Source{Kind: "Node", Name: s.Node.Name, Field: "status.conditions[Ready]"},
-			Message: "The Node is not Ready: " + cmp.Or(ready.Message, "its kubelet gives no reason."), Fix: "Check that the network plugin's pod runs there, and read the kubelet's log."})
+			Message: "The Node is not Ready: " + cmp.Or(text.Truncate(ready.Message, longestQuote), "its kubelet gives no reason."), Fix: "Check that the network plugin's pod runs there, and read the kubelet's log."})
 	}
 	for _, taint := range s.Node.Spec.Taints {
 		if i := slices.IndexFunc(s.Claim.Spec.StartupTaints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }); i >= 0 {
@@ -84,7 +94,7 @@ func (s Subject) initialization() []Reason {
 				Fix:     "Check that the agent which removes it tolerates it, and runs there. Or remove it from the Node.", Cost: "Removed by hand, it lets pods start before that agent is ready."})
 		} else if scheduling.IsKnownEphemeralTaint(&taint) {
 			reasons = append(reasons, Reason{Cause: StartupTaint, Source: diagnose.Source{Kind: "Node", Name: s.Node.Name, Field: "spec.taints"},
-				Message: fmt.Sprintf("The Node still has the taint %s, which Kubernetes or one of its add-ons removes.", taint.ToString())})
+				Message: fmt.Sprintf("The Node still has the taint %s, which Kubernetes or one of its add-ons removes.", taint.ToString()), Fix: ephemeralAdvice[taint.Key]})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Claim.Spec.Resources.Requests)) {

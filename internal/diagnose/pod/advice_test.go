@@ -45,9 +45,9 @@ func TestARequestIsNamedWhereItIsWritten(t *testing.T) {
 		name: "an init container", cause: podcause.CauseResources,
 		given: on("m5.large", func(w *world) {
 			w.ownedByDeployment()
-			w.pod.Spec.InitContainers = []corev1.Container{container("a", "cpu", "3"), container("migrate", "cpu", "48")}
+			w.pod.Spec.InitContainers = []corev1.Container{container("a", "cpu", "2"), container("migrate", "cpu", "2200m")}
 		}),
-		says:  []string{"init container migrate requests 48 cpu", "In Deployment web, lower the request of init container migrate to 1930m"},
+		says:  []string{"init container migrate requests 2.2 cpu", "in Deployment web, lower the request of init container migrate to 1930m"},
 		cites: []string{"Pod app spec.initContainers[1].resources.requests.cpu"},
 	}, {
 		name: "a sidecar and a container", cause: podcause.CauseResources,
@@ -161,7 +161,7 @@ func TestAMistakeIsCorrectedAndNeverAccommodated(t *testing.T) {
 		{name: "a node group's label", given: alone("eks.amazonaws.com/capacityType", "ON_DEMAND"), cause: podcause.CauseSelector,
 			says: []string{"Write karpenter.sh/capacity-type: on-demand"}, omits: []string{"dd "}},
 		{name: "a plugin's label", given: alone("nvidia.com/gpu.present", "true"), cause: podcause.CauseSelector, says: []string{"a GPU plugin sets"}, omits: []string{"dd "}},
-		{name: "a label that is only missing", given: alone("disk", "ssd"), cause: podcause.CauseSelector, says: []string{"add disk: ssd"}},
+		{name: "a label that is only missing", given: alone("disk", "ssd"), cause: podcause.CauseSelector, says: []string{"Add disk: ssd"}},
 		{name: "a label that would displace a running pod", cause: podcause.CauseSelector, omits: []string{"dd "}, given: func(w *world) {
 			alone("disk", "ssd")(w)
 			w.addFullNode(zoneA, "2").Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{

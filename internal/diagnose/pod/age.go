@@ -65,7 +65,7 @@ func (q *inquiry) refusal() (string, time.Duration) {
 		if c.Type == corev1.PodScheduled && c.Status != corev1.ConditionTrue && !c.LastTransitionTime.IsZero() {
 			// What follows is about preemption, and repeats the count of nodes.
 			message, _, _ := strings.Cut(c.Message, " preemption: ")
-			return strings.TrimSuffix(message, "."), q.since(c.LastTransitionTime)
+			return quoted(message), q.since(c.LastTransitionTime)
 		}
 	}
 	return "", 0

@@ -47,7 +47,7 @@ func (c stuckCase) run(t *testing.T) {
 	}
 	g.Expect(lo.Ternary(c.scheduled, w.everSchedulable, w.schedulable)(t)).To(Equal(c.scheduled))
 	for _, fix := range e.Fixes {
-		if len(fix.Patches) > 0 && len(e.Remaining) == 0 {
+		if len(fix.Patches)+len(fix.Creates)+len(fix.Settings) > 0 && len(e.Remaining) == 0 {
 			g.Expect(w.patched(fix).everSchedulable(t)).To(BeTrue(), fix.Text)
 		}
 	}
@@ -178,6 +178,10 @@ func TestReportedPoolCases(t *testing.T) {
 	}, {
 		name: "tolerates no pool", cause: podcause.CauseTaint, pool: "team-7",
 		given: func(w *world) { fifteen(w); w.pod.Spec.NodeSelector[awsv1.LabelInstanceCategory] = "t" },
+		says:  []string{"Nothing shows that the pod is meant for that pool", "a NodePool of its own", "on EC2NodeClass main or a copy"}, omits: []string{"toleration {key: team-7"},
+	}, {
+		name: "selects a pool that it does not tolerate", cause: podcause.CauseTaint, pool: "team-7",
+		given: func(w *world) { fifteen(w); w.pod.Spec.NodeSelector[karpv1.NodePoolLabelKey] = "team-7" },
 		says:  []string{`Add the toleration {key: team-7, value: "true", effect: NoSchedule}`},
 	}, {
 		name: "a label on the pool's own metadata", cause: podcause.CauseSelector, pool: "builds",

@@ -78,6 +78,11 @@ func (cs constraints) on(s side) constraints {
 
 func (cs constraints) without(dropped ...*constraint) constraints { return lo.Without(cs, dropped...) }
 
+// unlike leaves out the constraints that are the same as any of another problem's.
+func (cs constraints) unlike(others constraints) constraints {
+	return lo.Reject(cs, func(c *constraint, _ int) bool { return slices.ContainsFunc(others, c.sameAs) })
+}
+
 func (cs constraints) only(kinds ...kind) constraints {
 	return cs.where(func(r *rule) bool { return slices.Contains(kinds, r.kind) })
 }

@@ -42,7 +42,7 @@ func (q *inquiry) tiedToItsNode(ctx context.Context) Explanation {
 	if q.since(q.pod.CreationTimestamp, node.Node.CreationTimestamp) < settling {
 		return tooEarly(pool, "the pod belongs to a DaemonSet, and has only just been made for node %s", name)
 	}
-	obstacle, advice := q.onOwnNode(ctx, node)
+	obstacle, remedies := q.onOwnNode(ctx, node)
 	if obstacle == "" {
 		message, refused := q.refusal()
 		if refused < bindingPatience {
@@ -51,9 +51,13 @@ func (q *inquiry) tiedToItsNode(ctx context.Context) Explanation {
 		obstacle = "does not suit it (" + message + ")"
 	}
 	statement := fmt.Sprintf("the pod is tied to node %s, which %s", name, obstacle)
-	return Explanation{Cause: CauseDaemonSet, NodePool: pool, Provider: owner.provider, Waiting: WaitingHelpsIfFreed, Summary: statement + ". Karpenter launches nothing for a DaemonSet's pod.",
-		Conflict: []Constraint{newConstraint(diagnose.Node(name), "status.allocatable", statement)},
-		Fixes:    lo.Map(advice, func(text string, _ int) diagnose.Fix { return diagnose.Fix{Text: text} })}
+	e := Explanation{Cause: CauseDaemonSet, NodePool: pool, Provider: owner.provider, Waiting: WaitingHelpsIfFreed, Summary: statement + ". Karpenter launches nothing for a DaemonSet's pod.",
+		Conflict: []Constraint{newConstraint(diagnose.Node(name), "status.allocatable", statement)}}
+	return e.offering(lo.Map(remedies, func(r remedy, _ int) Candidate {
+		c := r.candidate()
+		c.Patches = r.others
+		return c
+	})...)
 }
 
 // daemonOnFargate names no node: each Fargate pod has its own, and the answer is the same for all.
@@ -61,7 +65,8 @@ func (q *inquiry) daemonOnFargate() Explanation {
 	const statement = "the pod is tied to a Fargate node, and Fargate runs no DaemonSets"
 	exclusion := corev1.NodeSelectorRequirement{Key: apis.ComputeTypeLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{apis.ComputeFargate}}
 	object := lo.FromPtrOr(workloadOf(q.pod), diagnose.Pod(q.pod))
-	fix := diagnose.Fix{Text: q.inWorkload(fmt.Sprintf("Exclude %s=%s, with NotIn in each term of its node affinity.", exclusion.Key, apis.ComputeFargate))}
+	fix := diagnose.Fix{Text: q.inWorkload(fmt.Sprintf("Exclude %s=%s, with NotIn in each term of its node affinity.", exclusion.Key, apis.ComputeFargate)),
+		Unrehearsed: notRehearsed("Fargate's nodes are not simulated")}
 	if set, found := lo.Find(q.daemonSets, func(set *appsv1.DaemonSet) bool { return metav1.IsControlledBy(q.pod, set) }); found {
 		fix.Patches = []diagnose.Patch{q.patch(object, set, edited(set, func(set *appsv1.DaemonSet) { requireOfNodes(&set.Spec.Template.Spec, exclusion) }))}
 	}
@@ -82,11 +87,11 @@ func requireOfNodes(spec *corev1.PodSpec, expression corev1.NodeSelectorRequirem
 }
 
 // onOwnNode returns what keeps a DaemonSet's pod off its node, or "".
-func (q *inquiry) onOwnNode(ctx context.Context, node *state.StateNode) (obstacle string, advice []string) {
+func (q *inquiry) onOwnNode(ctx context.Context, node *state.StateNode) (obstacle string, remedies []remedy) {
 	others, requests := q.podsOn(ctx, node), resources.RequestsForPods(q.pod)
 	for _, port := range scheduling.GetHostPorts(q.pod) {
 		if holder, held := lo.Find(others, func(other *corev1.Pod) bool { return slices.ContainsFunc(scheduling.GetHostPorts(other), port.Matches) }); held {
-			return fmt.Sprintf("has given host port %d to pod %s/%s", port.Port, holder.Namespace, holder.Name), []string{q.inWorkload("Change the hostPort.")}
+			return fmt.Sprintf("has given host port %d to pod %s/%s", port.Port, holder.Namespace, holder.Name), []remedy{{text: q.inWorkload("Change the hostPort.")}}
 		}
 	}
 	daemons := resources.RequestsForPods(lo.Filter(others, func(other *corev1.Pod, _ int) bool { return podutils.IsOwnedByDaemonSet(other) })...)
@@ -98,18 +103,28 @@ func (q *inquiry) onOwnNode(ctx context.Context, node *state.StateNode) (obstacl
 		}
 		obstacle = fmt.Sprintf("is full: it has %s %s free, and the pod needs %s", amount(name, free), name, amount(name, requests[name]))
 		if resources.Cmp(minus(allocatable, daemons[name]), requests[name]) < 0 {
-			return obstacle, []string{q.inWorkload("Lower the request, or keep the pods off nodes this small: DaemonSets alone fill it.")}
+			return obstacle, []remedy{{text: q.inWorkload("Lower the request, or keep the pods off nodes this small: DaemonSets alone fill it.")}}
 		}
-		replace := "Replace the node: " + lo.Ternary(node.Managed(), "Karpenter counts the DaemonSet when it sizes the next.", "drain it, and let the DaemonSet's pod start first.")
+		replace := remedy{text: "Replace the node: " + lo.Ternary(node.Managed(), "Karpenter counts the DaemonSet when it sizes the next.", "drain it, and let the DaemonSet's pod start first.")}
 		outranked := slices.ContainsFunc(others, func(other *corev1.Pod) bool {
 			return !podutils.IsOwnedByDaemonSet(other) && lo.FromPtr(other.Spec.Priority) < systemCritical
 		})
 		if !outranked || lo.FromPtr(q.pod.Spec.Priority) >= systemCritical {
-			return obstacle, []string{replace}
+			return obstacle, []remedy{replace}
 		}
-		return obstacle, []string{q.inWorkload("Set a higher priorityClassName, such as system-node-critical. That evicts a pod, which must then get another node."), replace}
+		return obstacle, []remedy{q.preempting(), replace}
 	}
 	return "", nil
+}
+
+func (q *inquiry) preempting() remedy {
+	r := remedy{text: q.inWorkload("Set a higher priorityClassName, such as system-node-critical. That evicts a pod, which must then get another node.")}
+	if set, found := lo.Find(q.daemonSets, func(set *appsv1.DaemonSet) bool { return metav1.IsControlledBy(q.pod, set) }); found {
+		r.others = []diagnose.Patch{q.patch(*workloadOf(q.pod), set, edited(set, func(set *appsv1.DaemonSet) {
+			set.Spec.Template.Spec.PriorityClassName, set.Spec.Template.Spec.Priority = "system-node-critical", nil
+		}))}
+	}
+	return r
 }
 
 // systemCritical is the priority of the built-in classes.

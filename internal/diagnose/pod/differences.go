@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -52,6 +53,8 @@ type (
 	smallNode struct {
 		name           corev1.ResourceName
 		expected, real resource.Quantity
+		// overhead is the controller's VM_MEMORY_OVERHEAD_PERCENT now.
+		overhead float64
 	}
 	// largeDaemons take more of a resource than their templates show, or were not expected on the node at all.
 	largeDaemons struct {
@@ -120,7 +123,7 @@ func (q *inquiry) strayTaint(node *state.StateNode) (strayTaint, bool) {
 func (q *inquiry) lostRoom(ctx context.Context, node *state.StateNode, name corev1.ResourceName, request resource.Quantity) difference {
 	expected, real, taken := node.NodeClaim.Status.Allocatable[name], node.Node.Status.Allocatable[name], node.PodRequests()[name]
 	if resources.Cmp(minus(expected, taken), request) >= 0 {
-		return smallNode{name, expected, real}
+		return smallNode{name, expected, real, lo.FromPtr(awsoptions.FromContext(ctx)).VMMemoryOverheadPercent}
 	}
 	var larger []*corev1.Pod
 	foreseen := request.DeepCopy()

@@ -2,14 +2,17 @@ package pod
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
@@ -151,20 +154,44 @@ func (d smallNode) diagnosis(q *inquiry, node *state.StateNode) diagnosis {
 		predicate: fmt.Sprintf("has %s allocatable %s, not the %s that Karpenter expected", amount(d.name, d.real), d.name, amount(d.name, d.expected))}
 	settings := lo.Ternary(d.name == corev1.ResourcePods, settingsOfPods, settingsOfRoom)
 	setting, mentioned := lo.Find(settings, p.userDataMentions)
+	has, promised := node.Node.Status.Capacity[d.name], node.NodeClaim.Status.Capacity[d.name]
+	reserved, foreseen := minus(has, d.real), minus(promised, d.expected)
 	switch {
+	case d.name == corev1.ResourceMemory && !has.IsZero() && resources.Cmp(minus(promised, has), minus(reserved, foreseen)) > 0:
+		out.field, out.waiting = "status.capacity", WaitingWillNotHelp
+		out.source = fmt.Sprintf("The gap is in its capacity: %s, where Karpenter's estimate by %s was %s.", amount(d.name, has), overheadVariable, amount(d.name, promised))
+		out.fixes = d.overheadFixes(node, has)
+	case isExtended(d.name):
+		out.fixes = []diagnose.Fix{{Text: "Check the settings of the plugin that provides it, or lower the NodeOverlay that promises more."}}
 	case mentioned:
 		out.source = fmt.Sprintf("The userData of EC2NodeClass %s sets %s, and Karpenter does not read it.", p.class.Name, setting)
 		out.origins = []Constraint{newConstraint(p.classObject(), "spec.userData", "its userData sets "+setting)}
 		out.fixes = []diagnose.Fix{{Text: "Remove that setting from the userData. If it is needed, put it in the class's spec.kubelet, where Karpenter reads it.", Rehashes: new(p.classObject())}}
 	case d.name == corev1.ResourceMemory:
-		out.source, out.waiting = "Karpenter learns a type's real memory from its first node, but not the AMI's reservations.", WaitingMayHelp
-		out.fixes = []diagnose.Fix{{Text: "If launches go on, declare the AMI's reservations in the class's spec.kubelet, or raise VM_MEMORY_OVERHEAD_PERCENT."}}
+		out.source = fmt.Sprintf("Its kubelet reserves %s, where Karpenter expected %s.", amount(d.name, reserved), amount(d.name, foreseen))
+		out.fixes = []diagnose.Fix{{Text: "Declare the AMI's reservations in the class's spec.kubelet.", Rehashes: new(p.classObject())}}
 	case d.name == corev1.ResourceEphemeralStorage:
 		out.fixes = []diagnose.Fix{{Text: "Check that the disk which the class's blockDeviceMappings or instanceStorePolicy describe is the one that the kubelet uses."}}
 	default:
 		out.fixes = []diagnose.Fix{{Text: "Declare the AMI's own kubelet settings in the class's spec.kubelet.", Rehashes: new(p.classObject())}}
 	}
 	return out
+}
+
+// overheadFixes has the setting that is true of a node with this much memory, unless the controller already takes off as much.
+func (d smallNode) overheadFixes(node *state.StateNode, has resource.Quantity) []diagnose.Fix {
+	const thenFit = "the pod needs a lower request or a larger type."
+	nominal, err := strconv.ParseFloat(node.NodeClaim.Labels[awsv1.LabelInstanceMemory], 64)
+	if err != nil || nominal <= 0 {
+		return []diagnose.Fix{{Text: fmt.Sprintf("Raise the controller's %s to stop the launches. Then %s", overheadVariable, thenFit)}}
+	}
+	share := math.Ceil(1000*(1-has.AsApproximateFloat64()/(nominal*mebibyte))) / 1000
+	if share <= d.overhead {
+		return []diagnose.Fix{{Text: fmt.Sprintf("%s is now %g, which covers that. So %s", overheadVariable, d.overhead, thenFit)}}
+	}
+	value := strconv.FormatFloat(share, 'f', -1, 64)
+	return []diagnose.Fix{{Settings: map[string]string{overheadVariable: value},
+		Text: fmt.Sprintf("To stop the launches, raise the controller's %s from %g to %s, which is what these nodes lose. Smaller types lose more. Then %s", overheadVariable, d.overhead, value, thenFit)}}
 }
 
 func (d largeDaemons) diagnosis(q *inquiry, _ *state.StateNode) diagnosis {

@@ -175,7 +175,7 @@ func TestPodsThatKarpenterIgnores(t *testing.T) {
 func TestWhenItCannotTellItPassesOnKarpentersMessage(t *testing.T) {
 	g, w := NewWithT(t), newWorld()
 	w.verdict.Failure = "something \x1b[31mnew " + strings.Repeat("x", 900)
-	g.Expect(w.explain(t).Message()).To(And(HaveLen(499), ContainSubstring(`cannot tell why. Karpenter says: something \x1b[31mnew`)))
+	g.Expect(w.explain(t).Message()).To(And(HaveSuffix("x..."), ContainSubstring(`cannot tell why. Karpenter says: something \x1b[31mnew`)))
 
 	taint(w.pools[0], "ci")
 	ctx, _, cluster := w.cluster(t)

@@ -25,6 +25,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
+	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
 	"github.com/plumbline/plumbline/internal/zones"
 )
@@ -48,6 +49,8 @@ type Cluster struct {
 	LimitRanges func(ctx context.Context, namespace string) []corev1.LimitRange
 	// ZoneIDTopology is whether the controller has that gate on, and so treats a zone's name and its ID as one.
 	ZoneIDTopology bool
+	// CombineFixes makes each fix settle the Remaining conflicts too, at the price of a search for each.
+	CombineFixes bool
 	// Clock defaults to the real one.
 	Clock clock.Clock
 	// Stopwatch bounds the time of an analysis. It defaults to Clock, and is for callers whose Clock is stopped.
@@ -64,6 +67,8 @@ type Observed struct {
 	LaunchError string
 	// EarlierLaunches counts the UnusedNodeClaims of earlier explanations that have since been deleted.
 	EarlierLaunches int
+	// Alike counts the pods that wait with this one for the same reason, itself included.
+	Alike int
 	// Unmarked is set if kube-scheduler has not marked the pod Unschedulable, so that Karpenter does not look at it.
 	// Only its volumes are then examined.
 	Unmarked bool
@@ -90,6 +95,7 @@ type Explainer struct {
 
 	catalogs      map[string]*catalog
 	allocatables  map[sizeKey]corev1.ResourceList
+	bootFaults    map[*awsv1.EC2NodeClass]*BootFault
 	podsByNode    map[string][]*corev1.Pod
 	suitedByShape map[string][]*state.StateNode
 }
@@ -110,6 +116,7 @@ func New(ctx context.Context, cluster Cluster) (*Explainer, error) {
 		zones:            zoneMap{zones.Map{}},
 		oversizedDaemons: map[*corev1.Pod]error{},
 		catalogs:         map[string]*catalog{},
+		bootFaults:       map[*awsv1.EC2NodeClass]*BootFault{},
 		podsByNode:       map[string][]*corev1.Pod{},
 		suitedByShape:    map[string][]*state.StateNode{},
 		allocatables:     map[sizeKey]corev1.ResourceList{},
@@ -136,7 +143,9 @@ func (e *Explainer) Explain(ctx context.Context, pod *corev1.Pod, observed Obser
 	q := e.newInquiry(ctx, pod)
 	q.observed = observed
 	explanation := repeated(q.explain(ctx), observed)
-	explanation.Workload = workloadOf(pod)
+	if explanation.Workload = workloadOf(pod); explanation.Candidates == nil {
+		explanation.Candidates = advice(explanation)
+	}
 	// An answer about a node takes the pool from its label, which other providers set too.
 	if slices.ContainsFunc(e.otherPools, func(p *karpv1.NodePool) bool { return p.Name == explanation.NodePool }) {
 		explanation.NodePool = ""
@@ -263,16 +272,26 @@ func (q *inquiry) nearest(ctx context.Context, problems []*problem) *problem {
 	}
 	aimed := byAim[slices.Max(lo.Keys(byAim))]
 	slices.SortStableFunc(aimed, func(a, b *problem) int { return mismatch[a] - mismatch[b] })
-	best, least := aimed[0], aimed[0].distance(ctx)
-	for _, p := range aimed[1:] {
-		if max(mismatch[p], costOfWaiting) >= least || q.stopped(ctx) {
-			break
+	closest := func(skip func(*problem) bool) (best *problem) {
+		least := 0
+		for _, p := range aimed {
+			if best != nil && (max(mismatch[p], costOfWaiting) >= least || q.stopped(ctx)) {
+				break
+			}
+			if skip(p) {
+				continue
+			}
+			if distance := p.distance(ctx); best == nil || distance < least {
+				best, least = p, distance
+			}
 		}
-		if distance := p.distance(ctx); distance < least {
-			best, least = p, distance
-		}
+		return best
 	}
-	return best
+	// Another team's pool is the answer only if there is no other.
+	if open := closest(func(p *problem) bool { return len(aimed) > 1 && p.isOthers(ctx) }); open != nil {
+		return open
+	}
+	return closest(func(*problem) bool { return false })
 }
 
 // Unknown is the explanation that names no cause, and passes on what Karpenter said.
@@ -284,5 +303,5 @@ func (o Observed) quote() string {
 	if o.Failure == "" {
 		return ""
 	}
-	return "Karpenter says: " + o.Failure
+	return "Karpenter says: " + text.Truncate(o.Failure, MostQuoted)
 }

@@ -87,6 +87,10 @@ type Explanation struct {
 	Conflict []Constraint `json:"conflict,omitempty"`
 	// Fixes are alternatives, best first. Unless Remaining is set, each is enough.
 	Fixes []diagnose.Fix `json:"fixes,omitempty"`
+	// Candidates are all the fixes that were found, of which Fixes has the first few.
+	Candidates []Candidate `json:"-"`
+	// Estimate says which of Karpenter's estimates stand in the way, and what moves them.
+	Estimate string `json:"estimate,omitempty"`
 	// Remaining is what would still keep the pod from NodePool after a fix.
 	Remaining []Constraint `json:"remaining,omitempty"`
 	Waiting   Waiting      `json:"waiting,omitempty"`
@@ -153,7 +157,7 @@ func (e Explanation) Message() string {
 	}
 	var fix, alternative, remaining, others string
 	if len(e.Fixes) > 0 {
-		fix = text.Line(e.Fixes[0].Text, 180)
+		fix = text.Sentences(text.Escape(e.Fixes[0].Text), 200)
 	}
 	if len(e.Fixes) > 1 {
 		alternative = text.Escape("Or " + lowerFirst(e.Fixes[1].Text))
@@ -166,8 +170,9 @@ func (e Explanation) Message() string {
 	}
 	// A long cause gives way to the fix, and the extras give way to both.
 	waiting := e.Waiting.Sentence()
-	cause := text.Line("No node for this pod: "+e.Summary, MaxMessageLength-1-len(sentences(fix, remaining, waiting)))
+	cause := text.Sentences(text.Escape("No node for this pod: "+e.Summary), MaxMessageLength-1-len(sentences(fix, remaining, waiting)))
 	for _, message := range []string{
+		sentences(cause, text.Escape(e.Estimate), fix, alternative, remaining, waiting, others),
 		sentences(cause, fix, alternative, remaining, waiting, others),
 		sentences(cause, fix, remaining, waiting, others),
 	} {

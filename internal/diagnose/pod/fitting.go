@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
@@ -62,12 +61,20 @@ func (q *inquiry) onNode(ctx context.Context, node *state.StateNode) Explanation
 	if node.Initialized() {
 		return q.onUsableNode(ctx, node)
 	}
+	if explanation, found := q.neverJoins(q.poolOf(node)); found && node.Node == nil {
+		return explanation
+	}
 	reason, advice := q.stalled(node)
 	if advice == "" {
 		return Explanation{Cause: CauseNone, NodePool: pool, Expected: ExpectedStartingNode, Summary: fmt.Sprintf("The pod fits on %s, which is starting.", node.Name())}
 	}
-	return Explanation{Cause: CauseNodeNotReady, NodePool: pool, Conflict: []Constraint{reason}, Fixes: []diagnose.Fix{{Text: advice}}, Waiting: WaitingUnlikely,
+	e := Explanation{Cause: CauseNodeNotReady, NodePool: pool, Conflict: []Constraint{reason}, Fixes: []diagnose.Fix{{Text: advice}}, Waiting: WaitingUnlikely,
 		Summary: reason.Statement + ". Karpenter counts on it and launches no other.", UnusedNodeClaims: []string{node.NodeClaim.Name}}
+	if fault := q.bootFault(q.poolOf(node)); fault != nil && node.Node == nil {
+		e.Summary = fmt.Sprintf("%s. The likely cause: %s.", reason.Statement, fault.Statement)
+		e.Conflict, e.Fixes = append(e.Conflict, fault.Constraint), append([]diagnose.Fix{fault.Fix}, e.Fixes...)
+	}
+	return e
 }
 
 // onUsableNode is for a node in which no difference was found. kube-scheduler may still have a reason of its own.
@@ -135,11 +142,10 @@ func (q *inquiry) onNewNode(ctx context.Context, target *pool) Explanation {
 		return explanation
 	}
 	if q.observed.LaunchError != "" {
-		obstacle := Obstacle{ObstacleRefused, q.observed.LaunchError}
-		r, statement := obstacle.meaning(), obstacle.statement("the nodes that Karpenter has tried so far")
-		return Explanation{Cause: r.cause, NodePool: target.Name, Summary: statement + ". Other types or zones are still to be tried.", Waiting: WaitingMayHelp,
-			Conflict: []Constraint{{Object: diagnose.Object{Kind: "EC2", Name: q.observed.LaunchError}, Statement: statement}},
-			Fixes:    []diagnose.Fix{{Text: r.advice()}}}
+		return q.refusedSoFar(target)
+	}
+	if explanation, found := q.neverJoins(target); found {
+		return explanation
 	}
 	// A failure may be from before a new pool became Ready.
 	if young := q.since(target.CreationTimestamp) < settling; q.observed.Failure == "" || young {
@@ -151,6 +157,9 @@ func (q *inquiry) onNewNode(ctx context.Context, target *pool) Explanation {
 		e = Explanation{Cause: CauseContention, NodePool: target.Name, Waiting: WaitingMayHelp, Summary: fmt.Sprintf(
 			"alone it would fit NodePool %s, but not together with the other pending pods, with which it shares %s.",
 			target.Name, lo.Ternary(len(target.Spec.Limits) > 0, "the pool's limits and its zones", "the pool's zones"))}
+		if len(target.Spec.Limits) > 0 {
+			e = e.offering(Candidate{Text: "Raise the pool's spec.limits.", GivesUp: widens, RaisesLimit: true})
+		}
 	}
 	e.FitsAlone = true
 	return e
@@ -202,7 +211,7 @@ func (q *inquiry) failingLaunch(ctx context.Context) (Explanation, bool) {
 		return a.Name == q.observed.NodeClaim || (b.Name != q.observed.NodeClaim && a.Name < b.Name)
 	})
 	launched := condition(claim, karpv1.ConditionTypeLaunched)
-	statement := fmt.Sprintf("NodeClaim %s fails to launch (%s): %s", claim.Name, launched.Reason, strings.TrimSuffix(launched.Message, "."))
+	statement := fmt.Sprintf("NodeClaim %s fails to launch (%s): %s", claim.Name, launched.Reason, quoted(launched.Message))
 	return Explanation{Cause: CauseLaunchFailed, NodePool: claim.Labels[karpv1.NodePoolLabelKey],
 		Summary:  statement + ". Karpenter schedules no pod while a claim is unlaunched.",
 		Conflict: []Constraint{newConstraint(diagnose.Claim(claim.Name), "status.conditions[Launched]", statement)},

@@ -24,9 +24,11 @@ type Step struct {
 	Left int    `json:"left"`
 }
 
-// The steps of a funnel. Taints are looked at before any instance type is.
+// StepTaints is the first step of a funnel. Taints are looked at before any instance type is.
+const StepTaints = "taints"
+
+// The other steps.
 const (
-	stepTaints    = "taints"
 	stepPool      = "pool requirements"
 	stepSelectors = "pod selectors"
 	stepVolumes   = "volumes"
@@ -87,7 +89,7 @@ func (p *problem) funnel(ctx context.Context) (Funnel, int) {
 	case f.Steps[0].Left == 0:
 		return end("readiness", 0)
 	case len(p.untolerated()) > 0:
-		return end(stepTaints, 0)
+		return end(StepTaints, 0)
 	case p.mismatch() > 0 || !p.load(ctx):
 		return end(stepSelectors, 0)
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
@@ -17,7 +19,6 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
-	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -33,7 +34,7 @@ func (q *inquiry) ignored(ctx context.Context) (Explanation, bool) {
 		return provisioner.Validate(ctx, &corev1.Pod{ObjectMeta: q.pod.ObjectMeta, Spec: *spec.DeepCopy()})
 	}
 	if errors.Is(validate(q.pod.Spec), provisioning.KarpenterManagedLabelDoesNotExistError) {
-		return q.shunsKarpenter(), true
+		return q.shunsKarpenter(ctx), true
 	}
 	for _, key := range sortedKeys(q.pod.Spec.NodeSelector) {
 		if err := validate(corev1.PodSpec{NodeSelector: map[string]string{key: q.pod.Spec.NodeSelector[key]}}); err != nil {
@@ -57,16 +58,6 @@ func (q *inquiry) ignored(ctx context.Context) (Explanation, bool) {
 		return Explanation{Cause: CauseNone, Summary: "Plumbline does not simulate resourceClaims, and Karpenter reports no failure."}, true
 	}
 	return Unknown(q.observed), true
-}
-
-// shunsKarpenter is for a pod such as Karpenter's own. To lift its affinity would let Karpenter remove the node that it runs on.
-func (q *inquiry) shunsKarpenter() Explanation {
-	e := Explanation{Cause: CauseNone, Summary: "The pod asks for a node that Karpenter does not manage, so Karpenter leaves it alone.",
-		Fixes: []diagnose.Fix{{Text: "Add a node that suits it to a node group."}}}
-	if len(podspec.AntiAffinityTerms(q.pod))+len(podspec.SpreadKeys(q.pod)) > 0 {
-		e.Fixes = append(e.Fixes, diagnose.Fix{Text: q.inWorkload("Run fewer replicas: they must keep apart.")})
-	}
-	return e
 }
 
 func (q *inquiry) changeSelector(key string) string {
@@ -96,15 +87,37 @@ func (q *inquiry) refusedVolume(ctx context.Context) (Explanation, bool) {
 		}
 		e := q.refused(CauseVolume, fmt.Sprintf("spec.volumes[%d]", i), "its volume "+volume.Name, err, v.unboundAdvice())
 		e.Waiting = lo.Ternary(age < time.Minute, WaitingMayHelp, WaitingUnlikely)
+		if statement, others := q.missingClass(ctx, v.claim); statement != "" {
+			e.Summary, e.Conflict[0].Statement, e.Waiting = sentences(statement+".", others), statement, WaitingUnlikely
+		}
 		return e, true
 	}
 	return Explanation{}, false
 }
 
+// missingClass returns no statement unless an unbound claim names a StorageClass that does not exist. claim may be nil.
+func (q *inquiry) missingClass(ctx context.Context, claim *corev1.PersistentVolumeClaim) (statement, others string) {
+	spec := lo.FromPtr(claim).Spec
+	wanted := lo.FromPtr(spec.StorageClassName)
+	var classes storagev1.StorageClassList
+	if wanted == "" || spec.VolumeName != "" || q.client.List(ctx, &classes) != nil {
+		return "", ""
+	}
+	names := lo.Map(classes.Items, func(class storagev1.StorageClass, _ int) string { return class.Name })
+	if slices.Contains(names, wanted) {
+		return "", ""
+	}
+	others = "The cluster has no StorageClass."
+	if slices.Sort(names); len(names) > 0 {
+		others = fmt.Sprintf("The cluster has %s.", text.Series(names, 5, "and"))
+	}
+	return fmt.Sprintf("its claim %s asks for StorageClass %s, which does not exist, so Karpenter ignores the pod", claim.Name, wanted), others
+}
+
 func (q *inquiry) refused(cause Cause, field, part string, err error, advice string) Explanation {
 	// Upstream follows some errors with a list of every well-known label.
 	reason, _, _ := strings.Cut(err.Error(), "; specify a well known label")
-	statement := fmt.Sprintf("Karpenter ignores it because of %s: %s", part, text.Truncate(reason, 300))
+	statement := fmt.Sprintf("Karpenter ignores it because of %s: %s", part, quoted(reason))
 	return Explanation{Cause: cause, Summary: statement + ".", Fixes: []diagnose.Fix{{Text: advice}}, Waiting: WaitingWillNotHelp,
 		Conflict: []Constraint{newConstraint(diagnose.Pod(q.pod), field, statement)}}
 }

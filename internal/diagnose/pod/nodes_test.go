@@ -35,7 +35,7 @@ func (w *world) launch(age time.Duration) (*corev1.Node, *karpv1.NodeClaim) {
 		Spec: karpv1.NodeClaimSpec{NodeClassRef: template.Spec.NodeClassRef, Taints: template.Spec.Taints, Resources: karpv1.ResourceRequirements{Requests: w.pod.Spec.Containers[0].Resources.Requests}}}
 	claim.Status.Conditions = []status.Condition{{Type: karpv1.ConditionTypeLaunched, Status: metav1.ConditionTrue}}
 	node := &corev1.Node{ObjectMeta: meta, Spec: corev1.NodeSpec{ProviderID: name, Taints: slices.Clone(template.Spec.Taints)},
-		Status: corev1.NodeStatus{Allocatable: size, Capacity: size, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
+		Status: corev1.NodeStatus{Allocatable: size, Capacity: size.DeepCopy(), Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
 	w.others = append(w.others, claim, node)
 	return node, claim
 }
@@ -121,6 +121,11 @@ func TestNodesThatKarpenterGivesUpOn(t *testing.T) {
 			w.class.Spec.UserData = new("kubeReserved: {memory: 2Gi}")
 			node, _ := w.launch(time.Minute)
 			node.Status.Allocatable["memory"] = resource.MustParse("6Gi")
+		}},
+		"fewer GPUs than an overlay promised": {cause: podcause.CauseNodeMismatch, says: []string{"not the 4", "NodeOverlay"}, omits: []string{"kubelet"}, given: func(w *world) {
+			w.request("nvidia.com/gpu", "2")
+			node, claim := w.launch(time.Minute)
+			node.Status.Allocatable["nvidia.com/gpu"], claim.Status.Allocatable["nvidia.com/gpu"] = resource.MustParse("1"), resource.MustParse("4")
 		}},
 		"a DaemonSet that is larger than its template": {cause: podcause.CauseNodeMismatch, says: []string{"only 1 cpu left", "the default of a LimitRange in kube-system"}, given: func(w *world) {
 			w.request("cpu", "1500m")

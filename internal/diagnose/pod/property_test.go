@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -215,23 +216,19 @@ func (s *scene) follow(fix diagnose.Fix) []*world {
 		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(fix.Text, prefix) })
 	}
 	switch {
-	case len(fix.Patches) > 0:
+	case len(fix.Patches)+len(fix.Creates)+len(fix.Settings) > 0:
 	case starts("Give EC2NodeClass main a subnet"):
 		for id, subnet := range subnets {
 			if strings.Contains(fix.Text, subnet.Zone) || strings.Contains(fix.Text, subnet.ZoneID) || strings.Contains(fix.Text, "another zone") {
 				after.class.Spec.SubnetSelectorTerms = append(after.class.Spec.SubnetSelectorTerms, awsv1.SubnetSelectorTerm{ID: id})
 			}
 		}
-	case starts("If the nodes do get example.com/dongle"):
-		after.overlay = quantities("example.com/dongle", "1")
 	case starts("Add an AMI"):
 		after.selectAMIs(append(lo.Filter([]string{"amd64", "arm64"}, func(a string, _ int) bool { return strings.Contains(fix.Text, a) }), s.class.Status.AMIs[0].ID[4:])...)
 	case starts("Raise the volumeSize"):
 		after.class.Spec.BlockDeviceMappings = []*awsv1.BlockDeviceMapping{{RootVolume: true, EBS: &awsv1.BlockDevice{VolumeSize: new(quantities("x", "1Ti")["x"])}}}
-	case starts("Narrow that podAntiAffinity"):
-		for _, pod := range lo.FilterMap(after.others, func(o client.Object, _ int) (*corev1.Pod, bool) { pod, ok := o.(*corev1.Pod); return pod, ok }) {
-			pod.Spec.Affinity = nil
-		}
+	case starts("Only if"):
+		after.giveUp(fix.Text)
 	case starts("Raise the On-Demand", "Add a subnet in that zone", "End the zonal shift", "Wait for capacity", "Check that Karpenter can fetch prices"):
 		after.obstacle = nil
 	case starts("Restore volume"):
@@ -243,6 +240,41 @@ func (s *scene) follow(fix diagnose.Fix) []*world {
 		})
 	}
 	return []*world{after}
+}
+
+var (
+	removedSelector = regexp.MustCompile(`remove (\S+) (?:from|in) the pod's nodeSelector`)
+	loweredRequest  = regexp.MustCompile(`less ([\w-]+): lower the requests? .*?(add up )?to (?:at most )?(\w+)\.`)
+)
+
+// giveUp follows advice that takes away something that the pod is for, and so has no patch.
+func (w *world) giveUp(advice string) {
+	spec := &w.pod.Spec
+	if found := removedSelector.FindStringSubmatch(advice); found != nil {
+		delete(spec.NodeSelector, found[1])
+		return
+	}
+	switch lowered := loweredRequest.FindStringSubmatch(advice); {
+	case lowered != nil:
+		name := corev1.ResourceName(lowered[1])
+		if lowered[2] != "" {
+			lo.ForEach(spec.Containers, func(c corev1.Container, _ int) { delete(c.Resources.Requests, name) })
+		}
+		spec.Containers[0].Resources.Requests[name] = quantities(lowered[1], lowered[3])[name]
+	case strings.HasPrefix(advice, "Only if the pod can do without"):
+		delete(spec.Containers[0].Resources.Requests, gpu)
+	case strings.HasPrefix(advice, "Only if its images run on another architecture"):
+		if delete(spec.NodeSelector, archKey); strings.Contains(advice, "node affinity") {
+			spec.Affinity.NodeAffinity = nil
+		}
+	case strings.HasPrefix(advice, "Only if those pods may share"):
+		if spec.Affinity != nil {
+			spec.Affinity.PodAntiAffinity = nil
+		}
+		for _, pod := range lo.FilterMap(w.others, func(o client.Object, _ int) (*corev1.Pod, bool) { pod, ok := o.(*corev1.Pod); return pod, ok }) {
+			pod.Spec.Affinity = nil
+		}
+	}
 }
 
 // judge returns what is wrong with the explanation of a stuck scene, or "".

@@ -214,6 +214,30 @@ func (q *inquiry) namedBy(wants scheduling.Requirements) destination {
 	return destination{}
 }
 
+// AbsentGroup returns the label by which a pod asks for a node group, if no node or pool has it. Otherwise it returns "".
+func (e *Explainer) AbsentGroup(pod *corev1.Pod) string {
+	var labels []string
+	for _, wants := range podspec.Alternatives(pod) {
+		key, found := lo.Find(nodeGroupKeys, func(key string) bool { return wants.Get(key).Operator() == corev1.NodeSelectorOpIn })
+		if !found {
+			return ""
+		}
+		group := wants.Get(key)
+		onNode := slices.ContainsFunc(e.nodes, func(n *state.StateNode) bool { return group.Has(n.Labels()[key]) })
+		onPool := slices.ContainsFunc(e.pools, func(p *pool) bool { return p.offers.IsCompatible(scheduling.NewRequirements(group)) })
+		if onNode || onPool {
+			return ""
+		}
+		for _, name := range sorted(group.Values()) {
+			labels = append(labels, key+"="+name)
+		}
+	}
+	if len(labels) == 0 {
+		return ""
+	}
+	return text.Series(lo.Uniq(labels), 3, "or")
+}
+
 func (d destination) but(outlook string) destination {
 	d.outlook = outlook
 	return d

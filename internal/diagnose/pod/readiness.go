@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/awslabs/operatorpkg/status"
@@ -79,7 +78,7 @@ func (p *problem) skipped(ctx context.Context) (reason Constraint, advice string
 				"EC2NodeClass %s is being deleted, and until its last node has gone NodePool %s can launch no other", ref.Name, p.pool.Name)),
 			"Create a copy of the class under another name, and point the pool's nodeClassRef at it. That replaces the pool's nodes.", WaitingWillNotHelp
 	case p.pool.ready():
-		return p.ofPool(refField, " has no instance types: %v", p.catalog.err), "", ""
+		return p.ofPool(refField, " has no instance types: %s", quoted(p.catalog.err.Error())), "", ""
 	}
 	return p.failingCondition()
 }
@@ -157,7 +156,7 @@ func failing(conditions []status.Condition, unrelated string) (status.Condition,
 }
 
 func describeCondition(c status.Condition) string {
-	return fmt.Sprintf("%s=%s (%s)", c.Type, c.Status, strings.TrimSuffix(lo.CoalesceOrEmpty(c.Message, c.Reason), "."))
+	return fmt.Sprintf("%s=%s (%s)", c.Type, c.Status, quoted(lo.CoalesceOrEmpty(c.Message, c.Reason)))
 }
 
 func waitingOn(c status.Condition) Waiting {

@@ -1,7 +1,9 @@
 package pod
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
@@ -17,48 +19,130 @@ import (
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
-const mostFixes = 3
-
 // A remedy is a proposed fix. Its edits are made on copies.
 type remedy struct {
-	text  string
-	pod   func(*corev1.Pod)
-	pools map[*pool]func(*karpv1.NodePool)
-	class func(*awsv1.EC2NodeClass)
+	text string
+	// worded is set if the text already says in which workload the pod's edit is made.
+	worded bool
+	pod    func(*corev1.Pod)
+	pools  map[string]func(*karpv1.NodePool)
+	class  func(*awsv1.EC2NodeClass)
+	// others are patches to any other kind of object.
+	others   []diagnose.Patch
+	creates  []diagnose.Creation
+	settings map[string]string
 	// replaces is the class that a remedy with no edits asks to have changed, if that replaces its nodes.
 	replaces *diagnose.Object
-	// likely marks the repair of an evident mistake, and lastResort a change that defeats the pod's purpose.
-	likely, lastResort bool
+
+	// givesUp defaults to loosens for an edit of the pod, and to widens for any other.
+	givesUp Harm
+	// likely marks the repair of an evident mistake.
+	likely bool
+	// onlyIf is set for a change that takes away what a workload is for, and is the condition on which that is no loss.
+	// Such a remedy is never more than advice, and is given only if there is no other.
+	onlyIf string
+	// needsOwnPool is set if the change reaches other workloads, which a pool for this one would spare.
+	needsOwnPool bool
+	// unrehearsable says why a rehearsal could not show that it works.
+	unrehearsable string
+	raisesLimit   bool
 	// alongside keeps the constraint's next remedy on offer too. Otherwise that is only a fallback.
 	alongside bool
+
+	// lifts is the constraint that proposed it, and partial is set if others remain.
+	lifts   *constraint
+	partial bool
 }
 
-func (r remedy) rank() int { return lo.Ternary(r.likely, -1, 0) + lo.Ternary(r.lastResort, 1, 0) }
+func (r remedy) harm() Harm {
+	switch {
+	case r.givesUp > 0 || r.likely:
+		return r.givesUp
+	case r.pod != nil:
+		return loosens
+	}
+	return widens
+}
 
-// fixes returns remedies that hold up, starting with the constraints that are easiest to change.
-func (p *problem) fixes(ctx context.Context, f *finding) []diagnose.Fix {
-	var remedies []remedy
+func (r remedy) whyUnrehearsable() string {
+	if r.pod == nil && r.pools == nil && r.class == nil && len(r.others)+len(r.creates)+len(r.settings) == 0 {
+		return cmp.Or(r.unrehearsable, needsAChoice)
+	}
+	return r.unrehearsable
+}
+
+// isResignation is true of advice such as to wait, or to run fewer pods.
+func (r remedy) isResignation() bool {
+	return !r.likely && r.harm() >= lastResort && r.whyUnrehearsable() != ""
+}
+
+// candidate has all but the patches.
+func (r remedy) candidate() Candidate {
+	c := Candidate{Text: r.text, Creates: r.creates, Settings: r.settings, Rehashes: r.replaces, GivesUp: r.harm(), Corrects: r.likely, RaisesLimit: r.raisesLimit}
+	if reason := r.whyUnrehearsable(); reason != "" {
+		c.Unrehearsed, c.unproven = notRehearsed(reason), reason == onlyABelief
+	} else if r.partial {
+		c.Unrehearsed = notRehearsed("it is not enough alone")
+	}
+	return c
+}
+
+func (p *problem) candidates(ctx context.Context, f *finding) []Candidate {
+	return lo.Map(p.remedies(ctx, f), func(r remedy, _ int) Candidate {
+		if p.cluster.CombineFixes {
+			r = p.completed(ctx, r, mostSteps)
+		}
+		c := r.candidate()
+		c.Patches = p.patches(r)
+		return c
+	})
+}
+
+// remedies returns those that hold up, starting with the constraints that are easiest to change.
+func (p *problem) remedies(ctx context.Context, f *finding) []remedy {
+	var sound, costly []remedy
+	remaining := slices.Concat(f.remaining, p.assumed)
 	for _, c := range slices.Backward(p.constraints) {
 		if f.ways[c] == nil || c.remedies == nil || p.stopped(ctx) {
 			continue
 		}
-		for _, r := range c.remedies(f.ways[c]) {
-			if p.works(ctx, r, slices.Concat(f.remaining, p.assumed)) {
-				if remedies = append(remedies, r); !r.alongside {
+		for _, r := range f.despiteShortage(c, c.remedies(f.ways[c])) {
+			if r.lifts, r.partial = c, len(f.remaining) > 0; r.pod != nil && !r.worded && r.onlyIf == "" {
+				r.text = p.inWorkload(r.text)
+			}
+			if r.onlyIf != "" {
+				costly = append(costly, r)
+			} else if p.works(ctx, r, remaining) {
+				if sound = append(sound, r); !r.alongside {
 					break
 				}
 			}
 		}
 	}
-	slices.SortStableFunc(remedies, func(a, b remedy) int { return a.rank() - b.rank() })
-	return lo.Map(lo.Slice(remedies, 0, mostFixes), func(r remedy, _ int) diagnose.Fix {
-		return diagnose.Fix{Text: lo.Ternary(r.pod != nil, p.inWorkload(r.text), r.text), Patches: p.patches(r), Rehashes: r.replaces}
-	})
+	if p.wantsOwnPool(slices.Concat(sound, costly)) {
+		if r, possible := p.ownPool(ctx); possible {
+			sound = append(sound, r)
+		}
+	}
+	if slices.ContainsFunc(sound, func(r remedy) bool { return !r.isResignation() }) {
+		return sound
+	}
+	slices.SortStableFunc(costly, func(a, b remedy) int { return cmp.Compare(a.harm(), b.harm()) })
+	if r, found := lo.Find(costly, func(r remedy) bool { return p.works(ctx, r, remaining) }); found {
+		sound = append(sound, remedy{text: fmt.Sprintf("Only if %s: %s", r.onlyIf, lowerFirst(r.text)), givesUp: lastResort + 1, unrehearsable: givesUpPurpose, lifts: r.lifts, partial: r.partial})
+	}
+	return sound
+}
+
+// wantsOwnPool is false where a mistake is to be corrected, since a new pool would only accommodate that.
+func (p *problem) wantsOwnPool(proposed []remedy) bool {
+	return !slices.ContainsFunc(proposed, func(r remedy) bool { return r.likely }) &&
+		(slices.ContainsFunc(proposed, func(r remedy) bool { return r.needsOwnPool }) || p.lacksAccelerator())
 }
 
 // works makes a remedy's edits on copies. They must be valid, take no running pod's place away, and get this pod a node
-// once the remaining conflicts are lifted. A change to a class or to EC2 cannot be made here: for those it is enough
-// that the scheduler found a node with the constraint lifted.
+// once the remaining conflicts are lifted. No other change can be made here: for those it is enough that the scheduler
+// found a node with the constraint lifted.
 func (p *problem) works(ctx context.Context, r remedy, remaining constraints) bool {
 	if r.pod == nil && r.pools == nil {
 		return true
@@ -66,24 +150,19 @@ func (p *problem) works(ctx context.Context, r remedy, remaining constraints) bo
 	if p.stopped(ctx) {
 		return false
 	}
-	pod, pools := edited(p.pod, r.pod), slices.Clone(p.pools)
+	pod, pools := edited(p.pod, r.pod), p.editedPools(r)
 	if r.pod != nil && !p.withinLimitRanges(ctx, pod) {
 		return false
 	}
-	for i, old := range pools {
-		if r.pools[old] == nil {
-			continue
-		}
-		pools[i] = p.newPool(edited(old.NodePool, r.pools[old]), old.class, old.used)
-		if pools[i].oversized != nil || !validPool(ctx, pools[i].NodePool) || p.displaces(ctx, old, pools[i]) {
+	for i, old := range p.pools {
+		if changed := pools[i]; changed != old && (changed.oversized != nil || !validPool(ctx, changed.NodePool) || p.displaces(ctx, old, changed)) {
 			return false
 		}
 	}
 	problems := p.problems(pod, pools)
 	if len(remaining) > 0 {
 		return slices.ContainsFunc(problems, func(again *problem) bool {
-			return again.pool.Name == p.pool.Name && again.load(ctx) &&
-				again.passes(ctx, lo.Reject(again.constraints, func(c *constraint, _ int) bool { return slices.ContainsFunc(remaining, c.sameAs) }))
+			return again.pool.Name == p.pool.Name && again.load(ctx) && again.passes(ctx, again.constraints.unlike(remaining))
 		})
 	}
 	if _, fits := p.firstTaker(ctx, problems); fits {
@@ -91,6 +170,15 @@ func (p *problem) works(ctx context.Context, r remedy, remaining constraints) bo
 	}
 	// A pod that must be beside another can only go to a node that exists.
 	return len(podspec.AffinityTerms(pod)) > 0 && p.existingNode(ctx, pod, "") != nil
+}
+
+func (p *problem) editedPools(r remedy) []*pool {
+	return lo.Map(p.pools, func(old *pool, _ int) *pool {
+		if edit := r.pools[old.Name]; edit != nil {
+			return p.newPool(edited(old.NodePool, edit), old.class, old.used)
+		}
+		return old
+	})
 }
 
 // validPool adds, to Karpenter's own validation, the rules of its CRD that an edit of ours could break.
@@ -125,14 +213,14 @@ func (p *problem) patches(r remedy) []diagnose.Patch {
 		add(diagnose.Pod(p.pod), p.pod, edited(p.pod, r.pod))
 	}
 	for _, target := range p.pools {
-		if edit := r.pools[target]; edit != nil {
+		if edit := r.pools[target.Name]; edit != nil {
 			add(target.object(), target.NodePool, edited(target.NodePool, edit))
 		}
 	}
 	if r.class != nil {
 		add(p.pool.classObject(), p.pool.class, edited(p.pool.class, r.class))
 	}
-	return patches
+	return append(patches, r.others...)
 }
 
 func (q *inquiry) patch(object diagnose.Object, before, after client.Object) diagnose.Patch {
@@ -149,6 +237,6 @@ func edited[T interface{ DeepCopy() T }](original T, edit func(T)) T {
 	return changed
 }
 
-func (p *problem) editPool(edit func(*karpv1.NodePool)) map[*pool]func(*karpv1.NodePool) {
-	return map[*pool]func(*karpv1.NodePool){p.pool: edit}
+func (p *problem) editPool(edit func(*karpv1.NodePool)) map[string]func(*karpv1.NodePool) {
+	return map[string]func(*karpv1.NodePool){p.pool.Name: edit}
 }

@@ -10,6 +10,7 @@ import (
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
@@ -23,7 +24,7 @@ import (
 // shortfall finds how near the roomiest type of a solution comes to what the pod needs.
 func (p *problem) shortfall(ctx context.Context, name corev1.ResourceName, s *solution) shortfallFact {
 	m := p.roomiest(s, name)
-	f := shortfallFact{pool: p.pool.Name, instanceType: m.Name, resource: name, need: p.need(name), room: p.room(m, name),
+	f := shortfallFact{pool: p.pool.Name, instanceType: m.Name, machines: s.machines, resource: name, need: p.need(name), room: p.room(m, name),
 		nominal: m.Capacity[name], capacity: m.Capacity[name], allocatable: m.allocatable[name], known: lo.HasKey(m.Capacity, name)}
 	if name == corev1.ResourceMemory {
 		f.nominal = *resource.NewQuantity(max(int64(label(m, awsv1.LabelInstanceMemory))*mebibyte, f.capacity.Value()), resource.BinarySI)
@@ -125,16 +126,25 @@ func (p *problem) roomRemedies(ctx context.Context, name corev1.ResourceName, s 
 	f := p.shortfall(ctx, name, s)
 	remedies := lo.FlatMap(f.settings, func(setting settingFact, _ int) []remedy { return settingRemedies(f, setting) })
 	if daemon, ok := f.daemonAtFault(); ok {
-		remedies = append(remedies, remedy{text: daemon.advice(name, minus(daemon.amount, minus(f.need, f.room))), likely: true, alongside: true})
+		remedies = append(remedies, p.daemonRemedy(daemon, name, minus(daemon.amount, minus(f.need, f.room))))
 	}
 	if name == corev1.ResourceEphemeralStorage {
 		remedies = append(remedies, p.diskRemedies(f, s)...)
 	}
-	if !f.known && !f.need.IsZero() {
-		remedies = append(remedies, remedy{alongside: true, text: fmt.Sprintf(
-			"If the nodes do get %s once they run, declare it as capacity in a NodeOverlay (feature gate NodeOverlay).", name)})
+	return slices.Concat(remedies, p.overheadRemedies(ctx, f), p.overlayRemedies(ctx, f))
+}
+
+// daemonRemedy has a patch if there is only one container whose request it could be.
+func (p *problem) daemonRemedy(d daemonShare, name corev1.ResourceName, most resource.Quantity) remedy {
+	r := remedy{text: d.advice(name, most), likely: true, alongside: true}
+	set, found := lo.Find(p.daemonSets, func(set *appsv1.DaemonSet) bool { return set.Namespace == d.set.Namespace && set.Name == d.set.Name })
+	if most = scaled(name, most, 1); found && most.Sign() > 0 && !isExtended(name) && len(set.Spec.Template.Spec.Containers)+len(set.Spec.Template.Spec.InitContainers) == 1 {
+		r.others = []diagnose.Patch{p.patch(d.set, set, edited(set, func(set *appsv1.DaemonSet) {
+			own := &set.Spec.Template.Spec.Containers[0].Resources
+			own.Requests = lo.Assign(own.Requests, corev1.ResourceList{name: most})
+		}))}
 	}
-	return remedies
+	return r
 }
 
 func (d daemonShare) advice(name corev1.ResourceName, most resource.Quantity) string {

@@ -38,7 +38,7 @@ func (p *problem) amiConstraint() *constraint {
 		impose: func(*trial) {},
 		admits: func(m *machine) bool { return m.hasAMI },
 		remedies: func(s *solution) []remedy {
-			return []remedy{{text: fmt.Sprintf("Add an AMI for %s to its amiSelectorTerms.", p.withoutAMI(s).types())}}
+			return []remedy{{text: fmt.Sprintf("Add an AMI for %s to its amiSelectorTerms.", p.withoutAMI(s).types()), likely: true, unrehearsable: turnsOnAWS}}
 		},
 	}
 }

@@ -53,7 +53,7 @@ func (p *problem) avoiderConstraint(avoiders []avoider) *constraint {
 		fact:   avoidersFact{pods: sorted(names), domains: sorted(held), key: first.key},
 		impose: func(t *trial) { t.avoided = true },
 		remedies: func(*solution) []remedy {
-			return []remedy{{text: "Narrow that podAntiAffinity, or make it preferred."}}
+			return append(p.apartRemedies(first.key), remedy{text: "Narrow that podAntiAffinity, or make it preferred.", onlyIf: "those pods may share a " + noun(first.key)})
 		},
 	}
 }

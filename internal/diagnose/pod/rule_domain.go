@@ -52,7 +52,7 @@ func (p *problem) domainConstraint(ctx context.Context, key, domain string) *con
 	}
 	c.remedies = func(*solution) []remedy {
 		return []remedy{{text: fmt.Sprintf("Remove %s from the requirements of %s, which cannot launch there.", domain, text.Series(names, 2, "and")), likely: true,
-			pools: lo.SliceToMap(sources, func(other *pool) (*pool, func(*karpv1.NodePool)) { return other, drop })}}
+			pools: lo.SliceToMap(sources, func(other *pool) (string, func(*karpv1.NodePool)) { return other.Name, drop })}}
 	}
 	return c
 }

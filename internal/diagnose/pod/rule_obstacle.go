@@ -5,13 +5,16 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -125,13 +128,64 @@ func (p *problem) specifyObstacles(ctx context.Context, f *finding) {
 	for _, c := range f.conflict.only(kindObstacle) {
 		if s := p.without(ctx, f, c); s != nil {
 			c.fact = p.blockedOfferings(c.obstacle, s)
-			// Where nothing can be done to the obstacle itself, a way round it is the better advice.
-			m := c.obstacle.meaning()
-			c.remedies = func(*solution) []remedy {
-				return []remedy{{text: m.advice(), lastResort: m.fix == "" || m.cause == CauseNoOffering}}
-			}
+			c.remedies = func(*solution) []remedy { return []remedy{c.obstacle.meaning().remedy()} }
 		}
 	}
+}
+
+// remedy comes before any way round the obstacle only if that is a fault in the account, which would hit other pods too.
+func (m meaning) remedy() remedy {
+	r := remedy{text: m.advice(), unrehearsable: turnsOnAWS, likely: m.cause != CauseCapacity && m.cause != CauseNoOffering}
+	if m.fix == "" || m.cause == CauseNoOffering {
+		r.givesUp = lastResort
+	}
+	return r
+}
+
+// despiteShortage weighs a constraint's remedies for when EC2 refuses launches. The types that are left have only not
+// been tried yet. So to raise a limit for larger ones is no fix, and another capacity type is surer than another type.
+func (f *finding) despiteShortage(c *constraint, remedies []remedy) []remedy {
+	switch {
+	case f.culprit.obstacle.Kind != ObstacleRefused || f.culprit.permanent() || c == f.culprit:
+		return remedies
+	case c.rule.kind == kindLimit:
+		return nil
+	case c.requirement != nil && c.requirement.Key == karpv1.CapacityTypeLabelKey:
+		return remedies
+	}
+	return lo.Map(remedies, func(r remedy, _ int) remedy {
+		r.givesUp = r.harm() + untried
+		return r
+	})
+}
+
+// refusedSoFar is for a pod that the instance types have a node for, while EC2 refuses each launch.
+func (q *inquiry) refusedSoFar(target *pool) Explanation {
+	obstacle := Obstacle{ObstacleRefused, q.observed.LaunchError}
+	m, statement := obstacle.meaning(), obstacle.statement("the nodes that Karpenter has tried so far")
+	e := Explanation{Cause: m.cause, NodePool: target.Name, Summary: statement + ". Other types or zones are still to be tried.", Waiting: WaitingMayHelp,
+		Conflict: []Constraint{{Object: diagnose.Object{Kind: "EC2", Name: q.observed.LaunchError}, Statement: statement}}}
+	candidates := []Candidate{m.remedy().candidate()}
+	i := slices.IndexFunc(target.Spec.Template.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool {
+		return r.Key == karpv1.CapacityTypeLabelKey && r.Operator == corev1.NodeSelectorOpIn && !slices.Contains(r.Values, karpv1.CapacityTypeOnDemand)
+	})
+	if i >= 0 && m.cause != CauseSubnetFull && slices.ContainsFunc(podspec.Alternatives(q.pod), func(wants scheduling.Requirements) bool {
+		return wants.Get(karpv1.CapacityTypeLabelKey).Has(karpv1.CapacityTypeOnDemand)
+	}) {
+		wider := edited(target.NodePool, func(np *karpv1.NodePool) {
+			r := &np.Spec.Template.Spec.Requirements[i]
+			r.Values = append(r.Values, karpv1.CapacityTypeOnDemand)
+		})
+		candidates = append(candidates, Candidate{Text: fmt.Sprintf("Add on-demand to the pool's requirements[%d].", i), GivesUp: widens, WithoutSpot: true,
+			Patches: []diagnose.Patch{q.patch(target.object(), target.NodePool, wider)}})
+	}
+	return e.offering(candidates...)
+}
+
+// CodeIn returns the error code of EC2's in a message of Karpenter's, or "" if it has none that is known here.
+func CodeIn(message string) string {
+	return lo.FindOrElse(strings.FieldsFunc(message, func(c rune) bool { return strings.ContainsRune(" :,;", c) }), "",
+		func(word string) bool { return lo.HasKey(byCode, word) })
 }
 
 // blockedOfferings finds those offerings of a solution that an obstacle stands in the way of.

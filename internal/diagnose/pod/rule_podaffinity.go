@@ -83,7 +83,7 @@ func (p *problem) affinityConstraint(i int, f podAffinityFact, terms func(*corev
 		remedies: func(*solution) []remedy {
 			remedies := f.key.corrections()
 			if len(f.pending) > 0 {
-				remedies = append(remedies, remedy{text: fmt.Sprintf("Get pod %s a node first.", f.pending[0])})
+				remedies = append(remedies, remedy{text: fmt.Sprintf("Get pod %s a node first.", f.pending[0]), likely: true})
 			}
 			if len(f.elsewhere) > 0 {
 				remedies = append(remedies, remedy{text: fmt.Sprintf("Add %s to that term's namespaces.", f.elsewhere[0]), likely: true, pod: func(pod *corev1.Pod) {
@@ -91,9 +91,14 @@ func (p *problem) affinityConstraint(i int, f podAffinityFact, terms func(*corev
 					term.Namespaces = append(term.Namespaces, f.elsewhere[0])
 				}})
 			}
-			return append(remedies, remedy{text: fmt.Sprintf("Remove that %s term, or make it preferred.", f.part()), pod: func(pod *corev1.Pod) {
+			remove := remedy{text: fmt.Sprintf("Remove that %s term, or make it preferred.", f.part()), pod: func(pod *corev1.Pod) {
 				*terms(pod.Spec.Affinity) = slices.Delete(*terms(pod.Spec.Affinity), i, i+1)
-			}})
+			}}
+			if f.anti {
+				remedies = append(remedies, p.apartRemedies(f.term.TopologyKey)...)
+				remove.text, remove.onlyIf = "Make that podAntiAffinity term preferred.", "those pods may share a "+noun(f.term.TopologyKey)
+			}
+			return append(remedies, remove)
 		},
 	}
 }

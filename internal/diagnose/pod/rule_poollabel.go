@@ -53,7 +53,7 @@ func (f poolLabelFact) statement(zoneMap) string {
 func (p *problem) missingLabelConstraint(key string) *constraint {
 	c := &constraint{impose: func(t *trial) { t.closed.Insert(key) }}
 	c.object, c.field, c.fact = p.pool.object(), labelsField, missingLabelFact{pool: p.pool.Name, key: key, owner: ownerOfLabel(key)}
-	label := func(value string) map[*pool]func(*karpv1.NodePool) {
+	label := func(value string) map[string]func(*karpv1.NodePool) {
 		return p.editPool(func(np *karpv1.NodePool) {
 			np.Spec.Template.Labels = lo.Assign(np.Spec.Template.Labels, map[string]string{key: value})
 		})
@@ -74,7 +74,12 @@ func (p *problem) missingLabelConstraint(key string) *constraint {
 		if p.meantKey(key) != "" || p.meantValue(key, value) != "" {
 			return nil
 		}
-		return []remedy{{text: fmt.Sprintf("Add %s: %s to NodePool %s's %s.", key, value, p.pool.Name, labelsField), pools: label(value)}}
+		r := remedy{text: fmt.Sprintf("Add %s: %s to NodePool %s's %s.", key, value, p.pool.Name, labelsField), pools: label(value)}
+		// Among several pools, a label that none has is more likely that of a pool which is missing.
+		if len(p.pools) > 1 && p.aim() == 0 {
+			r.givesUp, r.needsOwnPool = spills, true
+		}
+		return []remedy{r}
 	}
 	return c
 }

@@ -3,6 +3,7 @@ package pod
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -24,7 +25,8 @@ var requestRule = rule{
 	findFirst: (*problem).findForgottenUnit, reblame: (*finding).blameSize, cause: always(CauseResources),
 	specify: func(p *problem, ctx context.Context, f *finding) {
 		if c := f.culprit; c.rule.kind == kindRequest {
-			c.origins = append(c.origins, p.origins(p.shortfall(ctx, c.resource, f.unblocked))...)
+			short := p.shortfall(ctx, c.resource, f.unblocked)
+			c.origins, f.estimate = append(c.origins, p.origins(short)...), p.estimate(ctx, short)
 		}
 	},
 	detail: func(p *problem, ctx context.Context, _ Cause, f *finding) string {
@@ -151,13 +153,19 @@ func (p *problem) lowering(f requestFact, s *solution) []remedy {
 	if inBytes(name) {
 		most = *resource.NewQuantity(most.Value()/mebibyte*mebibyte, resource.BinarySI)
 	}
-	lower := remedy{pod: func(pod *corev1.Pod) { lowerRequest(pod, name, most) }}
+	// The harm grows with the part that the pod loses, up to that of a last resort.
+	lost := 1 - max(most.AsApproximateFloat64(), 0)/f.total.AsApproximateFloat64()
+	lower := remedy{givesUp: adjusts + (lastResort-adjusts)*Harm(lost), pod: func(pod *corev1.Pod) { lowerRequest(pod, name, most) }}
 	switch {
 	case most.Sign() <= 0 && (name == corev1.ResourceCPU || inBytes(name)):
 		return nil
 	case most.Sign() <= 0:
 		most = resource.Quantity{}
-		lower.text, lower.lastResort = fmt.Sprintf("Remove the request for %s, if the pod can do without.", name), true
+		lower.text, lower.onlyIf = fmt.Sprintf("Remove the request for %s.", name), "the pod can do without"
+	case isDevice(name) && most.Value() < int64(len(f.shares)):
+		subjects := lo.Map(f.shares, func(s share, _ int) string { return s.subject() })
+		lower.givesUp, lower.text = lastResort, fmt.Sprintf("Let only %s hold the %s: %s then runs without one.",
+			text.Series(subjects[:most.Value()], 3, "and"), name, text.Series(subjects[most.Value():], 3, "and"))
 	case len(f.shares) > 1:
 		lower.text = fmt.Sprintf("Lower the requests of %s so that they add up to at most %s.", text.Series(lo.Map(f.shares, func(s share, _ int) string { return s.subject() }), 3, "and"), most.String())
 	case f.defaulted != nil:
@@ -167,7 +175,22 @@ func (p *problem) lowering(f requestFact, s *solution) []remedy {
 	default:
 		lower.text = fmt.Sprintf("Lower the request of %s to %s.", f.shares[0].subject(), most.String())
 	}
-	return []remedy{lower}
+	return []remedy{f.weighCut(lower, lost)}
+}
+
+// deepestCut is the part of a request that a pod may be expected to do without.
+const deepestCut = 0.2
+
+// weighCut keeps a deep cut from being offered plainly. A LimitRange's default is not what the pod's author asked for.
+func (f requestFact) weighCut(lower remedy, lost float64) remedy {
+	switch {
+	case lost <= deepestCut || lower.onlyIf != "" || lower.givesUp >= lastResort || f.defaulted != nil:
+	case isDevice(f.resource):
+		lower.text = sentences(lower.text, fmt.Sprintf("The pod must then work with %.0f%% fewer.", 100*lost))
+	default:
+		lower.onlyIf = fmt.Sprintf("the pod can work with %.0f%% less %s", math.Floor(100*lost), f.resource)
+	}
+	return lower
 }
 
 type requestFact struct {

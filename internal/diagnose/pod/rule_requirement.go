@@ -19,26 +19,26 @@ const kindPoolRequirement kind = "requirement"
 
 var requirementRule = rule{
 	kind: kindPoolRequirement, side: sideOffered, step: stepPool, cost: costOfChange, choice: true, detail: (*problem).noSuchNode,
-	constraints: func(p *problem, _ context.Context) (cs constraints) {
+	constraints: func(p *problem, ctx context.Context) (cs constraints) {
 		for i, written := range p.pool.Spec.Template.Spec.Requirements {
-			cs = append(cs, p.requirementConstraint(i, written))
+			cs = append(cs, p.requirementConstraint(ctx, i, written))
 		}
 		return cs
 	},
 }
 
-func (p *problem) requirementConstraint(i int, written karpv1.NodeSelectorRequirementWithMinValues) *constraint {
+func (p *problem) requirementConstraint(ctx context.Context, i int, written karpv1.NodeSelectorRequirementWithMinValues) *constraint {
 	written.MinValues = nil
 	r := scheduling.NewRequirement(written.Key, written.Operator, slices.Clone(written.Values)...)
 	c := &constraint{
 		object: p.pool.object(), field: fmt.Sprintf("spec.template.spec.requirements[%d]", i),
-		fact: requirementFact{p.pool.Name, i, written.Operator, r},
+		fact: requirementFact{p.pool.Name, i, written, r},
 		impose: func(t *trial) {
 			t.closed.Insert(r.Key)
 			t.require(written)
 		},
 	}
-	setValues := func(values []string) map[*pool]func(*karpv1.NodePool) {
+	setValues := func(values []string) map[string]func(*karpv1.NodePool) {
 		return p.editPool(func(np *karpv1.NodePool) { np.Spec.Template.Spec.Requirements[i].Values = values })
 	}
 	c.remedies = func(s *solution) []remedy {
@@ -53,12 +53,14 @@ func (p *problem) requirementConstraint(i int, written karpv1.NodeSelectorRequir
 				text: fmt.Sprintf("Correct or remove %s in the pool's requirements[%d]: %s was probably meant.", text.Quote(corrected.written), i, corrected.meant)})
 		}
 		if value := p.valueToAdd(c, s); written.Operator == corev1.NodeSelectorOpIn && value != "" && !mistake && p.meantValue(r.Key, value) == "" {
-			remedies = append(remedies, remedy{text: fmt.Sprintf("Add %s to the pool's requirements[%d].", value, i),
-				pools: setValues(append(slices.Clone(written.Values), value))})
+			values := append(slices.Clone(written.Values), value)
+			add := remedy{text: fmt.Sprintf("Add %s to the pool's requirements[%d], for %s.", value, i, written.Key), pools: setValues(values)}
+			remedies = append(remedies, p.guarded(ctx, add, c, in(r.Key, slices.Clone(values)...), s))
 		}
-		return append(remedies, remedy{text: fmt.Sprintf("%s or remove the pool's requirements[%d].", lo.Ternary(mistake, "Correct", "Widen"), i), pools: p.editPool(func(np *karpv1.NodePool) {
+		remove := remedy{text: fmt.Sprintf("%s or remove the pool's requirements[%d].", lo.Ternary(mistake, "Correct", "Widen"), i), pools: p.editPool(func(np *karpv1.NodePool) {
 			np.Spec.Template.Spec.Requirements = slices.Delete(np.Spec.Template.Spec.Requirements, i, i+1)
-		})})
+		})}
+		return append(remedies, p.guarded(ctx, remove, c, scheduling.NewRequirement(r.Key, corev1.NodeSelectorOpExists), s))
 	}
 	return c.onLabel(r)
 }
@@ -66,11 +68,7 @@ func (p *problem) requirementConstraint(i int, written karpv1.NodeSelectorRequir
 // valueToAdd returns a value that would let a type of the solution past a requirement, or "". It takes the cheapest of
 // the types most like those that the pool allows: its other pods may have images for one architecture only.
 func (p *problem) valueToAdd(c *constraint, s *solution) string {
-	requirements := p.constraints.only(kindPoolLabel, kindPoolRequirement)
-	allowed := lo.Filter(p.catalog.machines, func(m *machine, _ int) bool {
-		return lo.EveryBy(requirements, func(c *constraint) bool { return c.admitted == nil || c.admitted[m.index] })
-	})
-	candidates := s.machines
+	allowed, candidates := p.allowed(), s.machines
 	for _, key := range []string{corev1.LabelArchStable, awsv1.LabelInstanceCategory, awsv1.LabelInstanceFamily} {
 		usual := sets.New(lo.FlatMap(allowed, func(m *machine, _ int) []string { return m.Requirements.Get(key).Values() })...)
 		candidates = lo.CoalesceSliceOrEmpty(lo.Filter(candidates, func(m *machine, _ int) bool { return usual.HasAny(m.Requirements.Get(key).Values()...) }), candidates)
@@ -82,7 +80,7 @@ func (p *problem) valueToAdd(c *constraint, s *solution) string {
 type requirementFact struct {
 	pool        string
 	index       int
-	operator    corev1.NodeSelectorOperator
+	written     karpv1.NodeSelectorRequirementWithMinValues
 	requirement *scheduling.Requirement
 }
 
@@ -91,7 +89,7 @@ func (f requirementFact) statement(z zoneMap) string {
 }
 
 func (f requirementFact) predicate(z zoneMap) string {
-	return fmt.Sprintf("requirements[%d] allows %s%s", f.index, lo.Ternary(f.operator == corev1.NodeSelectorOpNotIn, "", "only "), z.describe(f.requirement))
+	return fmt.Sprintf("requirements[%d] allows %s%s", f.index, lo.Ternary(f.written.Operator == corev1.NodeSelectorOpNotIn, "", "only "), z.describe(f.requirement))
 }
 
 func (f requirementFact) after(_ fact, z zoneMap) string { return "its " + f.predicate(z) }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
@@ -88,7 +89,7 @@ func (p *problem) selectorConstraints(context.Context) constraints {
 func (p *problem) selector(part, field string, r *scheduling.Requirement, edits selectorEdits) *constraint {
 	c := &constraint{object: diagnose.Pod(p.pod), field: field, fact: selectorFact{part, r}}
 	c.remedies = func(s *solution) []remedy {
-		return append(p.selectorCorrections(part, r, edits), p.removal(part, r, s, edits))
+		return append(p.selectorCorrections(part, r, edits), p.keepingHardware(p.removal(part, r, s, edits), c, s))
 	}
 	return c.onLabel(r)
 }
@@ -118,18 +119,26 @@ func (p *problem) removal(part string, r *scheduling.Requirement, s *solution, e
 	values := lo.Reject(s.values(r.Key), func(value string, _ int) bool { return r.Has(value) })
 	// A container runs on the operating system that it was built for, so that selector is no mistake.
 	if r.Key == corev1.LabelOSStable && len(values) > 0 && r.Len() == 1 && (r.Has(string(corev1.Windows)) || r.Has(string(corev1.Linux))) {
-		return remedy{text: fmt.Sprintf("Add a NodePool for the pod, whose EC2NodeClass has a %s AMI.", lo.Capitalize(r.Any()))}
+		return remedy{unrehearsable: turnsOnAWS, text: fmt.Sprintf("Add a NodePool for the pod, whose EC2NodeClass has a %s AMI.", lo.Capitalize(r.Any()))}
 	}
+	onlyIf := p.selectorPurpose(r)
 	switch instead := ownerOfLabel(r.Key).instead; {
 	case instead != "":
 		advice += ", and select by " + instead + " instead"
 	case len(values) > 0 && len(values) <= 4 && !isZoneKey(r.Key):
-		advice += ", or allow " + text.Series(values, 4, "or")
+		joint := ", or allow "
+		if onlyIf != "" && slices.Contains(modelLabels, r.Key) {
+			joint = ". Otherwise allow "
+		}
+		advice += joint + text.Series(values, 4, "or")
 	case r.Operator() == corev1.NodeSelectorOpIn:
 		advice = fmt.Sprintf("Change or remove %s in the pod's %s", edits.key, part)
 	}
-	return remedy{text: advice + ".", pod: edits.remove}
+	return remedy{text: advice + ".", pod: edits.remove, onlyIf: onlyIf}
 }
+
+// modelLabels are only on types that have the hardware, so another value keeps it.
+var modelLabels = []string{awsv1.LabelInstanceGPUName, awsv1.LabelInstanceAcceleratorName}
 
 // confusion notices zone names given as IDs, and IDs given as names. It returns the values that were meant.
 func (z zoneMap) confusion(r *scheduling.Requirement) (meant []string, advice string) {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
@@ -57,7 +56,7 @@ func honourTaints(i int, f spreadFact) []remedy {
 		return nil
 	}
 	lower := lo.Ternary(f.tooFewDomains(), fmt.Sprintf(", and lower its minDomains to %d", len(f.domains)), "")
-	return []remedy{{text: fmt.Sprintf("Set nodeTaintsPolicy: Honor in the pod's topologySpreadConstraints[%d]%s.", i, lower), pod: func(pod *corev1.Pod) {
+	return []remedy{{givesUp: spills, text: fmt.Sprintf("Set nodeTaintsPolicy: Honor in the pod's topologySpreadConstraints[%d]%s.", i, lower), pod: func(pod *corev1.Pod) {
 		spread := &pod.Spec.TopologySpreadConstraints[i]
 		if spread.NodeTaintsPolicy = new(corev1.NodeInclusionPolicyHonor); f.tooFewDomains() {
 			spread.MinDomains = new(int32(len(f.domains)))
@@ -69,21 +68,9 @@ func (p *problem) minDomainsRemedies(i int, f spreadFact) []remedy {
 	if !f.tooFewDomains() {
 		return nil
 	}
-	var remedies []remedy
-	// Either of a zone's labels may be what narrows the pool.
-	for j, written := range p.pool.Spec.Template.Spec.Requirements {
-		sameKey := written.Key == f.spread.TopologyKey || (isZoneKey(written.Key) && isZoneKey(f.spread.TopologyKey))
-		possible := sorted(lo.FlatMap(p.catalog.machines, func(m *machine, _ int) []string { return m.Requirements.Get(written.Key).Values() }))
-		more := lo.Slice(lo.Without(possible, written.Values...), 0, int(*f.spread.MinDomains)-len(f.domains))
-		if sameKey && written.Operator == corev1.NodeSelectorOpIn && len(more) > 0 {
-			remedies = append(remedies, remedy{text: fmt.Sprintf("Add %s to NodePool %s's requirements[%d].", text.Series(more, 3, "and"), p.pool.Name, j), alongside: true,
-				pools: p.editPool(func(np *karpv1.NodePool) {
-					np.Spec.Template.Spec.Requirements[j].Values = slices.Concat(written.Values, more)
-				})})
-		}
-	}
+	remedies := p.moreDomains(f.spread.TopologyKey, int(*f.spread.MinDomains)-len(f.domains))
 	if isZoneKey(f.spread.TopologyKey) && len(subnetZones(p.pool.class)) < int(*f.spread.MinDomains) {
-		remedies = append(remedies, remedy{alongside: true,
+		remedies = append(remedies, remedy{alongside: true, unrehearsable: turnsOnAWS,
 			text: fmt.Sprintf("Give EC2NodeClass %s subnets in %d zones, and let the pool use them.", p.pool.class.Name, *f.spread.MinDomains)})
 	}
 	return append(remedies, remedy{text: fmt.Sprintf("Lower minDomains to %d in the pod's topologySpreadConstraints[%d].", len(f.domains), i), likely: true,

@@ -80,7 +80,7 @@ func (p *problem) subnetsConstraint() *constraint {
 		if _, narrowed := class.Annotations[apis.ZoneIDsAnnotation]; narrowed {
 			where += ", and allow that zone in its " + apis.ZoneIDsAnnotation + " annotation"
 		}
-		return []remedy{{text: fmt.Sprintf("Give EC2NodeClass %s a subnet in %s.", class.Name, where)}}
+		return []remedy{{text: fmt.Sprintf("Give EC2NodeClass %s a subnet in %s.", class.Name, where), unrehearsable: turnsOnAWS}}
 	}
 	return c
 }
@@ -92,7 +92,7 @@ func brokenSubnetTerm(class *awsv1.EC2NodeClass) (remedy, bool) {
 		if len(ids) == 0 || slices.ContainsFunc(class.Status.Subnets, func(s awsv1.Subnet) bool { return s.ID == term.ID }) {
 			continue
 		}
-		r := remedy{likely: true}
+		r := remedy{likely: true, unrehearsable: "only AWS knows which subnet the term then selects"}
 		advice := "check that it exists, and that the " + apis.ZoneIDsAnnotation + " annotation allows its zone"
 		if _, narrowed := class.Annotations[apis.ZoneIDsAnnotation]; !narrowed {
 			advice = "check that it exists in this account and region"

@@ -13,24 +13,35 @@ import (
 const kindTaint kind = "taint"
 
 var taintRule = rule{
-	kind: kindTaint, side: sideOffered, step: stepTaints, cost: costOfTaint, cause: ifBlamed(CauseTaint),
-	constraints: func(p *problem, _ context.Context) constraints { return lo.Map(p.untolerated(), p.taintConstraint) },
+	kind: kindTaint, side: sideOffered, step: StepTaints, cost: costOfTaint, cause: ifBlamed(CauseTaint),
+	detail: func(p *problem, ctx context.Context, _ Cause, _ *finding) string {
+		return lo.Ternary(p.isOthers(ctx), "Nothing shows that the pod is meant for that pool.", "")
+	},
+	constraints: func(p *problem, ctx context.Context) constraints {
+		return lo.Map(p.untolerated(), func(taint corev1.Taint, _ int) *constraint { return p.taintConstraint(ctx, taint) })
+	},
 }
 
-func (p *problem) taintConstraint(taint corev1.Taint, _ int) *constraint {
+func (p *problem) taintConstraint(ctx context.Context, taint corev1.Taint) *constraint {
 	i := slices.IndexFunc(p.pool.Spec.Template.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
 	toleration, written := tolerationFor(taint)
 	return &constraint{
 		object: p.pool.object(), field: fmt.Sprintf("spec.template.spec.taints[%d]", i),
 		fact:   taintFact{p.pool.Name, taint},
 		impose: func(t *trial) { t.pool.Spec.Template.Spec.Taints = append(t.pool.Spec.Template.Spec.Taints, taint) },
+		// The pod's topology counts only the domains of pools that it tolerates.
+		lift: func(t *trial) { t.pod.Spec.Tolerations = append(slices.Clip(t.pod.Spec.Tolerations), toleration) },
 		remedies: func(*solution) []remedy {
 			if j := p.mistakenToleration(taint); j >= 0 {
 				return []remedy{{text: fmt.Sprintf("Correct the pod's tolerations[%d] to %s.", j, written), likely: true,
 					pod: func(pod *corev1.Pod) { pod.Spec.Tolerations[j] = toleration }}}
 			}
-			return []remedy{{text: "Add the toleration " + written + " to the pod.",
-				pod: func(pod *corev1.Pod) { pod.Spec.Tolerations = append(pod.Spec.Tolerations, toleration) }}}
+			r := remedy{text: "Add the toleration " + written + " to the pod.", givesUp: adjusts,
+				pod: func(pod *corev1.Pod) { pod.Spec.Tolerations = append(pod.Spec.Tolerations, toleration) }}
+			if p.isOthers(ctx) {
+				r.onlyIf, r.needsOwnPool = "NodePool "+p.pool.Name+" is meant for this pod", true
+			}
+			return []remedy{r}
 		},
 	}
 }

@@ -60,7 +60,7 @@ func volumeConstraint(volume corev1.Volume, f volumeFact) *constraint {
 		c.object, c.field = diagnose.Object{Kind: "StorageClass", Name: lo.FromPtr(claim.Spec.StorageClassName)}, "allowedTopologies"
 		advice = fmt.Sprintf("Give volume %s a StorageClass with wider allowedTopologies.", claim.Name)
 	}
-	c.remedies = func(*solution) []remedy { return []remedy{{text: advice}} }
+	c.remedies = func(*solution) []remedy { return []remedy{{text: advice, givesUp: loosens}} }
 	return c
 }
 

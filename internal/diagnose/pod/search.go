@@ -86,6 +86,8 @@ type finding struct {
 	ways map[*constraint]*solution
 	// remaining must be lifted as well.
 	remaining constraints
+	// estimate is for the Explanation.
+	estimate string
 }
 
 // find returns nil if the search comes to nothing that holds up.

@@ -93,6 +93,8 @@ type shortfallFact struct {
 	// From nominal to room, each is what is left after the VM, the kubelet and DaemonSets have had their part.
 	need, nominal, capacity, allocatable, room resource.Quantity
 	daemons                                    []daemonShare
+	// machines are all the types that are otherwise suitable.
+	machines []*machine
 	// settings are those that take enough to matter.
 	settings []settingFact
 	// otherType has otherAccelerator, and not the one that the pod requests.

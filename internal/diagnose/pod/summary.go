@@ -16,6 +16,9 @@ func (p *problem) explain(ctx context.Context) Explanation {
 	if fault := p.pool.userDataFault(); fault != nil {
 		return fault.explanation(p.pool)
 	}
+	if e, found := p.windowsAsLinux(); found {
+		return e
+	}
 	if !p.pool.ready() || !p.load(ctx) {
 		return p.notReady(ctx)
 	}
@@ -33,12 +36,8 @@ func (p *problem) explain(ctx context.Context) Explanation {
 	if f == nil {
 		return Unknown(p.observed)
 	}
-	for _, r := range rules {
-		if r.specify != nil {
-			r.specify(p, ctx, f)
-		}
-	}
-	e := Explanation{NodePool: p.pool.Name, Conflict: p.zones.cite(f.conflict), Fixes: p.fixes(ctx, f)}
+	p.specify(ctx, f)
+	e := Explanation{NodePool: p.pool.Name, Conflict: p.zones.cite(f.conflict), Estimate: f.estimate}.offering(p.candidates(ctx, f)...)
 	e.Cause, e.Waiting = p.classify(f)
 	if e.Summary = p.statement(f); f.culprit.rule.detail != nil {
 		e.Summary = sentences(e.Summary, f.culprit.rule.detail(p, ctx, e.Cause, f))
@@ -47,6 +46,14 @@ func (p *problem) explain(ctx context.Context) Explanation {
 		e.Remaining = p.zones.cite(f.remaining)
 	}
 	return e
+}
+
+func (p *problem) specify(ctx context.Context, f *finding) {
+	for _, r := range rules {
+		if r.specify != nil {
+			r.specify(p, ctx, f)
+		}
+	}
 }
 
 // classify asks the rules that have a part in the conflict for its cause.
@@ -90,6 +97,11 @@ func (p *problem) statement(f *finding) string {
 		return join(asked) + ", which no node can have together."
 	case len(asked) == 0 || len(against) == 0:
 		asked, against = f.conflict[:len(f.conflict)-1], f.conflict[len(f.conflict)-1:]
+	}
+	// In one list with the zones that a pool allows, a zone that only counts for a spread would read as one of them.
+	domains, rest := lo.FilterReject(against, func(c *constraint, _ int) bool { _, is := c.fact.(domainFact); return is })
+	if len(domains) > 0 && len(rest) > 0 {
+		return join(asked) + ", but " + join(rest) + ". Yet " + join(domains) + "."
 	}
 	return join(asked) + ", but " + join(against) + "."
 }

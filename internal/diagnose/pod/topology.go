@@ -13,6 +13,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
+	"github.com/plumbline/plumbline/internal/text"
 )
 
 // mostDomains bounds the work on a topology key with very many values, such as the instance type.
@@ -87,6 +88,38 @@ func (p *problem) trialDomains(t *trial, active constraints) map[string]map[*poo
 		}
 	}
 	return all
+}
+
+// moreDomains widens the pool by some values of a topology key. The search cannot find that, as it holds the domains fixed.
+func (p *problem) moreDomains(key string, count int) (remedies []remedy) {
+	if slices.Contains(essentialKeys, key) {
+		return nil
+	}
+	// Either of a zone's labels may be what narrows the pool.
+	for i, written := range p.pool.Spec.Template.Spec.Requirements {
+		if written.Operator != corev1.NodeSelectorOpIn || written.Key != key && (!isZoneKey(written.Key) || !isZoneKey(key)) {
+			continue
+		}
+		possible := sorted(lo.FlatMap(p.catalog.machines, func(m *machine, _ int) []string { return m.Requirements.Get(written.Key).Values() }))
+		if more := lo.Slice(lo.Without(possible, written.Values...), 0, count); len(more) > 0 {
+			remedies = append(remedies, remedy{text: fmt.Sprintf("Add %s to NodePool %s's requirements[%d], for %s.", text.Series(more, 3, "and"), p.pool.Name, i, written.Key), alongside: true,
+				pools: p.editPool(func(np *karpv1.NodePool) {
+					np.Spec.Template.Spec.Requirements[i].Values = slices.Concat(written.Values, more)
+				})})
+		}
+	}
+	return remedies
+}
+
+// apartRemedies are for pods that must keep apart, and have run out of places. They all keep the pods apart.
+func (p *problem) apartRemedies(key string) []remedy {
+	remedies := p.moreDomains(key, max(p.observed.Alike, 1))
+	if slices.ContainsFunc(podspec.AntiAffinityTerms(p.pod), func(term corev1.PodAffinityTerm) bool {
+		return term.TopologyKey == key && podspec.Matches(p.pod, term, p.pod) == podspec.Yes
+	}) && workloadOf(p.pod) != nil {
+		remedies = append(remedies, remedy{text: p.inWorkload(fmt.Sprintf("Run fewer replicas: each needs a %s of its own.", noun(key))), givesUp: lastResort, alongside: true})
+	}
+	return remedies
 }
 
 type topologyKeyFact struct {

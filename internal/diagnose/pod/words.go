@@ -34,6 +34,14 @@ func noun(key string) string { return lo.ValueOr(nouns, key, key) }
 
 func sentences(parts ...string) string { return strings.Join(lo.Compact(parts), " ") }
 
+// MostQuoted is how many bytes of another program's message an explanation passes on.
+const MostQuoted = 300
+
+// quoted shortens such a message, for the middle of a sentence.
+func quoted(message string) string {
+	return text.Truncate(strings.TrimSuffix(message, "."), MostQuoted)
+}
+
 func plural(n int, word string) string { return word + lo.Ternary(n == 1, "", "s") }
 
 func sorted(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
@@ -70,6 +78,11 @@ func (z zoneMap) values(key string, values []string, conjunction string) string 
 // isExtended reports whether a resource is one that only some nodes have, such as a GPU.
 func isExtended(name corev1.ResourceName) bool {
 	return name != corev1.ResourceCPU && name != corev1.ResourcePods && !inBytes(name)
+}
+
+// isDevice reports whether a resource comes in whole pieces, of which a container has some or none.
+func isDevice(name corev1.ResourceName) bool {
+	return isExtended(name) && !strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
 }
 
 func lowerFirst(sentence string) string { return strings.ToLower(sentence[:1]) + sentence[1:] }

@@ -106,7 +106,8 @@ func containersOf(pod *corev1.Pod) []*corev1.Container {
 
 func (s share) subject() string { return strings.TrimSpace(string(s.role) + " " + s.name) }
 
-// lowerRequest brings the pod's total down to most. Each container that counts gives up the same part of its request.
+// lowerRequest brings the pod's total down to most. Each container that counts gives up the same part of its
+// request, unless that is for a device.
 func lowerRequest(pod *corev1.Pod, name corev1.ResourceName, most resource.Quantity) {
 	most = minus(most, pod.Spec.Overhead[name])
 	all := resourcesOf(pod)
@@ -117,10 +118,15 @@ func lowerRequest(pod *corev1.Pod, name corev1.ResourceName, most resource.Quant
 		if total.Cmp(most) <= 0 {
 			return
 		}
-		for _, s := range shares {
+		left := most.Value()
+		for i, s := range shares {
 			at := map[role]int{roleContainer: len(pod.Spec.InitContainers) + s.index, rolePod: len(all) - 1}
 			lowered := most
-			if len(shares) > 1 {
+			if isDevice(name) {
+				// Each later container keeps one, for as long as there are enough.
+				pieces := min(s.amount.Value(), left, max(left-int64(len(shares)-1-i), 1))
+				lowered, left = *resource.NewQuantity(pieces, resource.DecimalSI), left-pieces
+			} else if len(shares) > 1 {
 				lowered = scaled(name, s.amount, most.AsApproximateFloat64()/total.AsApproximateFloat64())
 			}
 			setRequest(all[lo.ValueOr(at, s.role, s.index)], name, lowered)

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
+	awsoptions "github.com/aws/karpenter-provider-aws/pkg/operator/options"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/awslabs/operatorpkg/status"
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -24,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	karpv1alpha1 "sigs.k8s.io/karpenter/pkg/apis/v1alpha1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
@@ -70,6 +73,9 @@ type world struct {
 	// zoneIDTopology is the controller's gate.
 	zoneIDTopology bool
 	recording      *podcause.Recording
+	// vmOverhead, if it is not 0, is the controller's setting.
+	vmOverhead float64
+	combine    bool
 
 	types []*cloudprovider.InstanceType
 }
@@ -235,6 +241,9 @@ func (w *world) objects() []client.Object {
 // cluster resolves the class's subnets, as its controller would, and loads everything.
 func (w *world) cluster(t testing.TB) (context.Context, client.Client, podcause.Cluster) {
 	ctx := log.IntoContext(instancetypes.WithDefaults(t.Context()), logr.Discard())
+	if w.vmOverhead > 0 {
+		awsoptions.FromContext(ctx).VMMemoryOverheadPercent = w.vmOverhead
+	}
 	w.types = nil
 	w.class.Status.Subnets = lo.FilterMap(w.class.Spec.SubnetSelectorTerms, func(term awsv1.SubnetSelectorTerm, _ int) (awsv1.Subnet, bool) {
 		return subnets[term.ID], subnets[term.ID].ID != ""
@@ -242,7 +251,7 @@ func (w *world) cluster(t testing.TB) (context.Context, client.Client, podcause.
 	stock := snapshot.Of(w.objects()...)
 	return ctx, stock, podcause.Cluster{
 		Client: stock, State: lo.Must(stock.State(ctx)), InstanceTypes: w.GetInstanceTypes, Clock: clocktesting.NewFakeClock(now), ZoneIDTopology: w.zoneIDTopology,
-		Recording: w.recording,
+		Recording: w.recording, CombineFixes: w.combine,
 		LimitRanges: func(ctx context.Context, namespace string) []corev1.LimitRange {
 			var list corev1.LimitRangeList
 			lo.Must0(stock.List(ctx, &list, client.InNamespace(namespace)))
@@ -301,6 +310,19 @@ func (w *world) patched(fix diagnose.Fix) *world {
 	after.pod, after.class = w.pod.DeepCopy(), w.class.DeepCopy()
 	after.pools = lo.Map(w.pools, func(p *karpv1.NodePool, _ int) *karpv1.NodePool { return p.DeepCopy() })
 	after.others = lo.Map(w.others, func(o client.Object, _ int) client.Object { return o.DeepCopyObject().(client.Object) })
+	for _, created := range fix.Creates {
+		if created.Kind == "NodeOverlay" {
+			var overlay karpv1alpha1.NodeOverlay
+			lo.Must0(json.Unmarshal(created.Manifest, &overlay))
+			after.overlay = overlay.Spec.Capacity
+			continue
+		}
+		pool := &karpv1.NodePool{}
+		lo.Must0(json.Unmarshal(created.Manifest, pool))
+		markReady(pool)
+		after.pools = append(after.pools, pool)
+	}
+	after.vmOverhead, _ = strconv.ParseFloat(fix.Settings["VM_MEMORY_OVERHEAD_PERCENT"], 64)
 	for _, patch := range fix.Patches {
 		target, found := lo.Find(after.objects(), func(o client.Object) bool {
 			return reflect.TypeOf(o).Elem().Name() == patch.Kind && o.GetName() == patch.Name

@@ -20,7 +20,7 @@ const (
 )
 
 // alerts are the rows that a reviewer must see without unfolding anything.
-var alerts = []string{"Refused", "Stranded", "Stalled", "Restless", "Warning", "Limit", "Absent"}
+var alerts = []string{"Refused", "Stranded", "Stalled", "Fix", "Restless", "Warning", "Limit", "Absent"}
 
 // planMarkdown is a headline, the bill, a table of the edits and what needs attention, and then the whole plan folded.
 // All but the last is bounded, so that is what is cut.

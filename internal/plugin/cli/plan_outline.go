@@ -75,7 +75,9 @@ func (r planRow) list(values []string) planRow {
 
 // outline returns a section for each object that changes or is blamed, and then one for the rest.
 func outline(p plan.Plan) (objects []planSection, rest planSection) {
-	all := plan.Effects(p.Nodes)
+	nodes, apart := setApart(p)
+	p.Blocked = lo.Reject(p.Blocked, func(b plan.Blocked, _ int) bool { return len(b.Nodes) > 0 && lo.Every(nodeNames(apart), b.Nodes) })
+	all := plan.Effects(nodes)
 	effects := lo.GroupBy(all, func(e plan.Effect) diagnose.Object { return e.Object })
 	stranded := lo.GroupBy(p.StrandedPods, func(pod plan.StrandedPod) diagnose.Object { return pod.CausedBy })
 	changes := lo.KeyBy(p.Objects, func(c plan.ObjectChange) diagnose.Object { return c.Object })
@@ -95,7 +97,35 @@ func outline(p plan.Plan) (objects []planSection, rest planSection) {
 		objects = append(objects, section)
 	}
 	rest.rows = lo.FlatMap(restRows(p), func(rows []planRow, _ int) []planRow { return bounded(rows) })
+	if len(apart) > 0 {
+		rest.rows = append(rest.rows, row("Apart").say("%s of other pools, being deleted already: ", text.Count(len(apart), "node")).list(nodeNames(apart)).say("."))
+	}
 	return objects, rest
+}
+
+// setApart takes out the nodes that are being deleted already, in pools that an edit of other objects does not reach.
+func setApart(p plan.Plan) (nodes, apart []plan.Node) {
+	edited := lo.Keyify(lo.Map(p.Objects, func(c plan.ObjectChange, _ int) diagnose.Object { return c.Object }))
+	reached := lo.Keyify(lo.FilterMap(p.Nodes, func(n plan.Node, _ int) (string, bool) {
+		return n.NodePool, lo.HasKey(edited, diagnose.Pool(n.NodePool)) || slices.ContainsFunc(n.Reasons, func(r plan.Reason) bool { return !r.Already || lo.HasKey(edited, r.Object) })
+	}))
+	return lo.FilterReject(p.Nodes, func(n plan.Node, _ int) bool {
+		return len(edited) == 0 || n.Action != plan.Delete || !n.Already || lo.HasKey(reached, n.NodePool)
+	})
+}
+
+func nodeNames(nodes []plan.Node) []string {
+	return lo.Map(nodes, func(n plan.Node, _ int) string { return cmp.Or(n.Name, n.NodeClaim) })
+}
+
+// joinEffects makes one of those that befall the same nodes in the same way, so that no node seems to go twice.
+func joinEffects(effects []plan.Effect) []plan.Effect {
+	same := lo.PartitionBy(effects, func(e plan.Effect) string { return fmt.Sprint(e.Action, e.Already, e.Estimated, nodeNames(e.Nodes)) })
+	return lo.Map(same, func(alike []plan.Effect, _ int) plan.Effect {
+		joined := alike[0]
+		joined.Message = strings.Join(lo.Map(alike, func(e plan.Effect, _ int) string { return e.Message }), " Also: ")
+		return joined
+	})
 }
 
 func bounded(rows []planRow) []planRow {
@@ -128,7 +158,7 @@ func changeTitle(object diagnose.Object, change plan.ObjectChange) []string {
 // effectRows do not repeat the restarts of nodes that go for several reasons.
 func effectRows(effects []plan.Effect) []planRow {
 	var last []diagnose.Object
-	return lo.Map(effects, func(e plan.Effect, _ int) planRow {
+	return lo.Map(joinEffects(effects), func(e plan.Effect, _ int) planRow {
 		r, restarted := effectRow(e), e.Restarted()
 		if len(restarted) == 0 || e.Action == plan.Unknown || slices.Equal(restarted, last) {
 			return r
@@ -145,7 +175,7 @@ func effectRow(e plan.Effect) planRow {
 	}
 	// These are few enough to name.
 	if len(e.Nodes) <= 2 {
-		r = r.say(" (").list(lo.Map(e.Nodes, func(n plan.Node, _ int) string { return cmp.Or(n.Name, n.NodeClaim) })).say(")")
+		r = r.say(" (").list(nodeNames(e.Nodes)).say(")")
 	}
 	switch from, to := e.Types(); {
 	case e.Estimated && e.Action == plan.Replace:

@@ -18,7 +18,7 @@ const (
 var planStyles = map[string]style{
 	string(plan.Replace): red, string(plan.Delete): red, "Refused": red, "Stranded": red,
 	string(plan.Unknown): yellow, "Blocked": yellow, "Stalled": yellow, "Restless": yellow, "Warning": yellow,
-	string(plan.Edit): green, string(plan.Keep): green, "Cheaper": green,
+	string(plan.Edit): green, string(plan.Keep): green, "Cheaper": green, "Fix": green,
 }
 
 func (a *app) planText(p plan.Plan) string {

@@ -28,6 +28,7 @@ func restRows(p plan.Plan) [][]planRow {
 		outageRows(p.Restarts),
 		barePodRows(p.Restarts),
 		lo.Map(p.Stalls, stallRow),
+		lo.Map(p.Fixes, func(fix plan.Remedy, _ int) planRow { return row("Fix").quote(fix.Message) }),
 		lo.Map(p.Restless, func(r plan.Restless, _ int) planRow { return row("Restless").quote(r.Message) }),
 		lo.Map(p.Limits, limitRow),
 		paceRows(p),
@@ -131,7 +132,7 @@ func timeRows(p plan.Plan) []planRow {
 		return nil
 	}
 	r := row("Time").say("About %s until nothing more moves", roughly(time.Duration(p.DurationSeconds)*time.Second))
-	if slices.ContainsFunc(p.Stalls, func(s plan.Stall) bool { return s.ForGood }) {
+	if p.EndsStalled() {
 		r = r.say(", with some nodes still stalled")
 	}
 	return []planRow{r.say(".")}

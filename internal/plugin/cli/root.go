@@ -104,6 +104,7 @@ Exit codes: 0 nothing is wrong, 1 there are findings, 2 it could not run.`,
 	root.AddCommand(a.statusCommand())
 	root.AddCommand(a.whyCommand())
 	root.AddCommand(a.planCommand())
+	root.AddCommand(a.costCommand())
 	root.AddCommand(a.checkCommand())
 	root.AddCommand(a.zonesCommand())
 	root.AddCommand(a.snapshotCommand())

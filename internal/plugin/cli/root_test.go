@@ -36,6 +36,8 @@ func executeOnce(t *testing.T, reader client.Reader, stdin string, args ...strin
 	a := newApp(streams)
 	a.reader = reader
 	code := a.run(t.Context(), args)
+	// Cobra keeps flags in a global for their completions, and through them every app with its instance types.
+	a.picture = nil
 	return result{code, out.String(), errOut.String()}
 }
 

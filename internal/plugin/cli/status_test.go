@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -67,9 +66,12 @@ func (s *statusScene) removed(name, reason string, ago time.Duration) {
 		Annotations: map[string]string{apis.RemovedClaimAnnotation: name, apis.RemovalAnnotation: reason}, InvolvedObject: corev1.ObjectReference{Kind: "NodePool", Name: "main"}})
 }
 
-func (s *statusScene) disrupted(name, reason string) {
-	s.Objects = append(s.Objects, &corev1.Event{Namespace: "default", Name: name + ".1", Reason: "DisruptionTerminating", LastTimestamp: metav1.Now(),
-		Message: "Disrupting NodeClaim: " + reason, InvolvedObject: corev1.ObjectReference{Kind: "NodeClaim", Name: name}})
+// lived records a node that the official controller launched some time ago, and removed a minute later.
+func (s *statusScene) lived(name, reason string, ago time.Duration) {
+	for i, said := range [][2]string{{"Launched", "-> True"}, {"DisruptionTerminating", "Disrupting NodeClaim: " + reason}} {
+		s.Objects = append(s.Objects, &corev1.Event{Namespace: "default", Name: name + said[0], Reason: said[0], Message: said[1],
+			LastTimestamp: metav1.NewTime(time.Now().Add(time.Duration(i)*time.Minute - ago)), InvolvedObject: corev1.ObjectReference{Kind: "NodeClaim", Name: name}})
+	}
 }
 
 // server is for a reader that wraps it, through which pools are listed as unstructured objects.
@@ -77,6 +79,7 @@ func (s *statusScene) server() client.Reader {
 	return fake.NewClientBuilder().WithObjects(lo.Map(s.Objects, func(o client.Object, _ int) client.Object { return o.DeepCopyObject().(client.Object) })...).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
 		WithIndex(&corev1.Event{}, "reason", func(o client.Object) []string { return []string{o.(*corev1.Event).Reason} }).
+		WithIndex(&corev1.Event{}, "involvedObject.kind", func(o client.Object) []string { return []string{o.(*corev1.Event).InvolvedObject.Kind} }).
 		WithIndex(&corev1.Event{}, "involvedObject.name", func(o client.Object) []string { return []string{o.(*corev1.Event).InvolvedObject.Name} }).Build()
 }
 
@@ -126,7 +129,7 @@ OK  Nodes           1 node, none stuck                       kubectl plumbline w
 OK  Rolls           No node has drifted                      kubectl plumbline why nodes
 OK  Configuration   No errors                                kubectl plumbline check
 OK  Churn           Last hour: 0 new, 0 removals on record   kubectl plumbline why nodepool/main
-OK  Bill            $0.10 an hour at built-in prices         kubectl plumbline why nodes
+OK  Bill            $0.10 an hour at built-in prices         kubectl plumbline cost
 `}))
 }
 
@@ -157,7 +160,7 @@ func TestStatusGroupsByCauseWorstFirst(t *testing.T) {
 		"Problem Rolls: 2 nodes drifted and stalled (PodDisruptionBudget): NodePool main",
 		"Problem Rolls: 1 node drifted and waiting behind leaving, which is stuck deleting",
 		"Problem Configuration: 1 error (MalformedID): EC2NodeClass main",
-		"Warning Churn: NodePool main lost 5 nodes in the last hour, and has 5",
+		"Warning Churn: NodePool main is churning: 5 removals on record, and it has 5 nodes",
 	}))
 	expectCommandsToWork(t, s.Reader(), report)
 	expectTheSameStatusFromASnapshot(t, s.Reader(), report)
@@ -181,32 +184,27 @@ func TestStatusBlamesAControllerThatIsDownOnce(t *testing.T) {
 	g.Expect(report.Lines[0].Command).To(Equal("kubectl describe deployment karpenter -n kube-system --context=prod"))
 }
 
-func TestStatusTellsChurnFromARollAndFromShrinking(t *testing.T) {
+func TestStatusCallsChurnWhatWhyDoes(t *testing.T) {
 	types := fewTypes(t)
 	for name, c := range map[string]struct {
-		remove   func(s *statusScene, claim string)
-		refilled bool
-		want     string
+		// apart is the time from one launch to the next.
+		apart time.Duration
+		want  string
 	}{
-		"either controller's": {func(s *statusScene, claim string) { s.disrupted(claim, "Underutilized") }, true, "6 Underutilized"},
-		"counted once":        {func(s *statusScene, claim string) { s.disrupted(claim, "Empty"); s.removed(claim, "Empty", 0) }, true, "6 Empty"},
-		"a roll":              {func(s *statusScene, claim string) { s.disrupted(claim, "Drifted") }, true, ""},
-		"shrinking":           {func(s *statusScene, claim string) { s.removed(claim, "Empty", 0) }, false, ""},
-		"long ago":            {func(s *statusScene, claim string) { s.removed(claim, "Empty", 2*time.Hour) }, true, ""},
+		"one after another": {5 * time.Minute, "consolidateAfter (0s) is shorter than the gap"},
+		"one scale-down":    {0, ""},
 	} {
 		g, s := NewWithT(t), newStatusScene()
-		for i := range 6 {
-			c.remove(s, fmt.Sprint("main-", i))
-		}
-		if c.refilled {
-			s.busyNode("new").Claim.CreationTimestamp = metav1.Now()
+		for i := range 4 {
+			s.lived(fmt.Sprint("main-", i), "Empty", 30*time.Minute-time.Duration(i)*c.apart)
 		}
 		report := statusOf(t, s.Reader(), exitClean, types)
+		g.Expect(strings.Contains(executeOnce(t, s.Reader(), "", "why", "nodes", types).Stdout, "It is churning")).To(Equal(c.want != ""), name)
 		if c.want == "" {
 			g.Expect(newsOf(report)).To(BeEmpty(), name)
 			continue
 		}
-		g.Expect(newsOf(report)).To(Equal([]string{"Warning Churn: NodePool main lost 6 nodes in the last hour, and has 2"}), name)
+		g.Expect(newsOf(report)).To(Equal([]string{"Warning Churn: NodePool main is churning: 4 removals on record, and it has 1 node"}), name)
 		g.Expect(report.Lines[0]).To(And(HaveField("Detail", ContainSubstring(c.want)), HaveField("Command", "kubectl plumbline why nodepool/main "+types)), name)
 	}
 }
@@ -265,7 +263,7 @@ func TestStatusSaysWhereItHasCut(t *testing.T) {
 	}
 	g.Expect(execute(t, s.Reader(), "", "status").Stdout).To(And(
 		ContainSubstring("59 nodes, and likely 11 more, drifted and stalled (PodDisruptionBudget)"), ContainSubstring("1 node drifted and stalled (DoNotDisrupt)"),
-		ContainSubstring("Judged 60 of 71 drifted nodes"), ContainSubstring("waste on 20 of 23 running nodes"), ContainSubstring("2 pods judged only by events")))
+		ContainSubstring("Judged 60 of 71 drifted nodes"), ContainSubstring("Judged 20 of 23 running nodes"), ContainSubstring("2 pods judged only by events")))
 }
 
 func TestStatusSaysWhatItCannotFind(t *testing.T) {
@@ -288,7 +286,7 @@ func TestStatusFoldsTheLastCausesOfATopic(t *testing.T) {
 
 func TestStatusRepeatsFlagsButNoSecret(t *testing.T) {
 	got := execute(t, newStatusScene().Reader(), "", "status", "--context", "Bob's", "--as-group=a", "--as-group=b", "--token=hunter2", "--server=https://me:hunter2@127.0.0.1", "-n", "shop")
-	NewWithT(t).Expect(got.Stdout).To(ContainSubstring(`why -A --as-group=a --as-group=b '--context=Bob'\''s'` + "\n"))
+	NewWithT(t).Expect(got.Stdout).To(ContainSubstring(`why -A --as-group=a --as-group=b '--context=Bob'"'"'s'` + "\n"))
 	NewWithT(t).Expect(got.Stderr).To(And(ContainSubstring("--server and --token"), Not(ContainSubstring("hunter2"))))
 }
 
@@ -297,8 +295,5 @@ func TestStatusOfTheExampleIsWhatTheReadmeShows(t *testing.T) {
 	const from = "--from=examples/snapshot.json.gz"
 	g, got := NewWithT(t), execute(t, nil, "", "status", from)
 	g.Expect(got.Stdout).To(ContainSubstring("kubectl plumbline why pod/alertmanager-0 -n default " + from + "\n"))
-	// The waste is for the tests of `why nodes` to pin.
-	waste := regexp.MustCompile(`\$[\d.]+ of waste`)
-	shown := waste.ReplaceAllString(strings.ReplaceAll(got.Stdout, " "+from, ""), "")
-	g.Expect(waste.ReplaceAllString(string(lo.Must(os.ReadFile("README.md"))), "")).To(ContainSubstring(shown), got.Stdout)
+	g.Expect(string(lo.Must(os.ReadFile("README.md")))).To(ContainSubstring(strings.ReplaceAll(got.Stdout, " "+from, "")), got.Stdout)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/plugin/history"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -63,11 +64,24 @@ func (a *app) describeEvictions(evictions []history.Eviction) string {
 	}
 	out := &nodeLines{}
 	out.addList("Evicted", lines)
+	if removed, found := lo.Find(evictions, func(e history.Eviction) bool {
+		// One with no message may be known only from the pod, and then there is no answer about its node.
+		return e.Node != "" && e.Message != "" && (e.Reason.Voluntary() || e.Reason == nodecause.RemovedExpired)
+	}); found {
+		out.add("Next", "For why nothing prevented that, and the fix: kubectl plumbline why node/"+removed.Node)
+	}
 	return out.String()
 }
 
 func (a *app) describeChurn(out *nodeLines, c history.Churn) {
-	name, facts := a.paint(bold, "nodepool/"+c.NodePool), fmt.Sprintf("At least %s went since %s.", text.Count(c.Removed, "node"), c.Since.UTC().Format("Mon 2 Jan 15:04 UTC"))
+	var counts []string
+	if c.Removed > 0 {
+		counts = append(counts, text.Count(c.Removed, "node")+" went")
+	}
+	if c.FailedLaunches > 0 {
+		counts = append(counts, text.Count(c.FailedLaunches, "launch attempt")+" failed")
+	}
+	name, facts := a.paint(bold, "nodepool/"+c.NodePool), fmt.Sprintf("At least %s since %s.", strings.Join(counts, " and "), c.Since.UTC().Format("Mon 2 Jan 15:04 UTC"))
 	if c.MedianLifeSeconds > 0 {
 		facts += fmt.Sprintf(" The median life was %s.", duration.HumanDuration(time.Duration(c.MedianLifeSeconds)*time.Second))
 	}
@@ -76,9 +90,13 @@ func (a *app) describeChurn(out *nodeLines, c history.Churn) {
 	}
 	fmt.Fprintf(&out.Builder, "%s: %s\n", name, facts)
 	out.add("Cause", c.Cause)
-	out.add("Fix", c.Fix)
+	if c.Remedy != nil {
+		a.printFix(&out.Builder, "Fix", *c.Remedy)
+	}
 	if len(c.LaunchedFor) > 0 {
 		out.add("Came", "for "+history.Words(c.LaunchedFor))
 	}
-	out.add("Went", "as "+history.Words(c.RemovedFor))
+	if len(c.RemovedFor) > 0 {
+		out.add("Went", "as "+history.Words(c.RemovedFor))
+	}
 }

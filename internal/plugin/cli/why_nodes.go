@@ -15,6 +15,8 @@ import (
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 )
 
+const searchFlag = "search-for"
+
 // whyNodesReport is the JSON document of `why` for nodes.
 type whyNodesReport struct {
 	header
@@ -28,22 +30,28 @@ func (a *app) withNodeTargets(cmd *cobra.Command, options *whyOptions) *cobra.Co
 	cmd.Long += `
 
 With the KIND node or nodeclaim, it says why that node is not consolidated, has drifted, is stuck deleting or has not
-come up, and why it has its type. With nodepool/NAME or nodes, it groups them by cause, the largest waste first.`
+come up, and why it has its type. With nodepool/NAME or nodes, it groups them by cause: the stuck first, and then the
+largest waste. Each fix has been rehearsed on a copy of the cluster, or says why not.`
 	cmd.Example += `
   kubectl plumbline why node/ip-10-0-1-5.ec2.internal
   kubectl plumbline why nodepool/default
   kubectl plumbline why nodes`
+	var limit time.Duration
+	cmd.Flags().DurationVar(&limit, searchFlag, 0, "Search this long for what holds nodes, such as 5m. The default is 30s, or what keeps one node's answer quick in a large fleet")
 	runForPods, completePods := cmd.RunE, cmd.ValidArgsFunction
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		question, aboutNodes := whynode.ParseTarget(lo.FirstOrEmpty(args))
 		switch {
 		case options.since < 0:
 			return errors.New("--since must not be negative: give a duration such as 24h")
+		case limit < 0:
+			return errors.New("--" + searchFlag + " must not be negative: give a duration such as 5m")
 		case !aboutNodes:
 			return runForPods(cmd, args)
 		case options.allNamespaces:
 			return errors.New("nodes have no namespace: leave out --all-namespaces")
 		}
+		question.Limit = limit
 		return a.whyNodes(cmd.Context(), question, options.since)
 	}
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {

@@ -2,9 +2,11 @@ package cli
 
 import (
 	"encoding/json"
+	"fmt"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -50,11 +52,12 @@ func TestWhyForNodes(t *testing.T) {
 		code int
 		want string
 	}{
-		"node/held": {exitClean, `^held: It stays. Otherwise Karpenter would replace it with one as cheap as c6g.large.\n.*\n  Waste  \$0.316 of its \$0.384 an hour, at Karpenter's built-in.*\n\n` +
-			`  Cause  PodDisruptionBudget shop/web .*\n  From .*\n  Fix .*\n  Cost .*\n\nWhy this type`},
+		"node/held": {exitClean, `^held: It stays. Otherwise Karpenter would replace it with one as cheap as c6g.large.\n  Cause  PodDisruptionBudget shop/web .*\n` +
+			`  Fix    Let PodDisruptionBudget shop/web allow one eviction.*\n +Rehearsed: .* saves \$0.32 an hour.*\n +kubectl patch .*\n` +
+			`  Waste  \$0.316 of its \$0.384 an hour, at Karpenter's built-in.*\n  Node .*\n  From .*\n\nNot known from here`},
 		"no/spot":                        {exitClean, `(?s)cannot be told from here.*The controller said, .* ago: Can't replace with a cheaper node`},
 		"nodeclaim.karpenter.sh/failing": {exitFindings, `The launch fails with Unauthorized: no\\x1b\[2J`},
-		"nodes":                          {exitFindings, `Running +PodDisruptionBudget +1 +\$0.32 .*\nRunning +SpotToSpot +1 +unknown .*\nStarting +Launch \(stuck\) +1`},
+		"nodes":                          {exitFindings, `^failing: (?s:.*)\nStarting +Launch \(stuck\) +1 .*\nRunning +PodDisruptionBudget +1 +\$0.32 .*\nRunning +SpotToSpot +1 +unknown `},
 		"NodePools/main":                 {exitClean, `(?s)Limits:\n  - none.*Budgets now:\n  - Empty: 100% at a time.*Recent removals:\n  - .* ago: Node gone was removed`},
 		"node/gone":                      {exitClean, `^node/gone no longer exists.\n\nRecent removals:\n.*Expired`},
 		"node/never":                     {exitFailed, `^error: there is no node "never"`},
@@ -66,6 +69,22 @@ func TestWhyForNodes(t *testing.T) {
 		NewWithT(t).Expect(got.Stdout+got.Stderr).To(MatchRegexp(c.want), target)
 		NewWithT(t).Expect(got.Code).To(Equal(c.code), target)
 	}
+}
+
+func TestWhyGivesLikeNodesOneAnswer(t *testing.T) {
+	s := newStory()
+	s.ReadyClass()
+	s.pool.Spec.Template.Spec.Requirements[1] = fleettest.In(corev1.LabelInstanceTypeStable, "c6a.2xlarge")
+	s.pool.Spec.Template.Spec.ExpireAfter = karpv1.MustParseNillableDuration("720h")
+	nodes := lo.Times(3, func(i int) fleettest.Machine {
+		return s.Node(s.pool, fmt.Sprint("n", i), "c6a.2xlarge", fleettest.Zones[i])
+	})
+	s.Deployment("db", nodes, func(t *corev1.PodTemplateSpec) { t.Spec.Affinity = fleettest.Apart("db", corev1.LabelHostname) }, "cpu=1")
+	s.expect(t, exitClean, `^n0 and 2 like it: It stays.\n  Cause  NodePool main does not allow c6a.large.*\n  Fix    Allow c6a.large in NodePool main.\n`+
+		` +Rehearsed: it restarts 3 running pods and replaces 3 nodes. It saves \$0.69 an hour.*\n +kubectl patch nodepool main (?s:.*)\nRunning +PoolRequirement +3 +\$0.69 `, "nodes")
+	s.expect(t, exitClean, `NoCheaperType +3 +unknown (?s:.*)3 nodes were not searched .*: kubectl plumbline why nodepool/main\n`, "nodes", "--search-for=1ns")
+	s.expect(t, exitClean, `\n  Next   There was no time to search .* add --search-for 2m.\n`, "node/n0", "--search-for=1ns")
+	s.expect(t, exitFailed, `--search-for must not be negative`, "nodes", "--search-for=-1s")
 }
 
 func TestWhyForNodesAsJSON(t *testing.T) {

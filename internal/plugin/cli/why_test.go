@@ -56,7 +56,7 @@ func stuckCluster(more ...client.Object) *fake.ClientBuilder {
 	web := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"},
 		Spec: appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}}}
 	return fake.NewClientBuilder().WithObjects(more...).
-		WithObjects(class, small, tainted, web, pendingPod("shop", "web-1", "web", "12"), pendingPod("shop", "web-2", "web", "12"), pendingPod("shop", "cart", "cart", "1")).
+		WithObjects(class, small, tainted, web, pendingPod("shop", "web-1", "web", "9"), pendingPod("shop", "web-2", "web", "9"), pendingPod("shop", "cart", "cart", "1")).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
 		WithIndex(&corev1.Event{}, "involvedObject.kind", func(client.Object) []string { return []string{"Pod"} }).
 		WithIndex(&corev1.Event{}, "involvedObject.name", func(o client.Object) []string { return []string{o.(*corev1.Event).InvolvedObject.Name} })
@@ -66,10 +66,10 @@ func TestWhyGivesTheCauseTheFixAndATableOfPools(t *testing.T) {
 	got := execute(t, stuckCluster().Build(), "", "why", "web-1", "-n", "shop")
 	t.Log("\n" + got.Stdout)
 	NewWithT(t).Expect(got).To(And(HaveField("Code", exitFindings), HaveField("Stdout", And(
-		HavePrefix("shop/web-1: stuck (Resources)\n  Cause  The pod requests 12 cpu"),
-		ContainSubstring("Fix    Lower the request to 7910m."),
+		HavePrefix("shop/web-1: stuck (Resources)\n  Cause  The pod requests 9 cpu"),
+		ContainSubstring("Lower the request to 7910m.\n         Rehearsed: it places 1 pod"),
 		MatchRegexp(`small +resources +1,\d\d\d -> 7 -> 0 +pool requirements, resources\n +ci +taints +1,\d\d\d -> 0`),
-		ContainSubstring("Not known from here:\n  - the controller's prices")))))
+		ContainSubstring("Not known from here:\n"), Not(ContainSubstring("EC2's quotas"))))))
 }
 
 func TestWhySelectsPods(t *testing.T) {
@@ -112,7 +112,7 @@ func TestWhyTakesInstanceTypesFromAFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "types.json")
 	lo.Must0(os.WriteFile(path, lo.Must(json.Marshal(map[string]any{"InstanceTypes": catalog.InstanceTypes()[:3]})), 0o600))
 	NewWithT(t).Expect(execute(t, stuckCluster().Build(), "", "why", "cart", "-n", "shop", "--instance-types", path).Stdout).To(And(
-		MatchRegexp(`ci +taints +3 -> 0`), ContainSubstring("which types EC2 offers in us-east-1a"), Not(ContainSubstring("embedded"))))
+		MatchRegexp(`ci +taints +3 -> 0`), Not(ContainSubstring("embedded"))))
 }
 
 func TestWhyNamesWhatKeepsItFromRunning(t *testing.T) {

@@ -83,7 +83,7 @@ func TestWhyServesSomeoneWhoCanReadOnlyTheirNamespace(t *testing.T) {
 
 func TestWhyPatchesTheWorkloadWithoutWhatAdmissionAddedToThePod(t *testing.T) {
 	g := NewWithT(t)
-	pod := pendingPod("shop", "api-x-1", "api", "12")
+	pod := pendingPod("shop", "api-x-1", "api", "9")
 	pod.Spec.Containers[0].Name = "main"
 	api := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "api"}, Spec: appsv1.DeploymentSpec{Template: corev1.PodTemplateSpec{Spec: *pod.Spec.DeepCopy()}}}
 	pod.Labels["pod-template-hash"], pod.OwnerReferences = "5fdf4", []metav1.OwnerReference{{Kind: "ReplicaSet", Name: "api-5fdf4", Controller: new(true)}}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/diagnose"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -19,6 +20,8 @@ const (
 	// A pool churns if several of its nodes each went within shortLife of their launch, and another came as soon after.
 	shortLife = 30 * time.Minute
 	several   = 2
+	// It also does if this many launches have failed since the last that came up.
+	manyFailures = 5
 )
 
 // Churn is how a pool's nodes have come and gone. Fields may only be added to its JSON.
@@ -32,9 +35,12 @@ type Churn struct {
 	MedianLifeSeconds int     `json:"medianLifeSeconds,omitempty"`
 	LaunchedFor       []Count `json:"launchedFor"`
 	RemovedFor        []Count `json:"removedFor"`
-	// Cause and Fix are set if it is churning. The fix has not been rehearsed, and says so.
-	Cause string `json:"cause,omitempty"`
-	Fix   string `json:"fix,omitempty"`
+	// FailedLaunches counts the claims that never became a node. They are not among Removed.
+	FailedLaunches int `json:"failedLaunches,omitempty"`
+	// Cause is set if it is churning. So are Remedy, which says why it was not rehearsed, and Fix, which is that in words.
+	Cause  string        `json:"cause,omitempty"`
+	Fix    string        `json:"fix,omitempty"`
+	Remedy *diagnose.Fix `json:"remedy,omitempty"`
 }
 
 // Count is a number of nodes.
@@ -49,19 +55,50 @@ func tally(names []string) []Count {
 	return counts
 }
 
-// Churn returns nil if none of the pool's nodes is known to have gone. A claim that got no instance is no node.
+// Churn returns nil if none of the pool's claims is known to have gone.
 func (h *History) Churn(pool *karpv1.NodePool) *Churn {
-	lives := lo.Filter(h.lives, func(l *Life, _ int) bool { return l.Pool == pool.Name && l.Removal != nodecause.RemovedLaunchFailed })
+	failed, lives := lo.FilterReject(lo.Filter(h.lives, func(l *Life, _ int) bool { return l.Pool == pool.Name }), func(l *Life, _ int) bool { return l.failed() })
 	ended := lo.Filter(lives, func(l *Life, _ int) bool { return !l.Ended().IsZero() })
-	if len(ended) == 0 {
+	if len(ended)+len(failed) == 0 {
 		return nil
 	}
-	c := &Churn{NodePool: pool.Name, Removed: len(ended), Since: lo.EarliestBy(ended, (*Life).Ended).Ended(),
+	c := &Churn{NodePool: pool.Name, Removed: len(ended), FailedLaunches: len(failed), Since: lo.EarliestBy(slices.Concat(ended, failed), (*Life).Ended).Ended(),
 		LaunchedFor: tally(lo.FlatMap(lives, launchedFor)), RemovedFor: tally(lo.Map(ended, removedFor))}
 	spans := lo.FilterMap(ended, func(l *Life, _ int) (time.Duration, bool) { return l.Ended().Sub(l.Created), !l.Created.IsZero() })
 	if slices.Sort(spans); len(spans) > 0 {
 		c.MedianLifeSeconds = int(max(spans[len(spans)/2], 0).Seconds())
 	}
+	removal, gap := earlyRemovals(lives, withoutFirstRoll(ended))
+	var fix diagnose.Fix
+	if cameUp := lo.Latest(lo.FilterMap(lives, func(l *Life, _ int) (time.Time, bool) { return l.Created, l.Registered })...); removal != "" {
+		replacements := lo.CountBy(ended, func(l *Life) bool { return l.Replacing == nodecause.RemovedConsolidated })
+		c.Cause, fix = remedy(pool, removal, gap, 2*replacements > len(ended))
+	} else if lo.CountBy(failed, func(l *Life) bool { return l.Ended().After(cameUp) }) >= manyFailures {
+		c.Cause = "Its launches keep failing. " + lo.LatestBy(failed, (*Life).Ended).WhyFailed()
+		fix = diagnose.Fix{Text: "If EC2 lacks capacity, allow more instance types or zones. Otherwise, why nodeclaim/NAME on the next claim says where it stops.", Unrehearsed: outsideTheCluster}
+	}
+	if c.Churning = c.Cause != ""; fix.Text != "" {
+		c.Fix, c.Remedy = fix.Text+" "+fix.Unrehearsed, &fix
+	}
+	return c
+}
+
+// withoutFirstRoll leaves out the drifted nodes that were there when the first of them went. One edit replaces those
+// however young they are, so only their replacements can show that drift goes on.
+func withoutFirstRoll(ended []*Life) []*Life {
+	drifted := lo.Filter(ended, func(l *Life, _ int) bool { return l.Removal == nodecause.RemovedDrifted })
+	if len(drifted) == 0 {
+		return ended
+	}
+	began := lo.EarliestBy(drifted, (*Life).Ended).Ended()
+	return lo.Reject(ended, func(l *Life, _ int) bool {
+		return l.Removal == nodecause.RemovedDrifted && l.Replacing != nodecause.RemovedDrifted && !l.Created.After(began)
+	})
+}
+
+// earlyRemovals returns the commonest reason for which nodes went soon after their launch and soon before another's, if
+// several did, and the longest time until that next launch.
+func earlyRemovals(lives, ended []*Life) (nodecause.Removal, time.Duration) {
 	launches := lo.Map(lives, func(l *Life, _ int) time.Time { return l.Created })
 	slices.SortFunc(launches, time.Time.Compare)
 	// gaps has, by the reason of each early removal, the time until the next launch. Nodes that one launch follows
@@ -77,10 +114,9 @@ func (h *History) Churn(pool *karpv1.NodePool) *Churn {
 		}
 	}
 	if commonest := lo.FirstOrEmpty(tally(early)); commonest.Nodes >= several {
-		c.Churning = true
-		c.Cause, c.Fix = remedy(pool, nodecause.Removal(commonest.Name), slices.Max(gaps[commonest.Name]))
+		return nodecause.Removal(commonest.Name), slices.Max(gaps[commonest.Name])
 	}
-	return c
+	return "", 0
 }
 
 func removedFor(l *Life, _ int) string { return string(cmp.Or(l.Removal, nodecause.RemovedUnknown)) }
@@ -92,28 +128,47 @@ func launchedFor(l *Life, _ int) []string {
 	return lo.Uniq(lo.Map(l.For, func(pod string, _ int) string { return workloadOf(pod) }))
 }
 
-// remedy is for nodes that go early for one reason, with at most gap until the next launch.
-func remedy(pool *karpv1.NodePool, removal nodecause.Removal, gap time.Duration) (cause, fix string) {
-	const unrehearsed = " This has not been rehearsed."
+// These say why a remedy was not rehearsed.
+const (
+	overTime          = "Not rehearsed: a rehearsal starts from today's pods and ends when the fleet is at rest, so it cannot show churn."
+	outsideTheCluster = "Not rehearsed: it turns on EC2, or on something else outside the cluster's objects."
+)
+
+// remedy is for nodes that go early for one reason, with at most gap until the next launch. loops says that most of them
+// were themselves launched by consolidation.
+func remedy(pool *karpv1.NodePool, removal nodecause.Removal, gap time.Duration, loops bool) (string, diagnose.Fix) {
 	switch removal {
 	case nodecause.RemovedEmpty, nodecause.RemovedConsolidated:
 		after := pool.Spec.Disruption.ConsolidateAfter.Duration
 		if after == nil {
-			return "Consolidation removed nodes that were soon needed again. The pool now has consolidateAfter: Never, which ends that.", ""
+			return "Consolidation removed nodes that were soon needed again. The pool now has consolidateAfter: Never, which ends that.", diagnose.Fix{}
+		}
+		if loops {
+			return "Consolidation keeps removing the nodes that it has just launched. That happens when kube-scheduler puts the pods elsewhere than Karpenter planned, most often for their preferred terms or ScheduleAnyway spreads.",
+				waitFor(pool, max(2**after, shortLife), "Make those terms required, or remove them. To slow it meanwhile, raise spec.disruption.consolidateAfter to %dm.")
 		}
 		// Half as much again allows for runs that vary.
-		minutes := int((*after+gap).Minutes()*1.5) + 1
 		return fmt.Sprintf("Nodes are removed as %s, and within %s another is launched: consolidateAfter (%s) is shorter than the gap between the pods that need them.",
 				strings.ToLower(string(removal)), duration.HumanDuration(gap), duration.HumanDuration(*after)),
-			fmt.Sprintf("Raise spec.disruption.consolidateAfter above that gap, to %dm. Idle nodes are then paid for that long.", minutes) + unrehearsed
+			waitFor(pool, (*after+gap)*3/2+time.Minute, "Raise spec.disruption.consolidateAfter above that gap, to %dm. Idle nodes are then paid for that long.")
 	case nodecause.RemovedDrifted:
-		return "New nodes drift soon after their launch.", "Stop what keeps changing the pool or its class; why node/NAME names the field." + unrehearsed
+		return "New nodes drift soon after their launch.", diagnose.Fix{Text: "Stop what keeps changing the pool or its class; why node/NAME names the field.", Unrehearsed: outsideTheCluster}
 	case nodecause.RemovedExpired:
-		return "Nodes expire soon after their launch.", "Raise spec.template.spec.expireAfter, which replaces the pool's nodes once." + unrehearsed
+		return "Nodes expire soon after their launch.", diagnose.Fix{Text: "Raise spec.template.spec.expireAfter, which replaces the pool's nodes once.", Unrehearsed: overTime}
 	case nodecause.RemovedSpotInterrupted:
-		return "EC2 takes the spot instances back soon after their launch.", "Allow more instance types and zones, or use on-demand." + unrehearsed
+		return "EC2 takes the spot instances back soon after their launch.", diagnose.Fix{Text: "Allow more instance types and zones, or use on-demand.", Unrehearsed: outsideTheCluster}
+	case nodecause.RemovedManually:
+		return "Something other than Karpenter removes nodes soon after their launch.",
+			diagnose.Fix{Text: "Look for another program that drains or deletes nodes, such as the AWS Node Termination Handler. The API server's audit log names it.", Unrehearsed: outsideTheCluster}
 	}
-	return fmt.Sprintf("Nodes go soon after their launch, for the reason %s.", removal), ""
+	return fmt.Sprintf("Nodes go soon after their launch, for the reason %s.", removal), diagnose.Fix{}
+}
+
+// waitFor sets consolidateAfter, in whole minutes, which advice has a place for.
+func waitFor(pool *karpv1.NodePool, wait time.Duration, advice string) diagnose.Fix {
+	minutes := int(wait.Minutes())
+	return diagnose.Fix{Text: fmt.Sprintf(advice, minutes), Unrehearsed: overTime,
+		Patches: []diagnose.Patch{{Object: diagnose.Pool(pool.Name), Merge: fmt.Appendf(nil, `{"spec":{"disruption":{"consolidateAfter":"%dm"}}}`, minutes)}}}
 }
 
 // Words lists the largest few counts, as in "Empty (4), Drifted (1)".

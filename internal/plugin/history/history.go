@@ -5,12 +5,14 @@ package history
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
@@ -34,6 +36,9 @@ type Life struct {
 	// Moved are the workloads that it ran, as in "Deployment shop/web".
 	Moved []string
 
+	// chosen has the spans of time in which Karpenter decided to remove the node, and refused says that EC2 had no instance for the claim.
+	chosen  []span
+	refused bool
 	// notice is the reason of EC2's news that the instance is going, and interrupted says that Karpenter deleted the claim for such news.
 	notice      string
 	interrupted bool
@@ -79,8 +84,8 @@ func (h *History) life(claim, node string) *Life {
 	return l
 }
 
-// AddClaim records a claim that still exists.
-func (h *History) AddClaim(claim *karpv1.NodeClaim) {
+// addClaim records a claim that still exists.
+func (h *History) addClaim(claim *karpv1.NodeClaim) {
 	l := h.life(claim.Name, claim.Status.NodeName)
 	l.Pool, l.Created, l.Registered = claim.Labels[karpv1.NodePoolLabelKey], claim.CreationTimestamp.UTC(), apis.Holds(claim, karpv1.ConditionTypeRegistered)
 }
@@ -92,11 +97,49 @@ func List(ctx context.Context, reader client.Reader, namespace, field, value str
 	return list.Items, err
 }
 
+// NodeEvents returns the events of all NodeClaims, and those of removals.
+func NodeEvents(ctx context.Context, reader client.Reader) ([]corev1.Event, error) {
+	// Events about objects that have no namespace are kept in this one.
+	ofClaims, err := List(ctx, reader, corev1.NamespaceDefault, "involvedObject.kind", "NodeClaim")
+	if err != nil {
+		return nil, err
+	}
+	removals, err := List(ctx, reader, corev1.NamespaceDefault, "reason", apis.ReasonNodeRemoved)
+	return append(ofClaims, removals...), err
+}
+
+// Recall adds the claims that exist and some events. It then gives a reason to the removals that the official
+// controller records none for, where a node's age tells.
+func (h *History) Recall(pools []*karpv1.NodePool, claims []*karpv1.NodeClaim, said []corev1.Event) {
+	for _, claim := range claims {
+		h.addClaim(claim)
+	}
+	h.AddEvents(said)
+	byName := lo.KeyBy(pools, (*karpv1.NodePool).GetName)
+	for _, l := range h.lives {
+		if pool := byName[l.Pool]; pool != nil && l.Removal == "" && l.Registered && !l.Created.IsZero() && !l.Gone.IsZero() {
+			l.infer(pool)
+		}
+	}
+}
+
+// infer is for a node whose whole life is on record, with no reason for its end.
+func (l *Life) infer(pool *karpv1.NodePool) {
+	// The record begins with the launch, a little after the claim was made.
+	const slack = 30 * time.Second
+	if life := pool.Spec.Template.Spec.ExpireAfter.Duration; life != nil && l.Gone.Sub(l.Created)+slack >= *life {
+		l.Removal, l.Detail = nodecause.RemovedExpired, fmt.Sprintf("It had reached its pool's expireAfter of %s.", duration.HumanDuration(*life))
+	} else if pool.Spec.Replicas == nil {
+		l.Removal, l.Detail = nodecause.RemovedManually, "It had not expired, and no event gives another reason. So most likely it was deleted, or its instance terminated, from outside Karpenter."
+	}
+}
+
 // The reasons of events for which Karpenter has no constant. It gives an object the first as it lets it go.
 const finalized, interrupted = "Finalized", "TerminatingOnInterruption"
 
 var reasonsOfNodes = []string{
 	karpv1.ConditionTypeLaunched, karpv1.ConditionTypeRegistered, finalized, interrupted, events.DisruptionLaunching, events.DisruptionTerminating, events.NodeClassNotReady,
+	events.ConsolidationCandidate, karpv1.ConditionTypeDisruptionReason,
 }
 
 // IsAboutLife tells whether an event of a Node or a NodeClaim is one that AddEvents reads.
@@ -145,7 +188,10 @@ func (l *Life) addEvent(e *corev1.Event) {
 		l.Created = cmp.Or(l.Created, at)
 	case events.DisruptionTerminating:
 		l.end(said, at)
+	case events.ConsolidationCandidate, karpv1.ConditionTypeDisruptionReason:
+		l.chosen = append(l.chosen, span{lo.Ternary(e.FirstTimestamp.IsZero(), at, e.FirstTimestamp.UTC()), at})
 	case events.InsufficientCapacityError, events.NodeClassNotReady:
+		l.refused = e.Reason == events.InsufficientCapacityError
 		l.Removal, l.Detail, l.Gone = nodecause.RemovedLaunchFailed, "No instance was launched: "+Brief(said), at
 	case "InstanceTerminating", "InstanceStopping":
 		l.notice = e.Reason
@@ -200,22 +246,4 @@ func Brief(message string) string {
 		return ""
 	}
 	return strings.TrimSuffix(strings.Join(words, " "), ".") + "."
-}
-
-// FailedReplacements are a pool's replacements for one reason that have failed in the last hour, and since the last that came up.
-// The newest comes last.
-func (h *History) FailedReplacements(pool string, replacing nodecause.Removal, now time.Time) (failed []Life) {
-	tried := lo.Filter(h.lives, func(l *Life, _ int) bool {
-		return l.Pool == pool && l.Replacing == replacing && now.Sub(l.Created) < time.Hour
-	})
-	slices.SortStableFunc(tried, func(a, b *Life) int { return a.Created.Compare(b.Created) })
-	for _, l := range tried {
-		switch {
-		case l.Removal == nodecause.RemovedLaunchFailed, !l.Registered && !l.Gone.IsZero() && l.Removal == "":
-			failed = append(failed, *l)
-		case l.Registered || l.Removal != "":
-			failed = nil
-		}
-	}
-	return failed
 }

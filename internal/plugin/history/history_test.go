@@ -13,6 +13,7 @@ import (
 	"github.com/samber/lo"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 )
@@ -66,4 +67,21 @@ func TestAPodsNameTellsItsWorkload(t *testing.T) {
 
 func TestALongMessageIsCutBetweenWords(t *testing.T) {
 	NewWithT(t).Expect(Brief(strings.Repeat("insufficient ", 100))).To(MatchRegexp(`^(insufficient ){18}\.\.\.$`))
+}
+
+func TestChurnByDriftNeedsReplacementsThatDrift(t *testing.T) {
+	g, h, pool := NewWithT(t), &History{}, &karpv1.NodePool{}
+	minute := func(n int) time.Time { return time.Date(2030, 1, 1, 0, n, 0, 0, time.UTC) }
+	// roll replaces the last three nodes, one at a time.
+	roll := func(from int) {
+		for i, old := range h.lives[len(h.lives)-3:] {
+			old.Removal, old.Ending = nodecause.RemovedDrifted, minute(from+2*i+1)
+			h.lives = append(h.lives, &Life{Created: minute(from + 2*i), Registered: true, Replacing: nodecause.RemovedDrifted})
+		}
+	}
+	h.lives = lo.Times(3, func(int) *Life { return &Life{Created: minute(0), Registered: true} })
+	roll(5)
+	g.Expect(h.Churn(pool)).To(And(HaveField("Removed", 3), HaveField("Churning", false)))
+	roll(15)
+	g.Expect(h.Churn(pool).Cause).To(ContainSubstring("drift soon after"))
 }

@@ -114,7 +114,7 @@ func (h *History) addDecision(e entry, causes map[string]Life) {
 		causes[e.ReconcileID] = Life{Replacing: removal}
 		for _, node := range e.Disrupted {
 			l := h.life(string(node.NodeClaim), string(node.Node))
-			l.Removal, l.Detail = removal, detail
+			l.Removal, l.Detail, l.chosen = removal, detail, append(l.chosen, span{e.Time, e.Time})
 		}
 	case "failed terminating nodes while executing a disruption command":
 		for _, node := range e.Disrupted {

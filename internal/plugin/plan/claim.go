@@ -53,6 +53,7 @@ func (s *scenario) reasonsFor(ctx context.Context, claim *karpv1.NodeClaim) ([]R
 		var err error
 		q.drifted, err = s.oracle.Today(ctx, before, q.ownClass(s.today, before), claim)
 		q.unjudged = err != nil
+		q.noteAge(before)
 	}
 	reasons, err := q.poolReasons(ctx, pool)
 	if err != nil {
@@ -120,10 +121,11 @@ func (q *inquiry) undoneDrift(reasons []Reason) []Reason {
 		return nil
 	}
 	reason := Reason{Object: q.class, Field: "spec", Action: Keep, Message: fmt.Sprintf("It has drifted (%s), and this change undoes that.", cause)}
-	if cause == drift.PoolHash || cause == drift.Requirements {
+	if cause == drift.PoolHash || cause == drift.Requirements || cause == drift.MaxAge {
 		reason.Object = q.pool
 	}
-	if class != nil && networkMayHaveChanged(class, q.claim.CreationTimestamp) {
+	// Age is the last cause to be looked for, so it hides no other.
+	if class != nil && cause != drift.MaxAge && networkMayHaveChanged(class, q.claim.CreationTimestamp) {
 		reason.Action, reason.Already = Unknown, true
 		reason.Message += " It stays unless the class's subnets or security groups have also changed since its launch: Karpenter records only the first cause."
 	}

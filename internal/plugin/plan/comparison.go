@@ -55,11 +55,7 @@ func (s *scenario) playToEnd(ctx context.Context, cluster Cluster, input played,
 		p.Bill = c.billAsItIs()
 		return nil
 	}
-	runs, err := c.nextRuns(ctx)
-	if err != nil {
-		return err
-	}
-	if err := c.run(ctx, runs...); err != nil {
+	if err := c.runWithCronJobs(ctx); err != nil {
 		return err
 	}
 	if p.Nodes, err = c.nodes(ctx); err != nil {
@@ -84,7 +80,7 @@ func (s *scenario) newComparison(ctx context.Context, cluster Cluster, input pla
 	c := &comparison{scenario: s, cluster: cluster, input: input, verdicts: verdicts, best: s.atBest(ctx), change: input.Change,
 		rolled: map[types.UID]bool{}, typesByPool: map[string][]*cloudprovider.InstanceType{}, turnedAway: map[types.UID]*corev1.Pod{},
 		start: rehearsal.Cluster{Snapshot: s.snapshot, Types: cluster.InstanceTypes, Price: cluster.Price, ZoneIDTopology: s.to.ZoneIDTopology,
-			Limit: cluster.Limit, Progress: cluster.Progress}}
+			Packing: s.to.Packing, Rollouts: s.to.Rollouts, Limit: cluster.Limit, Progress: cluster.Progress}}
 	for _, pod := range input.removed() {
 		c.rolled[pod.UID] = true
 	}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,11 +13,12 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/running"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/plugin/manifest/admission"
 	"github.com/plumbline/plumbline/internal/plugin/manifest/apply"
 	"github.com/plumbline/plumbline/internal/settings"
 )
 
-// Estimator says what fixes cost. It serves any number of them from one snapshot, and is not safe for concurrent use.
+// Estimator says how many nodes fixes replace, with no need of instance types. It serves any number of them from one snapshot, and is not safe for concurrent use.
 type Estimator struct {
 	fleet *fleet
 	gates []settings.Gates
@@ -31,32 +33,71 @@ func NewEstimator(ctx context.Context, view *snapshot.Snapshot, controller runni
 // Of returns what a fix costs. A patch for another kind than NodePool or EC2NodeClass costs nothing.
 // It fails if the API server would refuse a patch.
 func (e *Estimator) Of(ctx context.Context, fix diagnose.Fix) (diagnose.Cost, error) {
+	edits, err := e.fleet.editsFor(ctx, fix)
+	if err != nil {
+		return diagnose.Cost{}, err
+	}
+	nodes, err := e.fleet.judgeUnder(ctx, e.gates, edits, e.fleet.claimsOf(edits...))
+	return costOf(nodes), err
+}
+
+func costOf(nodes []Node) diagnose.Cost {
+	summary := summarize(lo.Reject(nodes, func(node Node, _ int) bool { return node.Already }))
+	return diagnose.Cost{Replace: summary.Replace + summary.Delete, Edit: summary.Edit, Unknown: summary.Unknown}
+}
+
+// editsFor returns what a fix does to pools and classes.
+func (f *fleet) editsFor(ctx context.Context, fix diagnose.Fix) ([]*edit, error) {
 	patches := fix.Patches
 	if class := fix.Rehashes; class != nil {
 		// Only a person can make the edit, and one change to the hash replaces the same nodes as any other.
 		patches = append(slices.Clip(patches), diagnose.Patch{Object: *class, Merge: []byte(`{"spec":{"tags":{"plumbline/any-change":""}}}`)})
 	}
-	byObject := map[diagnose.Object]*edit{}
-	for _, patch := range patches {
-		if patch.Kind != diagnose.KindPool && patch.Kind != diagnose.KindClass {
+	stored, err := Stored(ctx, fix.Creates, patches, func(object diagnose.Object) map[string]any { return f.stored[object] }, diagnose.KindPool, diagnose.KindClass)
+	if err != nil {
+		return nil, err
+	}
+	return lo.MapErr(stored, func(content map[string]any, _ int) (*edit, error) { return f.newEdit(content) })
+}
+
+// ErrRefused means that the API server would not take a part of a fix.
+var ErrRefused = errors.New("the API server would refuse it")
+
+// Stored returns the objects of some of Karpenter's kinds as the API server would store them, once they are created
+// and patched. live returns nil for an object that the cluster lacks.
+func Stored(ctx context.Context, creates []diagnose.Creation, patches []diagnose.Patch, live func(diagnose.Object) map[string]any, kinds ...string) ([]map[string]any, error) {
+	var order []diagnose.Object
+	stored := map[diagnose.Object]map[string]any{}
+	// A new object is its manifest, merged into nothing.
+	steps := lo.Map(creates, func(c diagnose.Creation, _ int) diagnose.Patch {
+		return diagnose.Patch{Object: c.Object, Merge: c.Manifest}
+	})
+	for i, step := range append(steps, patches...) {
+		if !slices.Contains(kinds, step.Kind) {
 			continue
 		}
-		current := lo.CoalesceMapOrEmpty(lo.FromPtr(byObject[patch.Object]).content, e.fleet.stored[patch.Object])
-		if len(current) == 0 {
-			return diagnose.Cost{}, fmt.Errorf("the cluster has no %s", patch.Object)
+		before, known := stored[step.Object]
+		if !known {
+			before, order = live(step.Object), append(order, step.Object)
 		}
-		patched, err := apply.Patch(current, patch.Merge)
-		if err == nil {
-			byObject[patch.Object], err = e.fleet.admittedEdit(ctx, patched)
+		if isNew := i < len(creates); isNew != (before == nil) {
+			return nil, fmt.Errorf("%w: %s %s", ErrRefused, step.Object, lo.Ternary(isNew, "exists already", "does not exist"))
 		}
+		content, err := apply.Patch(lo.CoalesceMapOrEmpty(before), step.Merge)
 		if err != nil {
-			return diagnose.Cost{}, fmt.Errorf("patching %s: %w", patch.Object, err)
+			return nil, fmt.Errorf("%w: %s: %w", ErrRefused, step.Object, err)
 		}
+		result := admission.Admit(ctx, content, before)
+		if len(result.Refusals) > 0 {
+			// The cluster's CRD may be another than the plugin's. The fix is at fault only if the object passes without it.
+			if before != nil && len(admission.Admit(ctx, before, before).Refusals) > 0 {
+				return nil, fmt.Errorf("%s is not valid as it stands: %s", step.Object, wordRefusal(result.Refusals[0]))
+			}
+			return nil, fmt.Errorf("%w: %s: %s", ErrRefused, step.Object, wordRefusal(result.Refusals[0]))
+		}
+		stored[step.Object] = result.Object
 	}
-	edits := lo.Values(byObject)
-	nodes, err := e.fleet.judgeUnder(ctx, e.gates, edits, e.fleet.claimsOf(edits...))
-	summary := summarize(lo.Reject(nodes, func(node Node, _ int) bool { return node.Already }))
-	return diagnose.Cost{Replace: summary.Replace + summary.Delete, Edit: summary.Edit, Unknown: summary.Unknown}, err
+	return lo.Map(order, func(object diagnose.Object, _ int) map[string]any { return stored[object] }), nil
 }
 
 // claimsOf returns the claims that were launched from the edited pools and classes.

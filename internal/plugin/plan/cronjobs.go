@@ -12,11 +12,20 @@ import (
 	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 )
 
-// nextRuns returns a run of each live CronJob, if the change may take its place away. Between runs it has no pod to show that.
-func (c *comparison) nextRuns(ctx context.Context) ([]rehearsal.Rollout, error) {
+// runWithCronJobs also tries their next runs, if the change may take their place away.
+func (c *comparison) runWithCronJobs(ctx context.Context) error {
 	if len(c.change.Pools)+len(c.change.Classes) == 0 && c.change.Types == nil && c.change.LostZone == "" {
-		return nil, nil
+		return c.run(ctx)
 	}
+	runs, err := c.nextRuns(ctx)
+	if err != nil {
+		return err
+	}
+	return c.run(ctx, runs...)
+}
+
+// nextRuns returns a run of each live CronJob. Between runs it has no pod to show what it needs.
+func (c *comparison) nextRuns(ctx context.Context) ([]rehearsal.Rollout, error) {
 	live, _ := snapshot.All[batchv1.CronJob](ctx, c.snapshot) // Who may not list them loses only this.
 	if len(live) == 0 {
 		return nil, nil

@@ -24,12 +24,17 @@ const (
 
 // nodes returns the verdicts, with the nodes that only the rehearsal shows to go, or leaves in doubt.
 func (c *comparison) nodes(ctx context.Context) ([]Node, error) {
-	gone := lo.KeyBy(c.with.Gone, func(d rehearsal.Departure) string { return d.NodeClaim })
-	taken := consolidated(c.with, c.without)
-	ofFleet, err := c.takenForFleet(ctx, taken)
+	ofFleet, err := c.takenForFleet(ctx, consolidated(c.with, c.without))
 	if err != nil {
 		return nil, err
 	}
+	return c.nodesGiven(ctx, ofFleet), nil
+}
+
+// nodesGiven takes what takenForFleet returns.
+func (c *comparison) nodesGiven(ctx context.Context, ofFleet map[string]bool) []Node {
+	gone := lo.KeyBy(c.with.Gone, func(d rehearsal.Departure) string { return d.NodeClaim })
+	taken := consolidated(c.with, c.without)
 	openings := c.unpricedOpenings(ctx)
 	nodes := slices.Clone(c.verdicts)
 	for i, node := range nodes {
@@ -53,7 +58,7 @@ func (c *comparison) nodes(ctx context.Context) ([]Node, error) {
 		}
 		nodes[i] = node
 	}
-	return nodes, nil
+	return nodes
 }
 
 // consolidated has, by NodeClaim, the pool of each node that consolidation takes only with the change.
@@ -98,6 +103,9 @@ func (c *comparison) consolidationReason(ctx context.Context, d rehearsal.Depart
 	case len(d.Successors) == 0:
 	default:
 		reason.Action, reason.Message = Replace, "Consolidation moves its pods to a new node."
+		if len(d.Successors) > 1 {
+			reason.Message = "Consolidation moves its pods to several new nodes."
+		}
 		if doubt := c.doubtAbout(ctx, append([]rehearsal.Machine{d.Machine}, d.Successors...)); doubt != "" {
 			reason.Action, reason.Estimated, reason.Message = Unknown, false, mayConsolidate(doubt)
 		}

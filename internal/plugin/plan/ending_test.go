@@ -149,6 +149,22 @@ func TestAnotherPoolsTaintIsNeverTheCause(t *testing.T) {
 	w.apply(merged(merged(teamPool, gainTaint), `{metadata: {name: gpu}}`))
 	p := w.plan(merged(teamPool, `{spec: {template: {spec: {requirements: [{key: karpenter.sh/capacity-type, operator: In, values: [spot]}]}}}}`))
 	NewWithT(t).Expect(p.StrandedPods).To(ConsistOf(And(HaveField("CausedBy", diagnose.Pool("main")), HaveField("Message", And(ContainSubstring("spot"), Not(ContainSubstring("tolerat")))))))
+	NewWithT(t).Expect(p.Fixes).To(ConsistOf(HaveField("Message",
+		"Take back the edit of spec.template.spec.requirements in NodePool main. Rehearsed with the rest of the change, that places 1 stranded pod.")))
+}
+
+func TestTheFixIsThePartOfTheEditThatStrands(t *testing.T) {
+	edit := merged(merged(teamPool, toResearch), `{spec: {limits: {cpu: 100}, weight: 5, template: {metadata: {labels: {floor: two}}}}}`)
+	NewWithT(t).Expect(withPods(teamPool).plan(edit).Fixes).To(ConsistOf(And(HaveField("Fields", ConsistOf("spec.template.metadata.labels.team")), HaveField("Placed", 2))))
+}
+
+func TestTheFixForALimitIsEnough(t *testing.T) {
+	g, limited := NewWithT(t), merged(allowing("m5.large"), `{spec: {limits: {cpu: 4, memory: 1Ti}}}`)
+	w, _ := runningOn(limited, onePerNode, "m5.large", "subnet-a1", "subnet-b1")
+	g.Expect(w.planChange(plan.Change{Scale: 2}).Fixes).To(ConsistOf(HaveField("Message",
+		"In NodePool main, raise spec.limits.cpu to 8. Rehearsed with the rest of the change, that places 2 stranded pods.")))
+	lowered := merged(merged(limited, toResearch), `{spec: {limits: {cpu: 3}}}`)
+	g.Expect(w.plan(lowered).Fixes).To(ContainElement(HaveField("Fields", ConsistOf("spec.limits.cpu"))))
 }
 
 func TestAPodWithNoControllerIsNamed(t *testing.T) {
@@ -166,6 +182,7 @@ func TestANodeUnderAClosedBudgetExpiresAllTheSame(t *testing.T) {
 		p := w.plan(merged(pool, `{spec: {template: {spec: {expireAfter: Never}}}}`))
 		NewWithT(t).Expect(p.Stalls).To(ConsistOf(And(HaveField("Field", HavePrefix("spec.disruption.budgets[0]")), HaveField("ForGood", true),
 			HaveField("FirstExpiry", BeTemporally("==", planTime.Add(lifetime-time.Hour))), HaveField("Message", ContainSubstring("It expires all the same on")))), written)
+		NewWithT(t).Expect(p.EndsStalled()).To(Equal(lifetime > 24*time.Hour), written)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
+	"github.com/plumbline/plumbline/internal/plugin/workloads"
 )
 
 // fleet is the cluster as it stands. Its objects are the snapshot's own, and are never changed.
@@ -35,6 +36,8 @@ type fleet struct {
 
 	// podsByNode is read when first needed. Many plans need no pod.
 	podsByNode map[string][]*corev1.Pod
+	// liveControllers is set if several changes are played that bring no supporting object.
+	liveControllers *workloads.Controllers
 }
 
 // configuration is the pools and classes, by name, before or after a change.

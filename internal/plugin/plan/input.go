@@ -204,15 +204,6 @@ func tooLarge(ctx context.Context, m Manifest, values int) ([]*edit, []Refusal, 
 	return nil, nil, fmt.Errorf("it has %d values, and an object of more than %d cannot be planned: look for a list that a template has repeated", values, admission.MostValues)
 }
 
-// admittedEdit is the edit that stores content, with its defaults.
-func (f *fleet) admittedEdit(ctx context.Context, content map[string]any) (*edit, error) {
-	result := admission.Admit(ctx, content, f.stored[identify(content)])
-	if len(result.Refusals) > 0 {
-		return nil, fmt.Errorf("the API server would refuse it: %s", wordRefusal(result.Refusals[0]))
-	}
-	return f.newEdit(result.Object)
-}
-
 func refusals(m Manifest, errs field.ErrorList) []Refusal {
 	// The validator adds a summary with no field to errors that it has also listed.
 	placed := lo.Filter(errs, func(err *field.Error, _ int) bool { return err.Field != "" && err.Field != "<nil>" })

@@ -10,6 +10,9 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
@@ -93,4 +96,23 @@ func (l *Limit) reckon(scale float64, wanted resource.Quantity, strands bool) {
 		factor = math.Round(factor)
 	}
 	l.Factor = new(math.Round(factor*10) / 10)
+}
+
+// largestNode has the most that one of the pool's nodes counts against each limit, at the end.
+func (c *comparison) largestNode(ctx context.Context, pool string) corev1.ResourceList {
+	var claims karpv1.NodeClaimList
+	if c.with.End != nil {
+		lo.Must0(c.with.End.List(ctx, &claims, client.MatchingLabels{karpv1.NodePoolLabelKey: pool}, client.UnsafeDisableDeepCopy)) // They are in memory.
+	}
+	sizes := lo.Map(claims.Items, func(claim karpv1.NodeClaim, _ int) corev1.ResourceList { return claim.Status.Capacity })
+	return resources.MaxResources(append(sizes, corev1.ResourceList{resources.Node: resource.MustParse("1")})...)
+}
+
+// roundedUp is a limit as people write it.
+func roundedUp(name corev1.ResourceName, amount resource.Quantity) resource.Quantity {
+	const gibibyte = 1 << 30
+	if name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage {
+		return *resource.NewQuantity((amount.Value()+gibibyte-1)/gibibyte*gibibyte, resource.BinarySI)
+	}
+	return *resource.NewQuantity(amount.Value(), resource.DecimalSI)
 }

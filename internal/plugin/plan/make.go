@@ -57,6 +57,9 @@ func Make(ctx context.Context, cluster Cluster, change Change) (Plan, error) {
 	if err := s.playToEnd(ctx, cluster, others, change.Scale, &p); err != nil {
 		return Plan{}, err
 	}
+	if p.Fixes, err = s.remedies(ctx, cluster, others, nodes, &p); err != nil {
+		return Plan{}, err
+	}
 	p.Summary = summarize(p.Nodes)
 	return p.withoutNulls(), nil
 }
@@ -95,5 +98,6 @@ func (p Plan) withoutNulls() Plan {
 	p.Cheaper, p.NotInInput, p.Notes = lo.CoalesceSliceOrEmpty(p.Cheaper), lo.CoalesceSliceOrEmpty(p.NotInInput), lo.CoalesceSliceOrEmpty(p.Notes)
 	p.NewNodes, p.Restarts, p.Stalls = lo.CoalesceSliceOrEmpty(p.NewNodes), lo.CoalesceSliceOrEmpty(p.Restarts), lo.CoalesceSliceOrEmpty(p.Stalls)
 	p.Drills, p.Restless, p.Limits = lo.CoalesceSliceOrEmpty(p.Drills), lo.CoalesceSliceOrEmpty(p.Restless), lo.CoalesceSliceOrEmpty(p.Limits)
+	p.Fixes = lo.CoalesceSliceOrEmpty(p.Fixes)
 	return p
 }

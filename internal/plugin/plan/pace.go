@@ -38,7 +38,7 @@ func (s *scenario) pace(nodes []Node, now time.Time) []Pace {
 		if limit, limited := pool.Spec.Limits[resources.Node]; limited && pool.Spec.Replicas != nil && limit.Value() <= *pool.Spec.Replicas {
 			message += ", but limits.nodes leaves no room for a replacement, so only under the gate TerminateFirstDrift"
 		}
-		return Pace{NodePool: name, Allowance: allowance, Message: message}
+		return s.withOrder(Pace{NodePool: name, Allowance: allowance, Message: message}, pool, nodes)
 	})
 }
 

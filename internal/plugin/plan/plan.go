@@ -9,6 +9,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
@@ -55,6 +56,8 @@ type Plan struct {
 	Restarts     []Restart         `json:"restarts"`
 	Stalls       []Stall           `json:"stalls"`
 	Restless     []Restless        `json:"restless"`
+	// Fixes are for stranded pods, and for nodes that a limit stalls.
+	Fixes []Remedy `json:"fixes"`
 	// Limits is empty unless the change scales the workloads.
 	Limits []Limit `json:"limits"`
 	Bill   Bill    `json:"bill"`
@@ -152,7 +155,10 @@ type Reason struct {
 type Pace struct {
 	NodePool string `json:"nodePool"`
 	budgets.Allowance
-	Message string `json:"message"`
+	// Rollout is the pool's mode, if it has one. Zones are the AZ IDs in the order of ByZone.
+	Rollout apis.RolloutMode `json:"rollout,omitempty"`
+	Zones   []string         `json:"zones,omitempty"`
+	Message string           `json:"message"`
 }
 
 // Blocked is one blocker, and the nodes that it holds up.

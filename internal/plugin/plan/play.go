@@ -127,6 +127,9 @@ func (f *fleet) playWorkloads(ctx context.Context, changed []*workload, p *playe
 }
 
 func (f *fleet) controllers(ctx context.Context) (*workloads.Controllers, error) {
+	if f.liveControllers != nil {
+		return f.liveControllers.Afresh(), nil
+	}
 	// This only reads them side by side. Each kind's error comes again below.
 	_ = f.snapshot.Load(ctx, &corev1.Pod{}, &corev1.LimitRange{}, &nodev1.RuntimeClass{}, &schedulingv1.PriorityClass{},
 		&storagev1.StorageClass{}, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolume{})

@@ -26,7 +26,7 @@ const (
 )
 
 func (q *inquiry) poolReasons(ctx context.Context, pool *karpv1.NodePool) ([]Reason, error) {
-	findings, err := q.oracle.Causes(ctx, drift.Subject{Pool: pool, Claim: q.claim})
+	findings, err := q.oracle.Causes(ctx, drift.Subject{Pool: pool, Claim: q.claim, Now: q.ageAt(q.to)})
 	if err != nil {
 		return nil, fmt.Errorf("comparing NodeClaim %s with its pool: %w", q.claim.Name, err)
 	}
@@ -41,7 +41,7 @@ func (q *inquiry) poolReasons(ctx context.Context, pool *karpv1.NodePool) ([]Rea
 	for _, finding := range findings {
 		// Until its launch, a claim lacks most of its labels.
 		if finding.Cause != drift.PoolHash && apis.Holds(q.claim, karpv1.ConditionTypeLaunched) {
-			reasons = append(reasons, q.requirementReason(pool, finding))
+			reasons = append(reasons, q.findingReason(pool, finding))
 		}
 	}
 	repairs, err := q.repairs(ctx, pool)
@@ -136,8 +136,11 @@ func notInPlace(verdict nodetemplate.Plan) string {
 	return "It cannot be edited in place, because " + verdict.Reason + "."
 }
 
-func (q *inquiry) requirementReason(pool *karpv1.NodePool, finding drift.Finding) Reason {
+func (q *inquiry) findingReason(pool *karpv1.NodePool, finding drift.Finding) Reason {
 	said := nodecause.DriftReason(finding, pool, nil, q.claim)
+	if finding.Cause == drift.MaxAge {
+		said.Field = MaxAgeField
+	}
 	return Reason{Object: q.pool, Field: said.Field, Message: said.Message, Action: Replace, Cause: string(finding.Cause), Already: slices.Contains(q.drifted, finding)}
 }
 

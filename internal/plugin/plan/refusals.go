@@ -50,7 +50,10 @@ func (f *fleet) accepts(ctx context.Context, o *others, w *workload) bool {
 		return true
 	}
 	// As for a pool, the plan goes on without an unknown field: some tools drop it.
-	faults := slices.Concat(workloads.Validate(w.live, w.outcomes[0]), workloads.BrokenRules(w.live, w.whole(), w.outcomes[0]), f.missingNamespace(ctx, o, w))
+	faults := slices.Concat(workloads.Validate(w.live, w.outcomes[0]), workloads.BrokenRules(w.live, w.whole(), w.outcomes[0]))
+	if f.lacksNamespace(ctx, o, w) {
+		w.notes = append(w.notes, fmt.Sprintf("There is no namespace %s yet. Your tool is taken to create it, as helm --create-namespace does. kubectl apply would refuse the object.", text.Quote(w.Namespace)))
+	}
 	for _, fault := range slices.Concat(w.misspelled(), faults) {
 		o.refused = append(o.refused, w.refusal(fault))
 	}
@@ -87,17 +90,14 @@ func (f *fleet) namespaceNamed(ctx context.Context, o *others, name string) *cor
 	return nil
 }
 
-func (f *fleet) missingNamespace(ctx context.Context, o *others, w *workload) []workloads.Fault {
+func (f *fleet) lacksNamespace(ctx context.Context, o *others, w *workload) bool {
 	// A document that could not be read may be the Namespace.
 	if w.live != nil || len(o.unread) > 0 || manifest.HasPlaceholder(w.Namespace) || f.namespaceNamed(ctx, o, w.Namespace) != nil {
-		return nil
+		return false
 	}
 	// Every cluster has some, so a list with none is not the cluster's.
-	if all, err := snapshot.All[corev1.Namespace](ctx, f.snapshot); err != nil || len(all) == 0 {
-		return nil
-	}
-	return []workloads.Fault{{Field: "metadata.namespace",
-		Message: fmt.Sprintf("There is no namespace %s. If your tool creates it, add a Namespace to the input.", text.Quote(w.Namespace))}}
+	all, err := snapshot.All[corev1.Namespace](ctx, f.snapshot)
+	return err == nil && len(all) > 0
 }
 
 // underPodSecurity returns what is left of an effect once Pod Security has judged the pods that a manifest makes.

@@ -24,8 +24,8 @@ func TestWhatTheAPIServerWouldRefuse(t *testing.T) {
 		"a field of a newer cluster": {nil, []object{withPodSpec(web, `{secretSauce: 1}`)}, "", "in spec.template.spec, is not one that the plugin knows"},
 		"a removed version":          {nil, []object{merged(web, `{apiVersion: extensions/v1beta1}`)}, "apiVersion", "use apps/v1"},
 		"a name in capitals":         {nil, []object{merged(web, `{metadata: {name: Web}}`)}, "metadata.name", "lower-case"},
-		"no namespace":               {nil, []object{away}, "metadata.namespace", "There is no namespace"},
-		"a namespace of the input":   {nil, []object{away, parse(`{apiVersion: v1, kind: Namespace, metadata: {name: shop}}`)}, "", `"refused":[]`},
+		"no namespace":               {nil, []object{away}, "", "Deployment shop/web: There is no namespace"},
+		"a namespace of the input":   {nil, []object{away, parse(`{apiVersion: v1, kind: Namespace, metadata: {name: shop}}`)}, "", `"notes":[]`},
 		"Pod Security":               {nil, []object{withPodSpec(web, `{hostNetwork: true}`)}, "spec.template.spec", "baseline, which forbids: host namespaces"},
 		"a Rollout":                  {nil, []object{merged(web, `{apiVersion: argoproj.io/v1alpha1, kind: Rollout}`)}, "", "kind Rollout, which can make"},
 	} {

@@ -30,8 +30,8 @@ type Stall struct {
 	Message     string    `json:"message"`
 }
 
-// stalls leaves out one that holds the same nodes without the change, unless the change is a reason for them to go.
-func (c *comparison) stalls() []Stall {
+// chargedStalls leaves out one that holds the same nodes without the change, unless the change is a reason for them to go.
+func (c *comparison) chargedStalls() []rehearsal.Stall {
 	type held struct {
 		claim string
 		by    diagnose.Source
@@ -45,12 +45,26 @@ func (c *comparison) stalls() []Stall {
 	wanted := lo.SliceToMap(c.verdicts, func(node Node) (string, bool) {
 		return node.NodeClaim, slices.ContainsFunc(node.Reasons, func(r Reason) bool { return r.Action.Loses() && !r.Already })
 	})
-	return lo.FilterMap(c.with.Stalls, func(s rehearsal.Stall, _ int) (Stall, bool) {
+	return lo.Filter(c.with.Stalls, func(s rehearsal.Stall, _ int) bool {
+		return slices.ContainsFunc(s.NodeClaims, func(claim string) bool { return wanted[claim] || !anyway[held{claim, s.Source}] })
+	})
+}
+
+func (c *comparison) stalls() []Stall {
+	return lo.Map(c.chargedStalls(), func(s rehearsal.Stall, _ int) Stall {
 		stall := Stall{NodePool: s.NodePool, NodeClaims: s.NodeClaims, Hold: s.Hold, Source: s.Source, ForGood: s.Until.IsZero(),
 			Until: s.Until.UTC(), FirstExpiry: s.FirstExpiry.UTC(), LastExpiry: s.LastExpiry.UTC()}
 		stall.Message = fmt.Sprintf("%s of NodePool %s, %s, by %s.", text.Count(len(s.NodeClaims), "node"), s.NodePool, stall.Span(), stall.Holder())
 		stall.Message = strings.TrimSpace(stall.Message + " " + stall.Expiry())
-		return stall, slices.ContainsFunc(s.NodeClaims, func(claim string) bool { return wanted[claim] || !anyway[held{claim, s.Source}] })
+		return stall
+	})
+}
+
+// EndsStalled tells whether a node is still held up once nothing more moves. One that has expired by then is not.
+func (p Plan) EndsStalled() bool {
+	return slices.ContainsFunc(p.Nodes, func(n Node) bool {
+		stays := n.departure.NodeClaim == "" || n.departure.Held
+		return stays && slices.ContainsFunc(p.Stalls, func(s Stall) bool { return s.ForGood && slices.Contains(s.NodeClaims, n.NodeClaim) })
 	})
 }
 
@@ -77,6 +91,8 @@ func (s Stall) Holder() string {
 	switch s.Hold {
 	case rehearsal.ByBlocker:
 		return budgets.Blocker{Kind: s.Kind, Namespace: s.Namespace, Name: s.Name}.String()
+	case rehearsal.ByHalt:
+		return "the halt of its roll, which lasts until its cause is mended"
 	case rehearsal.ByLimit:
 		return source + ", which leaves no room for a replacement"
 	case rehearsal.ByPod:

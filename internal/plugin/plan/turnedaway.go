@@ -29,7 +29,7 @@ func (c *comparison) editInPlace(ctx context.Context, claim *karpv1.NodeClaim) (
 	edited := node.DeepCopy()
 	edited.Labels = lo.Assign(lo.OmitByKeys(node.Labels, lo.Keys(today.Labels)), pool.Spec.Template.Labels)
 	edited.Spec.Taints = append(taintsWithout(node.Spec.Taints, slices.Concat(today.Spec.Taints, pool.Spec.Template.Spec.Taints)), pool.Spec.Template.Spec.Taints...)
-	c.change.Edited[claim.Name] = edited
+	c.change.Edited[node.Name] = edited
 
 	// Only the new taints count: a pod that runs there is past the others.
 	before := &corev1.Node{ObjectMeta: node.ObjectMeta}

@@ -15,6 +15,9 @@ import (
 
 // disruptable tells whether Karpenter looks at the node at all.
 func (w *world) disruptable(n *node) bool {
+	if n.group.roll.halted && len(n.movers()) > 0 {
+		return false
+	}
 	return n.active() && n.claim != nil && n.group.pool != nil && n.initialized() && !n.group.restless && w.badPDB == nil
 }
 

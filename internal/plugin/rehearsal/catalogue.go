@@ -3,10 +3,12 @@ package rehearsal
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
 
+	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instance/filter"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -49,9 +51,30 @@ type allowedType struct {
 	exotic bool
 }
 
+// catalogueKey is all that a catalogue turns on, among worlds that have the same Types.
+type catalogueKey struct {
+	class *awsv1.EC2NodeClass
+	rest  string
+}
+
+func (w *world) keyOf(g *group) (key catalogueKey, shareable bool) {
+	class := w.classes[apis.ClassName(g.pool)]
+	// What is left of a reservation changes as a world is played.
+	if w.catalogues == nil || class == nil || w.lostZone != "" || len(class.Status.CapacityReservations) > 0 {
+		return key, false
+	}
+	parts := []any{g.name, g.pool.Spec.Template.Labels, g.seen.Spec.Template, slices.Sorted(maps.Keys(g.pool.Spec.Limits)), sets.List(w.labelsRead)}
+	return catalogueKey{class, string(lo.Must(json.Marshal(parts)))}, true
+}
+
 func (w *world) catalogueOf(ctx context.Context, g *group) *catalogue {
 	if g.catalogue != nil {
 		return g.catalogue
+	}
+	key, shareable := w.keyOf(g)
+	if known := w.catalogues[key]; known != nil && shareable {
+		known.group, g.catalogue = g, known
+		return known
 	}
 	c := &catalogue{group: g, read: w.labelsRead, rated: map[string]ratedTypes{}, byDomains: map[string]domainTypes{}}
 	if class := w.classes[apis.ClassName(g.pool)]; class != nil {
@@ -59,6 +82,8 @@ func (w *world) catalogueOf(ctx context.Context, g *group) *catalogue {
 		var err error
 		if c.all, err = w.cluster.Types(ctx, g.pool, class); snapshot.IsReadFailure(err) {
 			w.fail(err)
+		} else if shareable {
+			w.catalogues[key] = c
 		}
 	}
 	slices.SortFunc(c.all, func(a, b *cloudprovider.InstanceType) int { return cmp.Compare(a.Name, b.Name) })

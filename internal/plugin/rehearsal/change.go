@@ -31,11 +31,17 @@ type Cluster struct {
 	Price func(prices.Offering) (float64, prices.Source)
 	// ZoneIDTopology is set if the controller takes a zone's ID for its name.
 	ZoneIDTopology bool
+	// Packing is set if the controller packs the pools that ask for it.
+	Packing bool
+	// Rollouts is set if it heeds plumbline/rollout.
+	Rollouts bool
 	// Drifted has the NodeClaims that have drifted as things are, beyond those that Karpenter has marked.
 	Drifted []string
 	// Recurring are Passing rollouts that come with the change and without it, such as the next run of a CronJob.
 	// Only those that can use a pool which the change reaches are tried.
 	Recurring []Rollout
+	// Otherwise are rollouts that come only without the change. The change has its own version of each.
+	Otherwise []Rollout
 	// Limit bounds the real time that is taken. Zero means DefaultLimit.
 	Limit time.Duration
 	// Progress is told what a long run is at. It may be nil.
@@ -53,13 +59,22 @@ type Change struct {
 	Classes map[string]*awsv1.EC2NodeClass
 	// Types takes the place of the cluster's if it is set, as for other NodeOverlays.
 	Types Types
+	// Settings gives a context the controller's settings as they are afterwards. It may be nil.
+	Settings func(context.Context) context.Context
+	// Reach names pools that are played even if nothing else leads there.
+	Reach []string
+	// Narrow consolidates none of today's nodes in a pool where that is due even without the change, unless Reach names it.
+	Narrow bool
 
 	// Drifted says whether a NodeClaim has drifted afterwards. One that it lacks stays as it is.
 	Drifted map[string]bool
 	// Removed are the NodeClaims that are deleted, and so drained whatever the budgets say.
 	Removed []string
-	// Edited has, by NodeClaim, the Node with the labels and taints that an edit in place gives it.
+	// Edited has Nodes, by name, with the labels, annotations and taints that they are given in place.
 	Edited map[string]*corev1.Node
+	// Claims, by name, and Pods, by UID, take the place of the cluster's. Each stays where it is.
+	Claims map[string]*karpv1.NodeClaim
+	Pods   map[types.UID]*corev1.Pod
 	// LostZone is the name of a zone whose nodes vanish, Karpenter's or not, and in which nothing can be launched.
 	LostZone string
 

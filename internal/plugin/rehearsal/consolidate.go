@@ -31,9 +31,9 @@ type merging struct {
 }
 
 // save tries multi-node consolidation and then single-node, as Karpenter does. In a large fleet the first is dear, so
-// once it has found nothing it is tried last.
+// it is tried last once it has found nothing, and where a command would only show that a pool is unsettled.
 func (w *world) save(ctx context.Context) bool {
-	if w.merging.failed != "" && !w.small() {
+	if (w.merging.failed != "" || w.free != nil && w.free.Len() == 0) && !w.small() {
 		return w.consolidate(ctx) || w.merge(ctx)
 	}
 	return w.merge(ctx) || w.consolidate(ctx)
@@ -42,7 +42,7 @@ func (w *world) save(ctx context.Context) bool {
 // inOrderOfSavings returns the nodes that consolidation may look at, as Karpenter sorts them.
 func (w *world) inOrderOfSavings(ctx context.Context, wanted func(*node) bool) []*node {
 	nodes := lo.Filter(w.nodes, func(n *node, _ int) bool {
-		if !w.disruptable(n) || n.group.static() || w.settling(n) {
+		if !w.disruptable(n) || n.group.static() || w.settling(n) || n.group.unsettled && !n.isNew {
 			return false
 		}
 		policy := n.group.pool.Spec.Disruption
@@ -132,7 +132,7 @@ func (w *world) consolidate(ctx context.Context) bool {
 		if ctx.Err() != nil || commands > len(nodes)/nodesPerCommand {
 			break
 		}
-		if !w.disruptable(n) || allowed.of(n.group) == 0 {
+		if !w.disruptable(n) || n.group.unsettled && !n.isNew || allowed.of(n.group) == 0 {
 			continue
 		}
 		n.costJudged = w.tick

@@ -14,14 +14,17 @@ import (
 func (w *world) replaceDrifted(ctx context.Context) (replaced bool) {
 	drifted := lo.Filter(w.nodes, func(n *node, _ int) bool { return n.drifted && n.group.version > 0 && w.disruptable(n) })
 	slices.SortStableFunc(drifted, func(a, b *node) int {
-		return cmp.Or(cmp.Compare(lo.Ternary(a.group.static(), 0, 1), lo.Ternary(b.group.static(), 0, 1)), a.driftedAt.Compare(b.driftedAt))
+		return cmp.Or(cmp.Compare(lo.Ternary(a.group.static(), 0, 1), lo.Ternary(b.group.static(), 0, 1)),
+			cmp.Compare(a.zoneRank(), b.zoneRank()), a.driftedAt.Compare(b.driftedAt))
 	})
 	allowed := w.allowances(karpv1.DisruptionReasonDrifted)
 	for _, n := range drifted {
-		if ctx.Err() != nil || n.driftJudged >= w.version(n) || allowed.of(n.group) == 0 {
+		if ctx.Err() != nil || n.driftJudged >= w.version(n) || allowed.of(n.group) == 0 || !w.rollLets(n) {
 			continue
 		}
-		if n.driftJudged = w.tick; w.execute(ctx, w.driftCommand(ctx, n, w.trialWithout(n)), Drift) {
+		t := w.trialWithout(n)
+		if n.driftJudged = w.tick; w.execute(ctx, w.driftCommand(ctx, n, t), Drift) {
+			n.rolled(len(t.moving) > 0)
 			replaced = true
 			delete(allowed.left, n.group.name)
 			if w.report(); !n.gone {
@@ -42,6 +45,12 @@ func (w *world) driftCommand(ctx context.Context, n *node, t trial) disruption.C
 		return w.command(ctx, staticDrift, trial{without: t.without}, one, c)
 	case n.claim.Spec.TerminationGracePeriod == nil && slices.ContainsFunc(t.moving, func(p *pod) bool { return w.hopeless(ctx, t, p) }):
 		return disruption.Command{}
+	}
+	if careful := t; n.aboutToGo() {
+		careful.offDrifted = true
+		if found := w.command(ctx, drift, careful, one, c); len(found.Candidates) > 0 && w.launchable(ctx, found) {
+			return found
+		}
 	}
 	if found := w.command(ctx, drift, t, one, c); len(found.Candidates) > 0 {
 		return found

@@ -3,6 +3,7 @@ package rehearsal
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -37,16 +38,20 @@ func (w *world) end() client.Reader {
 			}
 		}
 	}
-	return ending{changed: snapshot.Of(objects...), storage: snapshot.Of(lo.Values(w.storage)...), rest: w.cluster.Snapshot}
+	return ending{changed: sync.OnceValue(func() client.Reader { return snapshot.Of(objects...) }), storage: snapshot.Of(lo.Values(w.storage)...), rest: w.cluster.Snapshot}
 }
 
 // ending serves the kinds that a rehearsal changes from its end, and the rest from its start.
-type ending struct{ changed, storage, rest client.Reader }
+type ending struct {
+	// changed is indexed only if it is read.
+	changed       func() client.Reader
+	storage, rest client.Reader
+}
 
 func (e ending) holder(object runtime.Object) client.Reader {
 	switch snapshot.KindOf(object).Kind {
 	case diagnose.KindPool, diagnose.KindClass, diagnose.KindClaim, diagnose.KindNode, "Pod", kindDaemonSet:
-		return e.changed
+		return e.changed()
 	}
 	return e.rest
 }

@@ -35,10 +35,14 @@ func (w *world) execute(ctx context.Context, command disruption.Command, cause C
 	if len(command.Candidates) == 0 || !w.launchable(ctx, command) {
 		return false
 	}
+	nodes := lo.Map(command.Candidates, func(c *disruption.Candidate, _ int) *node { return w.nodeOfState(c.StateNode) })
+	if cause == Consolidation && !w.mayConsolidate(nodes) {
+		// The nodes that are left may be merged without those.
+		return true
+	}
 	if cause != Drift {
 		w.clock.Step(validation)
 	}
-	nodes := lo.Map(command.Candidates, func(c *disruption.Candidate, _ int) *node { return w.nodeOfState(c.StateNode) })
 	done := w.takes(usualDrain + lo.Ternary(len(command.Replacements) > 0, w.boot, 0))
 	for _, n := range nodes {
 		w.noteHopes(n)

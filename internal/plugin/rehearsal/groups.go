@@ -31,11 +31,14 @@ type group struct {
 	used  corev1.ResourceList
 	// busy has, for each node that a command has taken, when its share of the budget is free again.
 	busy []time.Time
+	roll carefulRoll
 
 	// version is the tick of its last change. It is 0 for as long as the rehearsal has not reached the pool.
 	version int
 	// restless is set once its nodes are seen to go round in a circle, and they are then left alone.
 	restless bool
+	// unsettled keeps consolidation from today's nodes: see unsettled.go.
+	unsettled bool
 }
 
 func (w *world) group(name string) *group {

@@ -61,9 +61,9 @@ func (w *world) readNodes(fleet snapshot.Fleet, claims []*karpv1.NodeClaim) {
 		if apis.IsOthers(claim) || claim.Status.ProviderID == "" {
 			continue
 		}
-		n := w.nodeOf(claim, fleet.NodeOf(claim))
+		n := w.nodeOf(claim, w.withoutRollsTaint(fleet.NodeOf(claim)))
 		n.drifted = n.drifted || lo.HasKey(drifted, claim.Name)
-		nodes, claimed[n.object] = append(nodes, n), true
+		nodes, claimed[fleet.NodeOf(claim)] = append(nodes, n), true
 	}
 	for _, object := range fleet.Nodes {
 		if !claimed[object] {

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/plumbline/plumbline/internal/cluster/prices"
@@ -18,6 +20,9 @@ type Outcome struct {
 	// Stranded has an item for each pod that finds no place, made or not.
 	Stranded []Stranded
 	Stalls   []Stall
+	// Relieved has today's pods that wait, and that at the end have a node or are no more. Stopped has those that run, and
+	// that are evicted or replaced: a DaemonSet's pod that goes with its node is not. Both are by UID.
+	Relieved, Stopped sets.Set[types.UID]
 	// Today and Bill are for all of Karpenter's nodes, at the start and at the end.
 	Today, Bill Bill
 	// Used is what counts against each pool's limits at the end.
@@ -29,6 +34,8 @@ type Outcome struct {
 	Played []string
 	// Unfinished are those of them that were not at rest when the time ran out.
 	Unfinished []string
+	// Unsettled are those that Change.Narrow has kept from being consolidated.
+	Unsettled []string
 	// Restless says, by pool, why its nodes would never come to rest.
 	Restless map[string]string
 
@@ -70,6 +77,8 @@ type Departure struct {
 	NodeClaim string
 	Machine
 	Cause Cause
+	// Held is set if its drain has begun, and never ends.
+	Held bool
 	// Pods are today's pods that it evicts, without those of DaemonSets. One that has no controller is taken to come
 	// back, since Karpenter makes room for it.
 	Pods []*corev1.Pod
@@ -129,6 +138,8 @@ const (
 	ByLimit Hold = "Limit"
 	// ByPod is a pod that has no other place. It is among the stranded.
 	ByPod Hold = "Pod"
+	// ByHalt is a roll that is halted, and that the change does not start afresh.
+	ByHalt Hold = "RolloutHalted"
 	// ByPool is a pool that cannot launch, or a node that Karpenter sets aside.
 	ByPool Hold = "NodePool"
 )

@@ -3,6 +3,7 @@ package rehearsal
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/samber/lo"
@@ -56,14 +57,30 @@ func (w *world) readPDBs(live []*policyv1.PodDisruptionBudget, changed map[types
 }
 
 // stirUnder stirs the pools of the pods that a changed budget may have held, or may now hold.
-func (w *world) stirUnder(changed map[types.NamespacedName]*policyv1.PodDisruptionBudget) {
+func (w *world) stirUnder(ctx context.Context, changed map[types.NamespacedName]*policyv1.PodDisruptionBudget) {
 	for _, key := range keysInOrder(changed) {
-		for _, p := range w.pods.byNamespace[key.Namespace] {
+		live := &policyv1.PodDisruptionBudget{}
+		_ = w.cluster.Snapshot.Get(ctx, key, live) // A new one has held no pod.
+		for _, p := range slices.Concat(w.podsUnder(key.Namespace, live), w.podsUnder(key.Namespace, changed[key])) {
 			if p.node != nil && p.aim != nil {
 				w.stir(p.node.group)
 			}
 		}
 	}
+	// One that cannot be read holds every node.
+	for _, bad := range w.cluster.Snapshot.Unusable(&policyv1.PodDisruptionBudget{}) {
+		if lo.HasKey(changed, types.NamespacedName{Namespace: bad.Namespace, Name: bad.Name}) {
+			lo.ForEach(w.pools, func(g *group, _ int) { w.stir(g) })
+		}
+	}
+}
+
+func (w *world) podsUnder(namespace string, budget *policyv1.PodDisruptionBudget) []*pod {
+	selector, err := metav1.LabelSelectorAsSelector(lo.FromPtr(budget).Spec.Selector)
+	if err != nil {
+		selector = labels.Everything()
+	}
+	return w.pods.selected(namespace, selector)
 }
 
 // slack is how many more pods could be down. It is negative if too many are.

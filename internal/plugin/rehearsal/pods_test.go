@@ -150,7 +150,7 @@ func TestAnEditInPlaceBringsDaemonSetsAndTurnsPodsAway(t *testing.T) {
 	node.Labels["team"], node.Spec.Taints = "ml", templatetest.Taints("ml:NoSchedule")
 	pool.Spec.Template.Spec.Taints = node.Spec.Taints
 	change := editing(pool)
-	change.Edited, change.Rollouts = map[string]*corev1.Node{s.nodes[0].Claim.Name: node}, []Rollout{{New: newPods("web", 1, "cpu=100m")}}
+	change.Edited, change.Rollouts = map[string]*corev1.Node{node.Name: node}, []Rollout{{New: newPods("web", 1, "cpu=100m")}}
 	s.Expect(s.play(change).Stranded).To(ConsistOf(HaveField("Pod.Name", "web-new-0"), HaveField("Node", node.Name)))
 }
 

@@ -36,8 +36,9 @@ func (w *world) provision(ctx context.Context) {
 		}
 	}
 	for _, p := range stuck {
-		// A claim may be let go in a pool that the pod cannot use.
-		if p.barred == "" {
+		// A claim may be let go in a pool that the pod cannot use. And a launch settles what the scheduler had to leave
+		// open, such as a node's zone and how much of a limit it takes, so the next batch may have a place for the pod.
+		if p.barred == "" && w.launched == launched {
 			p.tried = w.tick
 		}
 	}
@@ -115,9 +116,12 @@ func (w *world) anyRoomFor(ctx context.Context, t trial, p *pod) bool {
 // schedule runs upstream's provisioner, and carries out what it finds. With no pool to launch from, its scheduler
 // stands in for kube-scheduler: it has the same hard rules, and counts only the domains that have nodes.
 func (w *world) schedule(ctx context.Context, t trial) {
-	var results scheduler.Results
+	var (
+		last    *scene
+		results scheduler.Results
+	)
 	w.ask(ctx, t, func(ctx context.Context, s *scene) (_ scheduler.Results, err error) {
-		if !t.binding {
+		if last = s; !t.binding {
 			results, err = s.provisioner.Schedule(ctx)
 			return results, err
 		}
@@ -130,7 +134,7 @@ func (w *world) schedule(ctx context.Context, t trial) {
 		return results, err
 	})
 	if ctx.Err() == nil {
-		w.carryOut(ctx, results, results.NewNodeClaims)
+		w.carryOut(ctx, results, w.packed(ctx, last, results))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -33,6 +34,8 @@ func (w *world) outcome(ctx context.Context) (Outcome, error) {
 			}
 		}
 	}
+	o.Relieved, o.Stopped = w.fatesOfPods()
+	o.Unsettled = sets.List(w.unsettled())
 	due := w.due()
 	// A node whose drain is held up is on its way all the same.
 	leaving := lo.Filter(due, func(n *node, _ int) bool { return n.leaving != "" && !n.isNew })
@@ -58,6 +61,22 @@ func (w *world) outcome(ctx context.Context) (Outcome, error) {
 	return o, w.err
 }
 
+func (w *world) fatesOfPods() (relieved, stopped sets.Set[types.UID]) {
+	relieved, stopped = sets.New[types.UID](), sets.New[types.UID]()
+	for uid, p := range w.pods.byUID {
+		switch {
+		case !p.today:
+		case p.from == nil:
+			if p.node != nil || !p.exists {
+				relieved.Insert(uid)
+			}
+		case (p.node != p.from || p.started != nil) && (p.aim != nil || !p.from.gone):
+			stopped.Insert(uid)
+		}
+	}
+	return relieved, stopped
+}
+
 func (b *Bill) add(m Machine) {
 	if b.Hourly += m.Hourly; m.Source == "" {
 		b.Unpriced++
@@ -65,7 +84,7 @@ func (b *Bill) add(m Machine) {
 }
 
 func (w *world) departure(n *node) Departure {
-	d := Departure{NodeClaim: n.claim.Name, Machine: n.machine, Cause: n.leaving}
+	d := Departure{NodeClaim: n.claim.Name, Machine: n.machine, Cause: n.leaving, Held: !n.gone}
 	var successors []*node
 	for _, p := range lo.Uniq(n.evicted) {
 		if d.Pods = append(d.Pods, p.Pod); p.node != nil && p.node.isNew {

@@ -124,14 +124,16 @@ func (w *world) withHeldBack(stranded []Stranded, r *rollout) []Stranded {
 	return append(stranded, unmade...)
 }
 
-// narrowRecurring leaves out the recurring workloads that can use no pool which has been played: they keep what they
-// have today. They are the last of the passing ones with the change, and the only ones without it.
-func narrowRecurring(with, without *world) {
-	reached := lo.Map(without.passing, func(r *rollout, _ int) bool {
-		return slices.ContainsFunc(r.unmade, func(p *pod) bool { return p.aim != nil && without.versionOf(p.aim) > 0 })
+// reachedRecurring is for the world without the change. It tells of each recurring workload whether it can use a pool
+// that has been played. The others keep what they have today.
+func (w *world) reachedRecurring() []bool {
+	return lo.Map(w.passing, func(r *rollout, _ int) bool {
+		return slices.ContainsFunc(r.unmade, func(p *pod) bool { return p.aim != nil && w.versionOf(p.aim) > 0 })
 	})
-	for _, w := range []*world{with, without} {
-		own := len(w.passing) - len(reached)
-		w.passing = lo.Filter(w.passing, func(_ *rollout, i int) bool { return i < own || reached[i-own] })
-	}
+}
+
+// keepRecurring leaves out those that are not reached. They are the last of the passing workloads.
+func (w *world) keepRecurring(reached []bool) {
+	own := len(w.passing) - len(reached)
+	w.passing = lo.Filter(w.passing, func(_ *rollout, i int) bool { return i < own || reached[i-own] })
 }

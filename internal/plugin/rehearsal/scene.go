@@ -43,6 +43,8 @@ type trial struct {
 	everyType bool
 	// unlimited leaves out the pools' limits.
 	unlimited bool
+	// offDrifted keeps the pods off the nodes that a roll is about to replace.
+	offDrifted bool
 	// spare is how many nodes each pod gets beyond the one that it is likely to take.
 	spare int
 }

@@ -86,7 +86,7 @@ func (w *world) mayTake(ctx context.Context, t trial, n *node, p *pod, wanted ro
 	if !n.active() || n.unrequested() == nil || !n.room.holds(wanted) || slices.Contains(t.without, n) {
 		return false
 	}
-	if t.binding && !n.initialized() || t.waits(p) && w.guarded(n) {
+	if t.binding && !n.initialized() || t.waits(p) && w.guarded(n) || t.offDrifted && n.aboutToGo() {
 		return false
 	}
 	if p.fit().Lacks(n.free) != "" || !w.zoneSuitsVolumes(ctx, p, n.machine.Zone) {

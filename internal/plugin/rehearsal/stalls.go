@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 )
@@ -37,6 +38,9 @@ func (w *world) due() []*node {
 
 // holdOn finds the blocker or the closed budget that holds a node now. A hold for good comes before one that ends.
 func (w *world) holdOn(ctx context.Context, n *node) hold {
+	if n.leaving == "" && n.group.roll.halted {
+		return hold{kind: ByHalt, source: diagnose.Pool(n.group.name).At("metadata.annotations." + apis.RolloutAnnotation)}
+	}
 	blocker := w.blockerOf(ctx, n)
 	if n.leaving != "" || blocker.kind != "" && blocker.until.IsZero() {
 		return blocker

@@ -38,6 +38,10 @@ type world struct {
 	err         error
 	atRest      bool
 	assumed     sets.Set[string]
+	// catalogues has those that earlier worlds have left for this one, and gets this one's. It may be nil.
+	catalogues map[catalogueKey]*catalogue
+	// free has the pools in which today's nodes may be consolidated. It is nil if all may.
+	free sets.Set[string]
 	// asItIs is set if nothing will be carried out: see Present.
 	asItIs bool
 
@@ -87,6 +91,7 @@ type world struct {
 	budgetsOpen []time.Time
 	queue       *disruption.Queue
 	merging     merging
+	repacking   repacking
 	// fleetsSeen counts how often a consolidation has left each fleet.
 	fleetsSeen map[uint64]int
 }
@@ -109,7 +114,10 @@ func newWorld(ctx context.Context, cluster Cluster, change Change, start time.Ti
 	for _, n := range w.nodes {
 		w.finishStart(n)
 	}
-	w.apply(change)
+	if change.Narrow {
+		w.free = sets.New(change.Reach...)
+	}
+	w.apply(ctx, change)
 	return w, w.err
 }
 
@@ -126,7 +134,7 @@ func readWorld(ctx context.Context, cluster Cluster, change Change, start time.T
 	if change.Types != nil {
 		cluster.Types = change.Types
 	}
-	claims := lo.Must(view.Claims(ctx))
+	claims := replaced(lo.Must(view.Claims(ctx)), change.Claims, (*karpv1.NodeClaim).GetName)
 	w := &world{cluster: cluster, lostZone: change.LostZone, clock: clocktesting.NewFakeClock(start), start: start, done: start, boot: bootTime(claims),
 		classes: edited(lo.KeyBy(fleet.Classes, (*awsv1.EC2NodeClass).GetName), change.Classes), groups: map[string]*group{}, byName: map[string]*node{},
 		assumed: sets.New[string](), reserved: map[string]int{}, pods: newPodIndex(), aims: map[string]*aim{}, storage: map[storageKey]client.Object{}, alarms: map[alarm]time.Time{},
@@ -139,8 +147,9 @@ func readWorld(ctx context.Context, cluster Cluster, change Change, start time.T
 	for _, pool := range inOrder(pools) {
 		w.addPool(pool)
 	}
+	w.readRolls(fleet)
 	w.readNodes(fleet, claims)
-	pods := lo.Must(snapshot.All[corev1.Pod](ctx, view))
+	pods := replaced(lo.Must(snapshot.All[corev1.Pod](ctx, view)), change.Pods, uidOf)
 	w.readPods(pods)
 	w.readDaemons(lo.Must(snapshot.All[appsv1.DaemonSet](ctx, view)), pods, change.DaemonSets)
 	w.readPDBs(lo.Must(snapshot.All[policyv1.PodDisruptionBudget](ctx, view)), change.PDBs)
@@ -156,6 +165,14 @@ func edited[K comparable, T any](objects, changed map[K]*T) map[K]*T {
 	return lo.OmitBy(lo.Assign(objects, changed), func(_ K, object *T) bool { return object == nil })
 }
 
+// replaced changes the list, and none of its objects.
+func replaced[K comparable, T any](objects []*T, changed map[K]*T, key func(*T) K) []*T {
+	for i := 0; i < len(objects) && len(changed) > 0; i++ {
+		objects[i] = cmp.Or(changed[key(objects[i])], objects[i])
+	}
+	return objects
+}
+
 func inOrder[T any](byName map[string]T) []T {
 	return lo.Map(slices.Sorted(maps.Keys(byName)), func(name string, _ int) T { return byName[name] })
 }
@@ -165,9 +182,9 @@ func keysInOrder[T any](byKey map[types.NamespacedName]T) []types.NamespacedName
 }
 
 // apply does to nodes and pods what the change does at once, and stirs the pools that it reaches.
-func (w *world) apply(change Change) {
-	everywhere := change.Types != nil || change.LostZone != ""
-	for name := range change.Pools {
+func (w *world) apply(ctx context.Context, change Change) {
+	everywhere := change.Types != nil || change.Settings != nil || change.LostZone != ""
+	for _, name := range slices.Concat(lo.Keys(change.Pools), change.Reach) {
 		w.stir(w.group(name))
 	}
 	for _, g := range w.pools {
@@ -177,31 +194,41 @@ func (w *world) apply(change Change) {
 	}
 	removed := sets.New(change.Removed...)
 	for _, n := range w.nodes {
-		switch {
-		case change.LostZone != "" && n.machine.Zone == change.LostZone:
+		if change.LostZone != "" && n.machine.Zone == change.LostZone {
 			w.lose(n, ZoneLoss)
-		case n.claim != nil:
-			w.applyTo(n, change, removed.Has(n.claim.Name))
+		} else {
+			w.applyTo(n, change, removed)
+		}
+	}
+	for uid := range change.Pods {
+		if p := w.pods.byUID[uid]; p != nil && p.node != nil {
+			w.stir(p.node.group)
 		}
 	}
 	w.rollDaemons(change.DaemonSets)
-	w.stirUnder(change.PDBs)
+	w.stirUnder(ctx, change.PDBs)
 	for _, r := range w.rollouts {
 		w.drop(r.dropped...)
 	}
 }
 
-func (w *world) applyTo(n *node, change Change, removed bool) {
+func (w *world) applyTo(n *node, change Change, removed sets.Set[string]) {
+	if after := change.Edited[n.name]; after != nil && n.object != nil {
+		object := *n.object
+		object.Labels, object.Annotations, object.Spec.Taints = after.Labels, after.Annotations, after.Spec.Taints
+		w.reshape(n, &object)
+	}
+	if n.claim == nil {
+		return
+	}
 	if drifted, judged := change.Drifted[n.claim.Name]; judged && drifted != n.drifted {
 		n.drifted, n.driftedAt = drifted, w.start
 		w.stir(n.group)
 	}
-	if after := change.Edited[n.claim.Name]; after != nil && n.object != nil {
-		object := *n.object
-		object.Labels, object.Spec.Taints = after.Labels, after.Spec.Taints
-		w.reshape(n, &object)
+	if lo.HasKey(change.Claims, n.claim.Name) {
+		w.stir(n.group)
 	}
-	if removed {
+	if removed.Has(n.claim.Name) {
 		w.dismiss(n, Deletion)
 	}
 }

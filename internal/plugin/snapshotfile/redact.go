@@ -197,6 +197,9 @@ func (r *redactor) narrowMetadata(kind string, metadata object) {
 			annotations[key] = withheld
 		}
 	}
+	if record, rolls := annotations[apis.RolloutRecordAnnotation].(string); rolls {
+		annotations[apis.RolloutRecordAnnotation] = launchTemplateName.ReplaceAllString(record, "${1}...")
+	}
 	if len(annotations) == 0 {
 		delete(metadata, "annotations")
 	}

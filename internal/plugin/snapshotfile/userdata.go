@@ -62,6 +62,7 @@ func newClassRedactor(fleet snapshot.Fleet, claims []*karpv1.NodeClaim, salt []b
 				digests[userData] = digestLine(userData, salt)
 			}
 			mentioned := lo.Filter(words, func(word string, _ int) bool { return strings.Contains(userData, word) })
+			mentioned = append(mentioned, podcause.SlicingWords(userData)...)
 			standIn.Spec.UserData = new(withEffectsOf(class, fleet.PoolsOf(class), digests[userData], "# "+strings.Join(mentioned, " ")))
 		}
 		if lo.HasKey(class.Annotations, awsv1.AnnotationEC2NodeClassHash) {

@@ -35,9 +35,6 @@ func (s *survey) bill(ctx context.Context, waste float64) error {
 	if bill.PriceSource == prices.Static {
 		line.Summary += " at built-in prices"
 	}
-	if waste >= 0.005 {
-		line.Summary += fmt.Sprintf(", with $%.2f of waste found", waste)
-	}
 	// A price that is missing says nothing of the cluster's health, so this is not Unknown.
 	if bill.Unpriced > 0 {
 		line.Level, line.Summary = Warning, fmt.Sprintf("%s, plus %s with no known price", line.Summary, text.Count(bill.Unpriced, "node"))

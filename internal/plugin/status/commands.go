@@ -1,11 +1,9 @@
 package status
 
 import (
-	"regexp"
 	"slices"
-	"strings"
 
-	"github.com/samber/lo"
+	"al.essio.dev/pkg/shellescape"
 )
 
 // Commands words the commands that say more, so that they read the cluster that this one did.
@@ -23,12 +21,14 @@ func (c Commands) About(topic Topic) string {
 		return c.plugin("check")
 	case Pods:
 		return c.plugin("why", "-A")
+	case Cost:
+		return c.plugin("cost")
 	}
 	return c.plugin("why", "nodes")
 }
 
 func (c Commands) plugin(args ...string) string {
-	return shellLine(slices.Concat([]string{"kubectl", "plumbline"}, args, c.Connection, c.Sources))
+	return shellescape.QuoteCommand(slices.Concat([]string{"kubectl", "plumbline"}, args, c.Connection, c.Sources))
 }
 
 // kubectlOr returns a command of kubectl's own or, for a snapshot, the other.
@@ -36,16 +36,5 @@ func (c Commands) kubectlOr(other string, args ...string) string {
 	if c.Offline {
 		return other
 	}
-	return shellLine(slices.Concat([]string{"kubectl"}, args, c.Connection))
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+:,./-][\w@%+=:,./-]*$`)
-
-func shellLine(words []string) string {
-	return strings.Join(lo.Map(words, func(word string, _ int) string {
-		if plainWord.MatchString(word) {
-			return word
-		}
-		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-	}), " ")
+	return shellescape.QuoteCommand(slices.Concat([]string{"kubectl"}, args, c.Connection))
 }

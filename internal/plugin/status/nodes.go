@@ -11,14 +11,15 @@ import (
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/plugin/history"
 	"github.com/plumbline/plumbline/internal/plugin/whynode"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
-// nodes adds the lines for nodes and for rolls, and returns the hourly waste of the nodes that it judged.
-func (s *survey) nodes(ctx context.Context) (waste float64, err error) {
+// nodes adds the lines for nodes and for rolls, and returns what the next step would save on the nodes that it judged, if nothing blocked it.
+func (s *survey) nodes(ctx context.Context, past *history.History) (waste float64, err error) {
 	var all []whynode.Answer
-	report, err := whynode.Ask(ctx, s.picture, whynode.Question{Kind: whynode.Fleet, Progress: s.Progress, Pick: func(unjudged []whynode.Answer) []whynode.Answer {
+	report, err := whynode.Ask(ctx, s.picture, whynode.Question{Kind: whynode.Fleet, Brief: true, Past: past, Progress: s.Progress, Pick: func(unjudged []whynode.Answer) []whynode.Answer {
 		all = lo.Reject(unjudged, inState(nodecause.Unmanaged))
 		return sample(all)
 	}})
@@ -27,7 +28,11 @@ func (s *survey) nodes(ctx context.Context) (waste float64, err error) {
 	}
 	judged := lo.KeyBy(report.Nodes, whynode.Answer.Title)
 	skipped := lo.Reject(all, func(a whynode.Answer, _ int) bool { return lo.HasKey(judged, a.Title()) })
-	stuck := lo.Filter(report.Nodes, func(a whynode.Answer, _ int) bool { return a.Stuck && suspicion(a) > 0 })
+	stuck := lo.Filter(report.Nodes, func(a whynode.Answer, _ int) bool {
+		reason, held := obstacle(a)
+		// A halted roll has a line of its own.
+		return a.Stuck && held && reason.Cause != nodecause.RolloutHalted
+	})
 	for _, alike := range lo.PartitionBy(stuck, kindOf) {
 		s.add(s.stuckNodes(alike, skipped))
 	}
@@ -36,6 +41,7 @@ func (s *survey) nodes(ctx context.Context) (waste float64, err error) {
 	for _, bad := range lo.Slice(s.picture.Unusable(&karpv1.NodeClaim{}), 0, 1) {
 		s.add(Line{Level: Unknown, Topic: Nodes, Summary: "Could be read only in part", Detail: bad.String() + "."})
 	}
+	s.rolls(report.Rolls)
 	s.otherNodes(all, skipped)
 	return lo.SumBy(report.Nodes, func(a whynode.Answer) float64 { return lo.FromPtr(a.Waste) }), nil
 }
@@ -117,7 +123,7 @@ func (s *survey) otherNodes(all, skipped []whynode.Answer) {
 		s.cut(Rolls, "Judged %d of %d drifted nodes, some of each pool and blocker", mostDrifted, drifted)
 	}
 	if running := total[nodecause.Running]; running > mostRunning {
-		s.cut(Cost, "Looked for waste on %d of %d running nodes, the idlest", mostRunning, running)
+		s.cut(Nodes, "Judged %d of %d running nodes: those with a fault, then the idlest", mostRunning, running)
 	}
 	switch {
 	case drifted == 0:

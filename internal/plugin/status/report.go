@@ -90,7 +90,8 @@ type Bill struct {
 	Nodes       int           `json:"nodes"`
 	Unpriced    int           `json:"unpriced"`
 	PriceSource prices.Source `json:"priceSource,omitempty"`
-	// Waste is in dollars an hour, and is that of the nodes which were judged.
+	// Waste is in dollars an hour. It is only what Karpenter's next step would save on the nodes that were judged, if no
+	// blocker held them. The rest takes a search, so the screen shows none of it.
 	Waste float64 `json:"waste"`
 }
 

@@ -48,10 +48,13 @@ func Ask(ctx context.Context, picture *cluster.Picture, q Question) (Report, err
 	s := &survey{Question: q, picture: picture, report: Report{Cuts: []Cut{}}}
 	s.controller(ctx)
 	s.unread(s.pods(ctx), Pods)
-	waste, err := s.nodes(ctx)
+	past, pastErr := s.readPast(ctx)
+	waste, err := s.nodes(ctx, past)
 	s.unread(err, Nodes, Rolls)
 	s.unread(s.configuration(ctx), Configuration)
-	s.unread(s.churn(ctx), Churn)
+	if s.unread(pastErr, Churn); pastErr == nil {
+		s.churn(ctx, past)
+	}
 	s.unread(s.bill(ctx, waste), Cost)
 
 	if fleetErr != nil && lo.EveryBy(s.report.Lines, func(l Line) bool { return l.Level == Unknown }) {

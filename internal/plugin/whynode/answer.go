@@ -25,7 +25,7 @@ func describe(m *fleetNode) Answer {
 	return Answer{
 		Name: lo.FromPtr(m.Node).Name, NodeClaim: lo.FromPtr(m.Claim).Name, NodePool: m.label(karpv1.NodePoolLabelKey), State: m.State(), Verdict: Keep,
 		InstanceType: m.label(corev1.LabelInstanceTypeStable), CapacityType: m.label(karpv1.CapacityTypeLabelKey), Zone: m.label(corev1.LabelTopologyZone),
-		Price: m.price, PriceSource: m.priceSource, Waste: new(0.0), IdleCPU: float64(max(m.host.Free.Cpu().MilliValue(), 0)) / 1000,
+		Price: m.price, PriceSource: m.priceSource, Waste: new(0.0), IdleCPU: m.idleCPU(), Workloads: m.workloads(),
 	}
 }
 
@@ -36,12 +36,12 @@ func (c *cluster) answer(ctx context.Context, m *fleetNode, inFull bool) (a Answ
 	case nodecause.Unmanaged:
 		a.Summary, a.Reasons = "Karpenter leaves it alone.", []nodecause.Reason{notManaged(m)}
 	case nodecause.Starting:
-		a.Summary, a.Reasons = "It has not come up yet.", nodecause.Startup(m.Subject)
+		c.explainStart(ctx, m, &a)
 	case nodecause.Deleting:
 		err = c.explainDeletion(ctx, m, &a)
 	default:
 		err = c.explainStay(ctx, m, &a)
-		a.Expiry = m.Expiry()
+		a.Expiry, a.requested = m.Expiry(), m.requested()
 		c.doubtReplacement(m, &a)
 	}
 	if err != nil {
@@ -98,18 +98,14 @@ func (c *cluster) explainDeletion(ctx context.Context, m *fleetNode, a *Answer) 
 
 // explainStay is for a node that is up, drifted or not.
 func (c *cluster) explainStay(ctx context.Context, m *fleetNode, a *Answer) error {
-	if c.simulation == nil {
-		simulation, err := newSimulation(ctx, c)
-		if err != nil {
-			return err
-		}
-		c.simulation = simulation
+	if err := c.simulate(ctx); err != nil {
+		return err
 	}
 	if reason := chosenFor(m.Claim); reason != "" {
 		a.Verdict, a.Summary = Leaving, fmt.Sprintf("Karpenter has chosen it for the reason %s, and deletes it once any replacement is ready.", reason)
 		return nil
 	}
-	a.Reasons = append(c.unusableBudgets(), nodecause.Blockers(m.Subject, c.budgets, c.usage[a.NodePool])...)
+	a.Reasons = c.blockers(m)
 	if m.Pool == nil {
 		a.Summary = "It stays."
 		return nil
@@ -117,7 +113,7 @@ func (c *cluster) explainStay(ctx context.Context, m *fleetNode, a *Answer) erro
 	drifted, held := a.State == nodecause.Drifted, len(a.Reasons) > 0 || c.Problem() != ""
 	if c.consolidationComesFirst(m, held) {
 		instead, err := c.simulation.judge(ctx, m, false, false)
-		if err != nil || instead.verdict == Delete || instead.verdict == Replace {
+		if err != nil || c.consolidationMay(m, instead.verdict) {
 			a.Verdict, a.Waste, a.Reasons = instead.verdict, instead.saving, nil
 			a.Summary = "It has drifted, and consolidation takes it first. " + summarize(nodecause.Running, false, instead)
 			return err
@@ -127,6 +123,7 @@ func (c *cluster) explainStay(ctx context.Context, m *fleetNode, a *Answer) erro
 	if err != nil {
 		return err
 	}
+	move = c.byRoll(m, move)
 	a.Verdict, a.Summary, a.Waste = lo.Ternary(held, Keep, move.verdict), summarize(a.State, held, move), move.saving
 	a.Reasons = append(a.Reasons, move.reasons...)
 	// A drift that is held up is not what the pool's owner asked for.
@@ -136,7 +133,7 @@ func (c *cluster) explainStay(ctx context.Context, m *fleetNode, a *Answer) erro
 
 // consolidationComesFirst is for a drifted node. Karpenter tries emptiness before drift, and consolidation after it.
 func (c *cluster) consolidationComesFirst(m *fleetNode, held bool) bool {
-	return m.State() == nodecause.Drifted && (held || m.Empty()) && len(c.unusableBudgets()) == 0 && c.Problem() == "" &&
+	return m.State() == nodecause.Drifted && (held || m.Empty()) && len(c.unusableBudgets()) == 0 && c.Problem() == "" && !c.rollHoldsConsolidation(m) &&
 		len(nodecause.ConsolidationBlockers(m.Subject, c.budgets, c.usage[m.Pool.Name])) == 0
 }
 

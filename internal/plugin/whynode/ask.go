@@ -6,14 +6,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/plumbline/plumbline/internal/apis"
 	picture "github.com/plumbline/plumbline/internal/cluster"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose/budgets"
@@ -35,17 +32,15 @@ func Ask(ctx context.Context, p *picture.Picture, q Question) (Report, error) {
 	if q.Kind != Fleet && q.Name == "" {
 		return Report{}, fmt.Errorf("%s/ has no name after the slash", q.Kind)
 	}
+	began := time.Now()
 	ctx, c, err := readCluster(ctx, p)
 	if err != nil {
 		return Report{}, err
 	}
 	asked := c.pick(q, lo.Filter(c.fleetNodes, func(m *fleetNode, _ int) bool { return m.answers(q) }))
-	single := q.Kind == Node || q.Kind == NodeClaim
-	report := Report{Nodes: []Answer{}, Unknowns: []string{}}
+	report := Report{Nodes: []Answer{}, Rolls: c.progress(q), Unknowns: []string{}}
 	said := c.readPast(ctx, q, asked, &report)
-	if q.Kind == NodePool || single && len(asked) == 0 {
-		report.Removals = said.removals(q)
-	}
+	report.Removals = c.removals(q, asked, said)
 	if pool := c.pools[q.Name]; q.Kind == NodePool && pool != nil {
 		report.NodePool = c.describePool(pool)
 	} else if q.Kind != Fleet && len(asked)+len(report.Removals) == 0 {
@@ -55,39 +50,28 @@ func Ask(ctx context.Context, p *picture.Picture, q Question) (Report, error) {
 		if q.Progress != nil {
 			q.Progress(fmt.Sprintf("Explaining nodes: %d of %d", i, len(asked)))
 		}
-		answer, err := c.answerOrUnknown(ctx, m, single)
+		answer, err := c.answerOrUnknown(ctx, m, q.Single())
 		if err != nil {
 			return report, fmt.Errorf("explaining %s: %w", answer.Title(), err)
 		}
 		answer.Controller = said.lastWord(m.Claim)
 		report.Nodes = append(report.Nodes, answer)
 	}
-	slices.SortFunc(report.Nodes, byWaste)
-	if !single {
+	if err := c.search(ctx, q, began, &report); err != nil {
+		return report, fmt.Errorf("searching for what holds the nodes: %w", err)
+	}
+	for i, m := range asked {
+		noteIdleGPU(m, &report.Nodes[i])
+		c.noteExpiry(&report.Nodes[i])
+		c.noteNotReady(m, &report.Nodes[i])
+	}
+	c.addBackground(ctx, q, asked, said, &report)
+	slices.SortFunc(report.Nodes, worstFirst)
+	if !q.Single() {
 		report.Groups = groupsOf(report.Nodes)
 	}
 	report.Unknowns = append([]string{}, slices.Concat(c.unknowns(), c.leftOut(), report.Unknowns)...)
 	return report, nil
-}
-
-// readPast reads events, and gives the report its churn. The answer does without what cannot be read.
-func (c *cluster) readPast(ctx context.Context, q Question, asked []*fleetNode, report *Report) eventList {
-	note := func(what string, err error) {
-		if err != nil {
-			report.Unknowns = append(report.Unknowns, what+": "+err.Error())
-		}
-	}
-	said, err := readEvents(ctx, c.Direct, q, asked)
-	note("what the controller has said", err)
-	var others []corev1.Event
-	if err == nil && len(asked) == 1 && (q.Kind == Node || q.Kind == NodeClaim) {
-		others, err = replacementEvents(ctx, c)
-		note("whether replacements have failed", err)
-	}
-	c.recall(q, slices.Concat(said, others))
-	report.Churn, err = c.churn(ctx, q)
-	note("which pods nodes were launched for", err)
-	return said
 }
 
 func (m *fleetNode) answers(q Question) bool {
@@ -116,59 +100,14 @@ func (c *cluster) describePool(pool *karpv1.NodePool) *Pool {
 	return described
 }
 
+// unknowns has only what could change an answer that was given.
 func (c *cluster) unknowns() []string {
-	if c.simulation == nil {
+	if c.simulation == nil || !c.simulation.estimates {
 		return nil
 	}
-	unknowns := append(c.Unknowns(), "which node Karpenter takes first; each is judged with the others in place, so their savings may not add up")
+	unknowns := c.Unknowns()
 	if err := c.simulation.bufferErr; err != nil {
 		unknowns = append(unknowns, "CapacityBuffers, which may change these answers: "+err.Error())
 	}
 	return unknowns
-}
-
-// eventList has the newest first.
-type eventList []corev1.Event
-
-func readEvents(ctx context.Context, reader client.Reader, q Question, asked []*fleetNode) (eventList, error) {
-	var selectors []client.MatchingFields
-	switch {
-	case q.Kind == NodePool || q.Kind == Fleet || len(asked) > 1:
-		selectors = append(selectors, client.MatchingFields{"involvedObject.kind": "NodeClaim"})
-	case len(asked) == 1 && asked[0].Claim != nil:
-		selectors = append(selectors, client.MatchingFields{"involvedObject.name": asked[0].Claim.Name})
-	}
-	if q.Kind == NodePool || q.Kind == Fleet || len(asked) == 0 {
-		selectors = append(selectors, client.MatchingFields{"reason": apis.ReasonNodeRemoved})
-	}
-	var all eventList
-	for _, selector := range selectors {
-		var list corev1.EventList
-		// Events about objects that have no namespace are kept in this one.
-		if err := reader.List(ctx, &list, client.InNamespace(corev1.NamespaceDefault), selector); err != nil {
-			return nil, err
-		}
-		all = append(all, list.Items...)
-	}
-	slices.SortStableFunc(all, func(a, b corev1.Event) int { return b.LastTimestamp.Compare(a.LastTimestamp.Time) })
-	return all, nil
-}
-
-func quote(e *corev1.Event) Quote { return Quote{e.Reason, e.Message, e.LastTimestamp.UTC()} }
-
-func (h eventList) lastWord(claim *karpv1.NodeClaim) *Quote {
-	verdicts := []string{events.Unconsolidatable, events.DisruptionBlocked, events.ConsolidationCandidate, events.DisruptionTerminating}
-	for i := range h {
-		if claim != nil && h[i].InvolvedObject.UID == claim.UID && slices.Contains(verdicts, h[i].Reason) {
-			return new(quote(&h[i]))
-		}
-	}
-	return nil
-}
-
-func (h eventList) removals(q Question) []Quote {
-	return lo.FilterMap(h, func(e corev1.Event, _ int) (Quote, bool) {
-		names := map[Kind]string{Node: e.Annotations[apis.RemovedNodeAnnotation], NodeClaim: e.Annotations[apis.RemovedClaimAnnotation], NodePool: e.InvolvedObject.Name}
-		return quote(&e), e.Reason == apis.ReasonNodeRemoved && names[q.Kind] == q.Name
-	})
 }

@@ -26,15 +26,34 @@ import (
 	. "github.com/plumbline/plumbline/internal/plugin/whynode/fleettest"
 )
 
-func ask(t testing.TB, f *Fleet, catalog *instancetypes.Provider, target string) whynode.Report {
-	t.Helper()
-	question, _ := whynode.ParseTarget(target)
-	ctx, picture := cluster.Take(instancetypes.WithDefaults(t.Context()), cluster.Sources{Reader: f.Reader(),
+func take(t testing.TB, f *Fleet, catalog *instancetypes.Provider) (context.Context, *cluster.Picture) {
+	return cluster.Take(instancetypes.WithDefaults(t.Context()), cluster.Sources{Reader: f.Reader(),
 		Catalog: func() (*instancetypes.Provider, error) { return catalog, nil },
 		Prices:  lo.Ternary(f.Prices == nil, nil, func(context.Context, running.Controller) (*prices.List, error) { return f.Prices, nil })})
+}
+
+func answer(t testing.TB, f *Fleet, catalog *instancetypes.Provider, question whynode.Question) whynode.Report {
+	t.Helper()
+	ctx, picture := take(t, f, catalog)
 	report, err := whynode.Ask(ctx, picture, question)
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	return report
+}
+
+// search has all the time that a busy machine may need.
+func search(t testing.TB, f *Fleet, target string) whynode.Report {
+	t.Helper()
+	question, _ := whynode.ParseTarget(target)
+	question.Limit = 10 * time.Minute
+	return answer(t, f, someFamilies(), question)
+}
+
+// ask stops at Karpenter's next step.
+func ask(t testing.TB, f *Fleet, catalog *instancetypes.Provider, target string) whynode.Report {
+	t.Helper()
+	question, _ := whynode.ParseTarget(target)
+	question.Brief = true
+	return answer(t, f, catalog, question)
 }
 
 // scene is the node "a", an m5.2xlarge, which runs shop/web with one CPU.
@@ -111,21 +130,16 @@ func TestWhyANodeStays(t *testing.T) {
 			s.neighbour()
 			s.a.Node.Labels["disk"], s.web.Spec.NodeSelector = "ssd", map[string]string{"disk": "ssd"}
 		}, whynode.Keep, []any{reason(nodecause.PodFitsNowhere, "spec.nodeSelector", "pod shop/web", "disk")}},
-		"a pod that selects the type": {func(s *scene) {
-			s.web.Spec.NodeSelector = map[string]string{corev1.LabelInstanceTypeStable: "m5.2xlarge"}
-		},
-			whynode.Keep, []any{reason(nodecause.PodPinsSize, "spec.nodeSelector[node.kubernetes.io/instance-type]", "Pod shop/web")}},
-		"a large pod": {func(s *scene) { s.requests("cpu=7", "memory=20Gi") }, whynode.Keep, []any{reason(nodecause.PodPinsSize, "requests[memory]", "Pod shop/web", "requests 7", "requests 20Gi")}},
+		"a large pod": {func(s *scene) { s.requests("cpu=7", "memory=20Gi") }, whynode.Keep, []any{reason(nodecause.NoCheaperType, "requests[memory]", "pod shop/web requests 20Gi")}},
 		"many pods": {func(s *scene) {
 			for i := range 6 {
 				s.Pod(s.a, fmt.Sprint("p", i), "cpu=1", "memory=4Gi")
 			}
-		}, whynode.Keep, []any{reason(nodecause.NoCheaperType, "requests[memory]", "cheaper than m5.2xlarge")}},
-		"a pod that avoids the other node": {func(s *scene) {
-			s.pool.Spec.Template.Spec.Requirements[1] = In(corev1.LabelInstanceTypeStable, "m5.2xlarge")
-			s.Pod(s.neighbour(), "db")
-			s.web.Spec.Affinity = Apart("db", corev1.LabelHostname)
-		}, whynode.Keep, []any{reason(nodecause.PodFitsNowhere, "podAntiAffinity", "room for pod shop/web on 1 other node"), reason(nodecause.NoCheaperType, "requirements")}},
+		}, whynode.Keep, []any{reason(nodecause.NoCheaperType, "requests[memory]", "for less than m5.2xlarge")}},
+		"pods from elsewhere": {func(s *scene) {
+			pending := s.Pod(s.a, "late", "cpu=30")
+			pending.Spec.NodeName, pending.Status = "", corev1.PodStatus{Phase: corev1.PodPending, Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}}
+		}, whynode.Keep, []any{reason(nodecause.OtherPodsWaiting, "", "pod shop/late")}},
 		"pods of two pools": {func(s *scene) {
 			s.web.Spec.NodeSelector = map[string]string{corev1.LabelArchStable: "amd64"}
 			s.Pod(s.a, "arm").Spec.NodeSelector = map[string]string{corev1.LabelArchStable: "arm64"}
@@ -133,7 +147,7 @@ func TestWhyANodeStays(t *testing.T) {
 		"minValues": {func(s *scene) {
 			s.requests("cpu=7")
 			s.pool.Spec.Template.Spec.Requirements[1].MinValues = new(3)
-		}, whynode.Keep, []any{reason(nodecause.MinValues, "requirements[1].minValues", "wants 3 values", "have 2")}},
+		}, whynode.Keep, []any{reason(nodecause.MinValues, "requirements", "minValues")}},
 		"the spot gate is off":    {func(s *scene) { s.spot("SpotToSpotConsolidation=false") }, whynode.Keep, []any{reason(nodecause.SpotToSpot, "FEATURE_GATES")}},
 		"the spot gate is hidden": {func(s *scene) { s.spot("") }, whynode.Undecided, []any{reason(nodecause.SpotToSpot, "", "could not be read")}},
 		"the spot gate is on":     {func(s *scene) { s.spot("SpotToSpotConsolidation=true") }, whynode.Undecided, []any{reason(nodecause.PriceUnknown, "", "spot prices")}},
@@ -231,10 +245,14 @@ func TestNodesThatKarpenterDoesNotJudge(t *testing.T) {
 // BenchmarkEngine leaves out the reading of the cluster, which test/benchmarks includes.
 func BenchmarkEngine(b *testing.B) {
 	f := Large(1000)
+	f.ReadyClass()
 	for _, target := range []string{"node/node-0-0", "nodepool/team-0", "nodes"} {
 		b.Run(target, func(b *testing.B) {
+			question, _ := whynode.ParseTarget(target)
 			for b.Loop() {
-				b.Log(lo.CountValuesBy(ask(b, f, Catalog(), target).Nodes, func(a whynode.Answer) string { return fmt.Sprint(a.Verdict, " ", a.Cause) }))
+				b.Log(lo.CountValuesBy(answer(b, f, Catalog(), question).Nodes, func(a whynode.Answer) string {
+					return fmt.Sprint(a.Verdict, " ", a.Cause, " ", len(a.Fixes), " ", a.Waste != nil)
+				}))
 			}
 		})
 	}

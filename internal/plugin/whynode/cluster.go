@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -21,7 +22,6 @@ import (
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
 	"github.com/plumbline/plumbline/internal/plugin/history"
-	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -40,6 +40,8 @@ type cluster struct {
 	podsOn     map[string][]*corev1.Pod
 	budgets    pdb.Limits
 	usage      map[string]nodecause.Usage
+	// rolls is by pool.
+	rolls map[string]roll
 
 	past   *history.History
 	oracle *drift.Oracle
@@ -52,8 +54,6 @@ type fleetNode struct {
 	nodecause.Subject
 	// state is nil for a claim with no instance.
 	state *state.StateNode
-	// host is how Karpenter's scheduler sees it. It is set with state.
-	host podspec.Host
 	// price is nil if it is not known.
 	price       *float64
 	priceSource prices.Source
@@ -85,6 +85,7 @@ func readCluster(ctx context.Context, p *picture.Picture) (context.Context, *clu
 
 func (c *cluster) readNodes(ctx context.Context) error {
 	claims, claimErr := c.Claims(ctx)
+	c.readRolls(claims)
 	pods, podErr := snapshot.All[corev1.Pod](ctx, c.Snapshot)
 	c.podsOn = lo.GroupBy(pods, func(pod *corev1.Pod) string { return pod.Spec.NodeName })
 	providerID := func(node *corev1.Node) string { return cmp.Or(node.Spec.ProviderID, node.Name) }
@@ -95,10 +96,6 @@ func (c *cluster) readNodes(ctx context.Context) error {
 		m := &fleetNode{Subject: subject, state: states[id]}
 		if m.Now = c.now; m.Node != nil {
 			m.Pods = c.podsOn[m.Node.Name]
-		}
-		if m.state != nil {
-			m.host = podspec.Host{Node: &corev1.Node{Name: m.name(), Labels: m.state.Labels()}, Free: m.state.Available(), Pods: m.Pods}
-			m.host.Node.Spec.Taints = m.state.Taints()
 		}
 		c.priceNode(m)
 		c.fleetNodes = append(c.fleetNodes, m)
@@ -137,6 +134,26 @@ func chosenFor(claim *karpv1.NodeClaim) string {
 }
 
 func (m *fleetNode) rank() int { return lo.Ternary(m.state != nil && m.state.Initialized(), 0, 1) }
+
+// idleCPU is the number of allocatable CPUs that no pod requests.
+func (m *fleetNode) idleCPU() float64 {
+	if m.state == nil {
+		return 0
+	}
+	return float64(max(new(m.state.Available()).Cpu().MilliValue(), 0)) / 1000
+}
+
+// requested is a sentence, for a reader who has seen how little the pods use.
+func (m *fleetNode) requested() string {
+	if m.state == nil {
+		return ""
+	}
+	all, taken := m.state.Allocatable(), m.state.PodRequests()
+	percent := func(name corev1.ResourceName) float64 {
+		return 100 * new(taken[name]).AsApproximateFloat64() / max(new(all[name]).AsApproximateFloat64(), 1e-9)
+	}
+	return fmt.Sprintf("They request %.0f%% of its CPU and %.0f%% of its memory, whatever they use.", percent(corev1.ResourceCPU), percent(corev1.ResourceMemory))
+}
 
 func (m *fleetNode) name() string {
 	if m.Node != nil {

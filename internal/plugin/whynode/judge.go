@@ -9,13 +9,13 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/plugin/holds"
 	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 	"github.com/plumbline/plumbline/internal/text"
 	"github.com/plumbline/plumbline/internal/upstream"
@@ -25,7 +25,7 @@ import (
 // move is what Karpenter would do with a node if no annotation, budget or setting held it.
 type move struct {
 	verdict Verdict
-	// reasons are set for Keep and Undecided.
+	// reasons are set for Keep and Undecided, and for a move of packing's.
 	reasons []nodecause.Reason
 	empty   bool
 	// replacement is the cheapest type that would do, and saving is nil if it is not known.
@@ -56,11 +56,14 @@ func (s *simulation) judge(ctx context.Context, m *fleetNode, drifted, held bool
 		return found, nil
 	}
 	if s.merger == nil {
-		if s.merger, err = newMerger(ctx, s.present); err != nil {
+		if s.merger, err = newMerger(ctx, s.search.Present); err != nil {
 			return found, err
 		}
 	}
-	return s.merger.reconsider(m, found)
+	if found, err = s.merger.reconsider(m, found); err != nil || found.verdict != Keep {
+		return found, err
+	}
+	return s.repack(ctx, m, found)
 }
 
 // replaceStatic is for a drifted node of a static pool, whose replacement needs room under the pool's limit.
@@ -93,25 +96,35 @@ func (s *simulation) judgeAlone(ctx context.Context, m *fleetNode, drifted, held
 		}
 		return podutils.IsReschedulable(pod)
 	})
-	t := trial{rehearsal.Removal{Node: m.name(), Pods: pods, Consolidating: !drifted}, m, candidate.Price}
-	results, err := s.present.Without(ctx, t.Removal)
-	if err == nil && s.countsTypes(t, results) {
-		t.EveryType = true
-		results, err = s.present.Without(ctx, t.Removal)
+	return s.judgeStep(ctx, m, candidate, holds.Candidate{Removal: rehearsal.Removal{Node: m.name(), Pods: pods, Consolidating: !drifted},
+		Price: candidate.Price, Spot: m.label(karpv1.CapacityTypeLabelKey) == karpv1.CapacityTypeSpot})
+}
+
+func (s *simulation) judgeStep(ctx context.Context, m *fleetNode, candidate *disruption.Candidate, asked holds.Candidate) (move, error) {
+	present := s.search.Present
+	step, err := s.search.Next(ctx, present.Without, asked)
+	if err == nil && step.Obstacle != "" && present.Contested() {
+		// Karpenter counts other pods against the move. They are the cause only if it would go ahead without them.
+		contested := step
+		if step, err = s.search.Next(ctx, present.Alone().Without, asked); err == nil && step.Obstacle == "" {
+			return kept(othersFirst(m, contested.Results)), nil
+		}
 	}
-	if err != nil {
+	s.estimates = s.estimates || asked.Consolidating || step.Obstacle != ""
+	claims := step.Results.NewNodeClaims
+	switch {
+	case err != nil:
 		return move{}, err
-	}
-	if reasons := s.placeless(ctx, t, results); len(reasons) > 0 {
+	case step.Obstacle == holds.NoPlace:
 		// One pod that surely has no place settles it.
+		reasons := s.placeless(ctx, m, step.Results)
 		sure := lo.Reject(reasons, func(r nodecause.Reason, _ int) bool { return r.Cause == nodecause.Unknown })
 		return lo.Ternary(len(sure) > 0, kept(sure...), move{verdict: Undecided, reasons: reasons}), nil
+	case !asked.Consolidating:
+		return move{verdict: lo.Ternary(len(claims) == 0, Delete, Replace), empty: candidate.IsEmpty() && len(claims) == 0, saving: new(0.0)}, nil
 	}
-	if drifted {
-		return move{verdict: lo.Ternary(len(results.NewNodeClaims) == 0, Delete, Replace), empty: candidate.IsEmpty() && len(results.NewNodeClaims) == 0, saving: new(0.0)}, nil
-	}
-	found := s.consolidate(ctx, t, candidate, results)
-	if claims := results.NewNodeClaims; len(claims) == 1 {
+	found := s.consolidate(ctx, m, candidate, step)
+	if len(claims) == 1 {
 		found.pricedPools = []string{m.Pool.Name, claims[0].NodePoolName}
 	} else if len(claims) == 0 && m.Pool.Spec.Disruption.ConsolidationPolicy.IsBalanced() {
 		found.pricedPools = []string{m.Pool.Name}
@@ -134,14 +147,14 @@ func (s *simulation) candidate(ctx context.Context, m *fleetNode, drifted, held 
 }
 
 // consolidate is for a node whose pods all have a place.
-func (s *simulation) consolidate(ctx context.Context, t trial, candidate *disruption.Candidate, results scheduler.Results) move {
-	m, command := t.without, disruption.Command{Candidates: []*disruption.Candidate{candidate}, Results: results}
+func (s *simulation) consolidate(ctx context.Context, m *fleetNode, candidate *disruption.Candidate, step holds.Step) move {
+	command := disruption.Command{Candidates: []*disruption.Candidate{candidate}, Results: step.Results}
 	found := move{verdict: Delete, saving: m.price}
-	switch claims := results.NewNodeClaims; {
+	switch claims := step.Results.NewNodeClaims; {
 	case len(claims) > 1:
-		return kept(s.several(t, claims)...)
+		return kept(several(claims))
 	case len(claims) == 1:
-		if found = s.replace(ctx, t, claims[0]); found.verdict != Replace {
+		if found = s.replace(ctx, m, candidate.Price, step); found.verdict != Replace {
 			return found
 		}
 		command.Replacements = []*disruption.Replacement{{NodeClaim: claims[0]}}

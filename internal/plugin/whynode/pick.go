@@ -14,7 +14,7 @@ func (c *cluster) pick(q Question, asked []*fleetNode) []*fleetNode {
 	picked := lo.KeyBy(q.Pick(lo.Map(asked, func(m *fleetNode, _ int) Answer {
 		a := describe(m)
 		if a.State == nodecause.Running || a.State == nodecause.Drifted {
-			a.Reasons = append(c.unusableBudgets(), nodecause.Blockers(m.Subject, c.budgets, c.usage[a.NodePool])...)
+			a.Reasons = c.blockers(m)
 		}
 		return a
 	})), Answer.Title)

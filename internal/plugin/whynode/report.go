@@ -1,5 +1,5 @@
 // Package whynode is the engine of `kubectl plumbline why` for nodes. It adds to package nodecause what takes a
-// simulation: whether a node's pods have another place, and whether that would be cheaper.
+// simulation: Karpenter's next step with a node, and from package holds the causes and the fixes of one that stays.
 package whynode
 
 import (
@@ -10,8 +10,11 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/plumbline/plumbline/internal/cluster/prices"
+	"github.com/plumbline/plumbline/internal/diagnose"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/diagnose/rollout"
 	"github.com/plumbline/plumbline/internal/plugin/history"
+	"github.com/plumbline/plumbline/internal/plugin/holds"
 )
 
 // Kind is what a question is about.
@@ -31,29 +34,47 @@ type Question struct {
 	Name string
 	// Logged is what the controller's log says. It may be nil, and is added to.
 	Logged *history.History
+	// Past, if it is set, is all that is known of the nodes' lives, so that no event is read.
+	Past *history.History
+	// Brief leaves out the search: an answer then has what stops Karpenter's next step, and no fix.
+	Brief bool
+	// Limit bounds the real time of the search. Zero means a default for the kind of question.
+	Limit time.Duration
 	// Progress is told what a long run is at. It may be nil.
 	Progress func(step string)
 	// Pick, if it is set, chooses the nodes to explain. It is given what takes no simulation: their facts and blockers.
 	Pick func(unjudged []Answer) []Answer
 }
 
+// Single tells whether the question is about one node.
+func (q Question) Single() bool { return q.Kind == Node || q.Kind == NodeClaim }
+
 // Report is the answer. Fields may only be added to its JSON.
 type Report struct {
 	Nodes []Answer `json:"nodes"`
-	// Groups are set for a pool or the fleet, the largest waste first.
+	// Groups are set for a pool or the fleet, the stuck first, and then the largest waste.
 	Groups   []Group `json:"groups,omitempty"`
 	NodePool *Pool   `json:"nodePool,omitempty"`
+	// Rolls are those of the pool, or of all pools, that have opted in.
+	Rolls []rollout.Progress `json:"rolls,omitempty"`
 	// Removals are a pool's recent ones, or that of a node which no longer exists. The newest comes first.
 	Removals []Quote `json:"removals,omitempty"`
+	// Allowed says why nothing prevented those removals, or prevents the next. Findings are those of `check` that bear on the answer.
+	Allowed  []nodecause.Permission `json:"allowed,omitempty"`
+	Findings []Finding              `json:"findings,omitempty"`
 	// Churn is that of the pool, or of each pool in the fleet that is churning.
 	Churn []history.Churn `json:"churn,omitempty"`
+	// Unsearched are the nodes that the search had no time for, and Unrehearsed those that have their causes and not yet a fix.
+	Unsearched  []string `json:"unsearched,omitempty"`
+	Unrehearsed []string `json:"unrehearsed,omitempty"`
 	// Unknowns are what the command could not know.
 	Unknowns []string `json:"unknowns"`
 }
 
 // Stuck reports whether anything is wrong.
 func (r Report) Stuck() bool {
-	return slices.ContainsFunc(r.Nodes, func(a Answer) bool { return a.Stuck })
+	halted := slices.ContainsFunc(r.Rolls, func(roll rollout.Progress) bool { return roll.Phase == rollout.Halted })
+	return halted || slices.ContainsFunc(r.Nodes, func(a Answer) bool { return a.Stuck })
 }
 
 // Verdict is what Karpenter does with a node, judging it alone.
@@ -88,13 +109,17 @@ type Answer struct {
 	Summary string          `json:"summary"`
 	// Reasons are all that keep the node from coming or going.
 	Reasons []nodecause.Reason `json:"reasons,omitempty"`
+	// Fixes are those that a rehearsal has borne out, or that say why there was none, the mildest first and the owner's choices last.
+	Fixes []Fix `json:"fixes,omitempty"`
 	// Removal is why the deletion of a Deleting node began, and Expiry is when any other expires.
 	Removal nodecause.Removal `json:"removal,omitempty"`
 	Expiry  *nodecause.Reason `json:"expiry,omitempty"`
 	// Drift is why it has drifted. Type is what ruled out cheaper types, and is set only when one node is asked about.
 	Drift []nodecause.Reason `json:"drift,omitempty"`
 	Type  []nodecause.Reason `json:"type,omitempty"`
-	// Price is in dollars an hour, and Waste is the part of it that would be saved if nothing held the node.
+	// Pool is why its pods are in this pool, if others suit them too.
+	Pool *nodecause.Reason `json:"pool,omitempty"`
+	// Price is in dollars an hour, and Waste is the part of it that its first fix saves, or that Karpenter is about to.
 	// Each is nil if it is not known.
 	Price       *float64      `json:"price,omitempty"`
 	Waste       *float64      `json:"waste,omitempty"`
@@ -103,6 +128,30 @@ type Answer struct {
 	IdleCPU float64 `json:"idleCPU"`
 	// Controller is the controller's own last word on the node, unparsed.
 	Controller *Quote `json:"controller,omitempty"`
+
+	// Workloads has that of each pod which would have to move, in order.
+	Workloads []string `json:"-"`
+
+	// refused is set if EC2 keeps refusing its replacement.
+	refused bool
+	// requested is a sentence on how much of the node its pods request.
+	requested string
+}
+
+// prepend makes a reason the first.
+func (a *Answer) prepend(reason nodecause.Reason) {
+	a.Cause, a.Reasons = reason.Cause, slices.Insert(a.Reasons, 0, reason)
+	for i := range a.Fixes {
+		a.Fixes[i].Reasons = lo.Map(a.Fixes[i].Reasons, func(index, _ int) int { return index + 1 })
+	}
+}
+
+// Fix is one way to have a node go or shrink.
+type Fix struct {
+	diagnose.Fix
+	// Reasons are the indexes of those of the answer's that it lifts.
+	Reasons []int        `json:"reasons,omitempty"`
+	Choice  holds.Choice `json:"choice,omitempty"`
 }
 
 // Title is the Node's name, or else the claim's.
@@ -133,6 +182,8 @@ type Pool struct {
 	Name    string   `json:"name"`
 	Limits  []Limit  `json:"limits"`
 	Budgets []Budget `json:"budgets"`
+	// Unused is why it has no nodes, if it has none.
+	Unused *nodecause.Reason `json:"unused,omitempty"`
 }
 
 // Limit is one of spec.limits.
@@ -151,9 +202,11 @@ type Budget struct {
 	Message    string `json:"message"`
 }
 
-// byWaste falls back on idle CPUs, which need no price.
-func byWaste(a, b Answer) int {
-	return cmp.Or(cmp.Compare(lo.FromPtr(b.Waste), lo.FromPtr(a.Waste)), cmp.Compare(b.IdleCPU, a.IdleCPU), cmp.Compare(a.Title(), b.Title()))
+func stuckFirst(a, b bool) int { return lo.Ternary(b, 1, 0) - lo.Ternary(a, 1, 0) }
+
+// worstFirst goes by waste after the stuck, and falls back on idle CPUs, which need no price.
+func worstFirst(a, b Answer) int {
+	return cmp.Or(stuckFirst(a.Stuck, b.Stuck), cmp.Compare(lo.FromPtr(b.Waste), lo.FromPtr(a.Waste)), cmp.Compare(b.IdleCPU, a.IdleCPU), cmp.Compare(a.Title(), b.Title()))
 }
 
 func groupsOf(answers []Answer) []Group {
@@ -166,6 +219,8 @@ func groupsOf(answers []Answer) []Group {
 			IdleCPU:  lo.SumBy(alike, func(a Answer) float64 { return a.IdleCPU }),
 		}
 	})
-	slices.SortStableFunc(groups, func(a, b Group) int { return cmp.Or(cmp.Compare(b.Waste, a.Waste), cmp.Compare(b.IdleCPU, a.IdleCPU)) })
+	slices.SortStableFunc(groups, func(a, b Group) int {
+		return cmp.Or(stuckFirst(a.Stuck, b.Stuck), cmp.Compare(b.Waste, a.Waste), cmp.Compare(b.IdleCPU, a.IdleCPU))
+	})
 	return groups
 }

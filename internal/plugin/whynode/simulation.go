@@ -6,50 +6,47 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 
-	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
+	"github.com/plumbline/plumbline/internal/plugin/holds"
 	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
-	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
-// simulation asks the rehearsal where a node's pods would go, and words what follows from that.
+// simulation asks the rehearsal for Karpenter's next step with a node, and words it.
 type simulation struct {
 	*cluster
 	*unsimulated
-	present *rehearsal.Present
-	queue   *disruption.Queue
-	byPool  map[string]*poolTypes
+	search *holds.Search
+	queue  *disruption.Queue
+	byPool map[string]*poolTypes
 
-	// shapes is by pod. stops has, by shape, the filter that stops such a pod at each of the fleet's nodes.
-	shapes map[types.UID]string
-	stops  map[string][]podspec.Filter
-	// merger is nil until a node needs it.
-	merger *merger
+	// merger and repacking are nil until a node needs them.
+	merger    *merger
+	repacking *rehearsal.Repacking
 	// explained counts the pods that were given to the explainer.
 	explained int
+	// estimates is set once an answer rests on prices, instance types or the controller's settings.
+	estimates bool
 }
 
-// trial is the question of where pods would go without a node.
-type trial struct {
-	rehearsal.Removal
-	without *fleetNode
-	// price is that of the node.
-	price float64
+// simulate sets the cluster's simulation, at the first call.
+func (c *cluster) simulate(ctx context.Context) (err error) {
+	if c.simulation == nil {
+		c.simulation, err = newSimulation(ctx, c)
+	}
+	return err
 }
 
 func newSimulation(ctx context.Context, c *cluster) (*simulation, error) {
-	present, err := rehearsal.ReadPresent(ctx, rehearsal.Cluster{Snapshot: c.Snapshot, Types: c.InStock, Price: c.Price, ZoneIDTopology: c.Controller.AssumedZoneIDTopology()}, c.now)
+	search, err := holds.New(ctx, c.Picture, c.now)
 	if err != nil {
 		return nil, err
 	}
-	s := &simulation{cluster: c, unsimulated: readUnsimulated(ctx, c), present: present, queue: disruption.NewQueue(nil, nil, nil, nil, nil),
-		byPool: map[string]*poolTypes{}, shapes: map[types.UID]string{}, stops: map[string][]podspec.Filter{}}
+	s := &simulation{cluster: c, unsimulated: readUnsimulated(ctx, c), search: search, queue: disruption.NewQueue(nil, nil, nil, nil, nil), byPool: map[string]*poolTypes{}}
 	for name, pool := range c.pools {
-		seen, all, err := present.Pool(ctx, name)
+		seen, all, err := search.Present.Pool(ctx, name)
 		if err != nil {
 			return nil, err
 		}
@@ -65,13 +62,6 @@ func newSimulation(ctx context.Context, c *cluster) (*simulation, error) {
 // original returns a pod of the scheduler's results as the cluster has it. The scheduler drops terms as it tries a pod.
 func (s *simulation) original(pod *corev1.Pod) *corev1.Pod {
 	return lo.FindOrElse(s.podsOn[pod.Spec.NodeName], pod, func(p *corev1.Pod) bool { return p.Name == pod.Name && p.Namespace == pod.Namespace })
-}
-
-func (s *simulation) shapeOf(pod *corev1.Pod) string {
-	if s.shapes[pod.UID] == "" {
-		s.shapes[pod.UID] = podcause.Shape(s.original(pod))
-	}
-	return s.shapes[pod.UID]
 }
 
 // uncopied lists without the copies that would take most of the time, for code that only reads.

@@ -21,6 +21,7 @@ import (
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
+	"github.com/plumbline/plumbline/internal/plugin/holds"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -77,9 +78,9 @@ func (m *poolTypes) rivals(node *fleetNode, where scheduling.Requirements) []*cl
 	return rivals
 }
 
-// rivalPrice is launchPrice or, for a type that cannot be had there now, what it would be if it could.
+// rivalPrice is what a launch may cost or, for a type that cannot be had there now, what it would be if it could.
 func rivalPrice(t *cloudprovider.InstanceType, where scheduling.Requirements) float64 {
-	if price := launchPrice(t, where); price < math.MaxFloat64 {
+	if price := holds.LaunchPrice(t, where); price < math.MaxFloat64 {
 		return price
 	}
 	return lo.Filter(t.Offerings, func(o *cloudprovider.Offering, _ int) bool { return o.Price > 0 }).WorstLaunchPrice(where)
@@ -91,11 +92,10 @@ func placeOf(requirements scheduling.Requirements) scheduling.Requirements {
 }
 
 func (m *poolTypes) filters() []typeFilter {
-	const cost = "The pool may launch types that this was meant to keep out."
 	var filters []typeFilter
 	for i, r := range m.pool.Spec.Template.Spec.Requirements {
 		field := fmt.Sprintf("spec.template.spec.requirements[%d]", i)
-		filters = append(filters, typeFilter{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, field), Fix: "Widen the requirement.", Cost: cost,
+		filters = append(filters, typeFilter{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, field),
 			Message: fmt.Sprintf("%s of NodePool %s, %s,", field, m.pool.Name, nodecause.Requirement(r))}, anyOf(scheduling.NewNodeSelectorRequirementsWithMinValues(r))})
 	}
 	return append(filters, typeFilter{nodecause.Reason{Cause: nodecause.PoolRequirement, Source: nodecause.OfPool(m.pool, "spec.template.metadata.labels"),
@@ -105,13 +105,6 @@ func (m *poolTypes) filters() []typeFilter {
 // supplyFilters stop what Karpenter avoids for now, and then what EC2 does not offer.
 func (s *simulation) supplyFilters(pool *poolTypes) []typeFilter {
 	requirements := apis.Requirements(pool.pool)
-	return append(s.passingFilters(pool), typeFilter{notOffered(pool, "What EC2 offers for this class, in the pool's zones,"),
-		func(t *cloudprovider.InstanceType) bool { return t.Offerings.Available().HasCompatible(requirements) }})
-}
-
-// passingFilters stop what Karpenter avoids for now.
-func (s *simulation) passingFilters(pool *poolTypes) []typeFilter {
-	requirements := apis.Requirements(pool.pool)
 	unless := func(avoided func(*cloudprovider.Offering) bool) func(*cloudprovider.InstanceType) bool {
 		return func(t *cloudprovider.InstanceType) bool {
 			return t.Offerings.Available().HasCompatible(requirements) || !slices.ContainsFunc(t.Offerings.Compatible(requirements), avoided)
@@ -120,6 +113,7 @@ func (s *simulation) passingFilters(pool *poolTypes) []typeFilter {
 	return []typeFilter{
 		{notOffered(pool, "A shortage at EC2, which Karpenter waits out for three minutes at a time,"), unless(s.Refused)},
 		{notOffered(pool, "A stop of every launch in a zone, as for a zonal shift or a full subnet,"), unless(s.InClosedZone)},
+		{notOffered(pool, "What EC2 offers for this class, in the pool's zones,"), func(t *cloudprovider.InstanceType) bool { return t.Offerings.Available().HasCompatible(requirements) }},
 	}
 }
 
@@ -137,8 +131,7 @@ func anyOf(alternatives ...scheduling.Requirements) func(*cloudprovider.Instance
 func podFilters(pods []*corev1.Pod, daemons corev1.ResourceList) []typeFilter {
 	var filters []typeFilter
 	selecting := func(pod *corev1.Pod, field string, alternatives ...scheduling.Requirements) {
-		filters = append(filters, typeFilter{nodecause.Reason{Cause: nodecause.PodConstraint, Source: nodecause.OfPod(pod, field), Message: fmt.Sprintf("%s of pod %s/%s", field, pod.Namespace, pod.Name),
-			Fix: "If the pod can do without that, relax it in its workload's template.", Cost: "The pod may run on other hardware than it asks for."}, anyOf(alternatives...)})
+		filters = append(filters, typeFilter{nodecause.Reason{Cause: nodecause.PodConstraint, Source: nodecause.OfPod(pod, field), Message: fmt.Sprintf("%s of pod %s/%s", field, pod.Namespace, pod.Name)}, anyOf(alternatives...)})
 	}
 	for _, pod := range pods {
 		for _, key := range slices.Sorted(maps.Keys(pod.Spec.NodeSelector)) {
@@ -150,15 +143,21 @@ func podFilters(pods []*corev1.Pod, daemons corev1.ResourceList) []typeFilter {
 			})...)
 		}
 	}
+	// Of equal requests, every answer names the same pod.
+	pods = slices.SortedFunc(slices.Values(pods), func(a, b *corev1.Pod) int { return cmp.Compare(a.Namespace+"/"+a.Name, b.Namespace+"/"+b.Name) })
 	each := lo.Map(pods, func(pod *corev1.Pod, _ int) corev1.ResourceList { return resources.RequestsForPods(pod) })
 	total := resources.Merge(append(slices.Clip(each), daemons)...)
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		needed := total[name]
-		reason := nodecause.Reason{Cause: nodecause.Requests, Message: fmt.Sprintf("The need for %s of %s, DaemonSets included,", &needed, name),
-			Fix: "Lower the requests, if the pods use less.", Cost: "The pods have less room for their peaks."}
+		reason := nodecause.Reason{Cause: nodecause.Requests, Message: fmt.Sprintf("A total %s request of %s", name, &needed)}
+		if name == corev1.ResourcePods {
+			reason.Message = fmt.Sprintf("The need to hold %s pods", &needed)
+		} else if !resources.IsZero(daemons[name]) {
+			reason.Message += " with DaemonSets"
+		}
 		if most, i := lo.MaxIndexBy(each, func(a, b corev1.ResourceList) bool { return new(a[name]).Cmp(b[name]) > 0 }); name != corev1.ResourcePods && !resources.IsZero(most[name]) {
 			reason.Source = nodecause.OfPod(pods[i], fmt.Sprintf("spec.containers[].resources.requests[%s]", name))
-			reason.Message += fmt.Sprintf(" of which pod %s/%s requests %s,", pods[i].Namespace, pods[i].Name, new(most[name]))
+			reason.Message += fmt.Sprintf(" (pod %s/%s requests %s)", pods[i].Namespace, pods[i].Name, new(most[name]))
 		}
 		filters = append(filters, typeFilter{reason, func(t *cloudprovider.InstanceType) bool { return needed.Cmp(t.Allocatable()[name]) <= 0 }})
 	}
@@ -182,37 +181,15 @@ func (s *simulation) noCheaperType(m *fleetNode, claim *scheduler.NodeClaim) (re
 	rivals, _ := applyFilters(pool.allowed(m, where), s.supplyFilters(pool))
 	passed, blamed := applyFilters(rivals, podFilters(pods, daemons))
 	if smaller, found := lo.Find(passed, func(t *cloudprovider.InstanceType) bool {
-		return launchPrice(t, where) < math.MaxFloat64 && !instancetypes.IsPrice(launchPrice(t, where))
+		return holds.LaunchPrice(t, where) < math.MaxFloat64 && !instancetypes.IsPrice(holds.LaunchPrice(t, where))
 	}); found {
 		return reason, smaller.Name
 	}
-	roomy, _ := applyFilters(pool.allowed(m, where), podFilters(pods, daemons))
-	_, avoided := applyFilters(roomy, s.passingFilters(pool))
-	opening := fmt.Sprintf("The other nodes cannot take %s, and no type of NodePool %s that is cheaper than %s would do.", nodecause.PodNames(pods), pool.pool.Name, own)
-	switch {
-	case len(avoided) > 0:
-		return nodecause.Reason{Cause: nodecause.NoCheaperType, Source: avoided[0].Source, Message: opening + " " + avoided[0].Message}, ""
-	case len(rivals) == 0:
-		return nodecause.Reason{Cause: nodecause.NoCheaperType, Source: nodecause.OfPool(pool.pool, "spec.template.spec.requirements"), Message: opening + " The pool allows none."}, ""
-	case len(passed) > 0:
-		return nodecause.Reason{Cause: nodecause.NoCheaperType, Source: nodecause.OfPool(pool.pool, ""),
-			Message: fmt.Sprintf("%s %s is large enough, but not in the zone that the pods need, within the pool's limits, or beside its own DaemonSets.", opening, passed[0].Name)}, ""
+	reason = nodecause.Reason{Cause: nodecause.NoCheaperType, Source: nodecause.OfPool(pool.pool, "spec.template.spec.requirements"),
+		Message: fmt.Sprintf("The other nodes cannot take %s, and no type that NodePool %s can launch would hold them for less than %s.", nodecause.PodNames(pods), pool.pool.Name, own)}
+	if last := lo.LastOrEmpty(blamed); len(passed) == 0 && last.Cause == nodecause.Requests {
+		reason.Source, reason.Message = cmp.Or(last.Source, reason.Source), reason.Message+" "+last.Message
 	}
-	for _, alike := range s.byShapes(pods) {
-		if left, alone := applyFilters(rivals, podFilters(alike[:1], daemons)); len(left) == 0 && lo.SomeBy(alone, func(r nodecause.Reason) bool { return r.Kind == "Pod" }) {
-			reason, _, _ = lo.FindLastIndexOf(alone, func(r nodecause.Reason) bool { return r.Kind == "Pod" })
-			// A selector that leaves only types which are too small is to blame, if without it a cheaper one would do.
-			filters := podFilters(alike[:1], daemons)
-			if roomy, _ := applyFilters(rivals, lo.Filter(filters, func(s typeFilter, _ int) bool { return s.reason.Cause == nodecause.Requests })); len(roomy) > 0 {
-				_, selectors := applyFilters(roomy, filters)
-				reason = selectors[0]
-			}
-			reason.Cause, reason.Message = nodecause.PodPinsSize, fmt.Sprintf("%s fits on no other node, and by itself needs one as dear as %s. %s", reason.Object, own, nodecause.Sentences(alone))
-			return reason, ""
-		}
-	}
-	reason = blamed[len(blamed)-1]
-	reason.Cause, reason.Message = nodecause.NoCheaperType, opening+" "+nodecause.Sentences(blamed)
 	return reason, ""
 }
 

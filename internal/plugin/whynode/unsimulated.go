@@ -1,7 +1,6 @@
 package whynode
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -66,7 +65,7 @@ func (s *simulation) doubtfulPrices(pools []string) []nodecause.Reason {
 func (s *simulation) buffered() []nodecause.Reason {
 	const opening = "Its pods do not need it, but "
 	if on, _ := s.Controller.Gate("CapacityBuffer"); on && s.bufferErr != nil {
-		return []nodecause.Reason{{Cause: nodecause.Unknown, Source: s.setting(running.GatesVariable), Message: fmt.Sprintf(opening+"a CapacityBuffer may, and those cannot be read: %s.", s.bufferErr)}}
+		return []nodecause.Reason{{Cause: nodecause.Unknown, Source: nodecause.OfSetting(s.Controller.Deployment, running.GatesVariable), Message: fmt.Sprintf(opening+"a CapacityBuffer may, and those cannot be read: %s.", s.bufferErr)}}
 	}
 	return lo.Map(lo.Slice(s.buffers, 0, 1), func(b *autoscalingv1beta1.CapacityBuffer, _ int) nodecause.Reason {
 		source := diagnose.Source{Kind: "CapacityBuffer", Namespace: b.Namespace, Name: b.Name, Field: "status.replicas"}
@@ -90,9 +89,4 @@ func (s *simulation) claimsDevices(pods []*corev1.Pod) nodecause.Reason {
 		reason.Fix, reason.Cost = "Turn on DRA in Karpenter's settings, or drain the node yourself.", "Karpenter's support for DRA is not yet stable."
 	}
 	return reason
-}
-
-// setting is a variable of the controller.
-func (c *cluster) setting(variable string) diagnose.Source {
-	return diagnose.Source{Kind: "Deployment", Name: cmp.Or(c.Controller.Deployment, "karpenter"), Field: "env[" + variable + "]"}
 }

@@ -133,7 +133,7 @@ func (s shortage) group(refusal string) Group {
 		object.Kind, object.Name = owner.Kind, owner.Name
 	}
 	e := podcause.Explanation{Cause: podcause.CauseFailedCreate, Workload: &object,
-		Summary: fmt.Sprintf("%s %s cannot create its pods (FailedCreate): %s.", object.Kind, object.Name, strings.TrimSuffix(text.Truncate(refusal, 1000), "."))}
+		Summary: fmt.Sprintf("%s %s cannot create its pods (FailedCreate): %s.", object.Kind, object.Name, strings.TrimSuffix(text.Truncate(refusal, podcause.MostQuoted), "."))}
 	for _, known := range adviceByRefusal {
 		if strings.Contains(refusal, known.words) {
 			e.Fixes, e.Waiting = []diagnose.Fix{{Text: known.advice}}, known.waiting

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -55,6 +56,21 @@ func (v *investigation) failure(pod *corev1.Pod) string {
 	return fmt.Sprintf("(%s) %s", v.Ago(last.LastTimestamp.Time), text.WithoutUserData(strings.TrimPrefix(last.Message, "Failed to schedule pod, ")))
 }
 
+// refusalMemory is longer than Karpenter avoids an offering that EC2 has refused, and than it waits to repeat an event.
+const refusalMemory = 5 * time.Minute
+
+// launchError returns EC2's code if it has just refused launches for the pods, and that has kept them waiting.
+func (v *investigation) launchError(pods []*corev1.Pod) string {
+	refusals := lo.Filter(lo.FlatMap(pods, func(pod *corev1.Pod, _ int) []corev1.Event { return v.history[pod.UID] }), func(e corev1.Event, _ int) bool {
+		return e.Reason == events.InsufficientCapacityError && v.Clock.Since(e.LastTimestamp.Time) < refusalMemory
+	})
+	// One refusal is routine: Karpenter moves on to other offerings.
+	if len(refusals) == 0 || v.failure(pods[0]) == "" && v.waited(pods[0]) < schedulerPatience {
+		return ""
+	}
+	return cmp.Or(podcause.CodeIn(latest(refusals).Message), events.InsufficientCapacityError)
+}
+
 // explanation is the newest that the controller gave any of the pods, or nil.
 func (h podHistory) explanation(pods []*corev1.Pod) *ControllerAnswer {
 	var newest *ControllerAnswer
@@ -82,8 +98,10 @@ func (v *investigation) claimErrors(ctx context.Context, pod *corev1.Pod, e podc
 	said := lo.Filter(list.Items, func(e corev1.Event, _ int) bool {
 		return slices.Contains(claims, e.InvolvedObject.Name) && strings.HasPrefix(e.Reason, "Provisioning")
 	})
-	if last := latest(said); last.Reason == "ProvisioningFailed" {
-		return fmt.Sprintf("Claim %s failed to provision %s: %s", last.InvolvedObject.Name, v.Ago(last.LastTimestamp.Time), text.Truncate(last.Message, 400))
+	last := latest(said)
+	repeats := strings.Contains(e.Summary, "which does not exist") && strings.HasSuffix(last.Message, "not found")
+	if last.Reason == "ProvisioningFailed" && !repeats {
+		return fmt.Sprintf("Claim %s failed to provision %s: %s", last.InvolvedObject.Name, v.Ago(last.LastTimestamp.Time), text.Truncate(last.Message, podcause.MostQuoted))
 	}
 	return ""
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
 	"github.com/plumbline/plumbline/internal/plugin/history"
 )
@@ -23,6 +25,8 @@ type Question struct {
 	// Brief, if it is not 0, is how many groups are searched, the largest first. The rest are answered from their
 	// events. A brief answer has only causes: no fixes, and no table of pools.
 	Brief int
+	// Patience, if it is not 0, takes the place of the usual times for searching and for rehearsing fixes.
+	Patience time.Duration
 }
 
 // Report is the answer. Its JSON is released: fields may only be added.
@@ -54,6 +58,14 @@ type Group struct {
 	// FromEvents is set if the cluster could not be read, so that the answer is only what events say.
 	FromEvents bool              `json:"fromEvents,omitempty"`
 	NodePools  []podcause.Funnel `json:"nodePools,omitempty"`
+	// Nodes are those on which a DaemonSet's pods are stuck, if there are several. The explanation is about the first.
+	Nodes []string `json:"nodes,omitempty"`
+	// NoFix is a sentence, if there were fixes to rehearse and none held.
+	NoFix string `json:"noFix,omitempty"`
+
+	pods []*corev1.Pod
+	// searched is set if the pools were looked at.
+	searched bool
 }
 
 // ControllerAgrees reports whether the controller's answer is this one, but for figures that drift.

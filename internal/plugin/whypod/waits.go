@@ -111,7 +111,11 @@ func (v *investigation) waited(pod *corev1.Pod) time.Duration {
 
 func schedulerSays(pod *corev1.Pod) string {
 	if message := scheduledCondition(pod).Message; message != "" && len(pod.Spec.SchedulingGates) == 0 {
-		return "The scheduler says: " + text.Truncate(message, podcause.MaxMessageLength)
+		// What follows repeats the count of nodes.
+		beforePreemption, _, _ := strings.Cut(message, " preemption: ")
+		// The plugin for ResourceClaims adds this to every refusal, whether or not the pod has any.
+		refusal := strings.TrimSuffix(beforePreemption, " no new claims to deallocate,")
+		return "The scheduler says: " + text.Truncate(refusal, podcause.MostQuoted)
 	}
 	return ""
 }

@@ -106,6 +106,11 @@ func NewControllers(cluster Cluster) *Controllers {
 	return c
 }
 
+// Afresh returns controllers for another change to the same cluster.
+func (c *Controllers) Afresh() *Controllers {
+	return &Controllers{Cluster: c.Cluster, active: c.active, schedulers: c.schedulers, claimed: map[types.NamespacedName]bool{}}
+}
+
 // Effect is what follows from a change to one workload.
 type Effect struct {
 	rehearsal.Rollout

@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // span is the ordinals from first up to end, without end.
@@ -74,6 +75,21 @@ func (p *play) statefulSet(after *appsv1.StatefulSet) error {
 		p.await(wanted, byOrdinal)
 	}
 	return nil
+}
+
+// SoFar returns a StatefulSet cut down to the ordinals that it has reached, or nil if that is all of them. An
+// OrderedReady one makes no pod past one that waits, so to play the one from the other makes the rest.
+func SoFar(set *appsv1.StatefulSet, pods []*corev1.Pod) client.Object {
+	all, reached := ordinalsOf(set), 0
+	for _, pod := range pods {
+		if ordinal, err := strconv.Atoi(strings.TrimPrefix(pod.Name, set.Name+"-")); err == nil && all.has(ordinal) {
+			reached = max(reached, ordinal-all.first+1)
+		}
+	}
+	if reached == all.end-all.first {
+		return nil
+	}
+	return withReplicas(set, reached)
 }
 
 // renumber takes the pods that a new ordinals.start drops to be replaced by those that it adds.

@@ -20,6 +20,7 @@ const (
 	Catalogue     Step = "catalogue"
 	Consolidation Step = "consolidation"
 	Launch        Step = "launch"
+	Packing       Step = "packing"
 	Retry         Step = "retry"
 	ZoneIDs       Step = "zone_ids"
 )

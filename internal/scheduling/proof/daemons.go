@@ -3,6 +3,7 @@ package proof
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
@@ -39,6 +40,13 @@ func (d daemon) lastTerm() scheduling.Requirements { return d.terms[len(d.terms)
 
 func (d daemon) runsIn(p *pool) bool {
 	return d.tolerates(p.Spec.Template.Spec.Taints) && p.labels.IsCompatible(d.lastTerm(), scheduling.AllowUndefinedWellKnownLabels)
+}
+
+// mayRunIn is false only if the scheduler keeps no room for it on any node of the pool.
+func (d daemon) mayRunIn(p *pool) bool {
+	return d.tolerates(p.Spec.Template.Spec.Taints) && slices.ContainsFunc(d.terms, func(term scheduling.Requirements) bool {
+		return p.labels.IsCompatible(term, scheduling.AllowUndefinedWellKnownLabels)
+	})
 }
 
 func overheadOn(it *cloudprovider.InstanceType, daemons []daemon) corev1.ResourceList {

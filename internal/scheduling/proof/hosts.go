@@ -3,7 +3,6 @@ package proof
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	disruptionutils "sigs.k8s.io/karpenter/pkg/utils/disruption"
@@ -90,16 +88,17 @@ func (c labelCache) requirementsOf(labels map[string]string) scheduling.Requirem
 	return requirements
 }
 
-// find returns up to limit nodes, other than its own, that may take the pod if nothing else moves.
-func (h *hosts) find(ctx context.Context, d *demand, requests corev1.ResourceList, unsure sets.Set[string], limit int) ([]*host, error) {
+// find returns up to limit nodes, other than its own, that are within the fence and may take the pod if nothing else moves.
+func (h *hosts) find(ctx context.Context, m *mover, within fence, unsure sets.Set[string], limit int) ([]*host, error) {
 	var found []*host
+	d, requests := m.demand, m.requests
 	milliCPU, memory, ports := requests.Cpu().MilliValue(), requests.Memory().Value(), scheduling.GetHostPorts(d.pod)
 	repelling := sync.OnceValues(func() (sets.Set[string], error) { return h.repelling(ctx, d.pod) })
 	for _, node := range h.thatAdmit(d.placement, unsure) {
 		if node.milliCPU < milliCPU || len(found) == limit {
 			break
 		}
-		if node.memory < memory || node.name == d.pod.Spec.NodeName || node.settling && !podutils.IsPending(d.pod) {
+		if node.memory < memory || node.name == d.pod.Spec.NodeName || node.settling && !podutils.IsPending(d.pod) || !within.admitsHost(node, unsure) {
 			continue
 		}
 		avoided, err := repelling()
@@ -146,13 +145,11 @@ func (h *hosts) repelling(ctx context.Context, pod *corev1.Pod) (sets.Set[string
 func (h *hosts) running(ctx context.Context, namespace string, selector *metav1.LabelSelector) (sets.Set[string], error) {
 	key := [2]string{namespace, selector.String()}
 	if h.occupied[key] == nil {
-		var pods corev1.PodList
-		if err := h.kube.List(ctx, &pods, scheduler.TopologyListOptions(namespace, selector.DeepCopy()), client.UnsafeDisableDeepCopy); err != nil {
-			return nil, fmt.Errorf("listing the pods that an anti-affinity selects: %w", err)
+		pods, err := runningPods(ctx, h.kube, namespace, selector)
+		if err != nil {
+			return nil, err
 		}
-		h.occupied[key] = sets.New(lo.FilterMap(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod, _ int) (string, bool) {
-			return pod.Spec.NodeName, !scheduler.IgnoredForTopology(pod)
-		})...)
+		h.occupied[key] = sets.New(lo.Map(pods, func(pod *corev1.Pod, _ int) string { return pod.Spec.NodeName })...)
 	}
 	return h.occupied[key], nil
 }

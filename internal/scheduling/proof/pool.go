@@ -14,6 +14,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
@@ -25,7 +26,8 @@ import (
 type pool struct {
 	*karpv1.NodePool
 	labels facts
-	// choices is nil until it is first asked for.
+	// Both are nil until choices are first asked for. types also has those that the pool excludes.
+	types   []*cloudprovider.InstanceType
 	choices []choice
 }
 
@@ -55,6 +57,11 @@ func (p *pool) mayTake(d *demand, unsure sets.Set[string]) bool {
 	return p.labels.maySuit(d, unsure) && d.tolerates(p.Spec.Template.Spec.Taints)
 }
 
+// isOpenTo tells whether such pods tolerate every taint of the pool, PreferNoSchedule too.
+func (p *pool) isOpenTo(pods *placement) bool {
+	return scheduling.Taints(p.Spec.Template.Spec.Taints).ToleratesPod(pods.example) == nil
+}
+
 func (p *pool) allows(it *cloudprovider.InstanceType) bool {
 	return it.Requirements.Intersects(p.labels.Requirements) == nil
 }
@@ -70,6 +77,7 @@ func (s *Survey) choicesOf(ctx context.Context, p *pool) ([]choice, error) {
 		return nil, fmt.Errorf("listing the instance types of NodePool %s: %w", p.Name, err)
 	}
 	daemons := lo.Filter(s.daemons, func(d daemon, _ int) bool { return d.runsIn(p) })
+	p.types = types
 	p.choices = lo.FilterMap(types, func(it *cloudprovider.InstanceType, _ int) (choice, bool) {
 		if !p.allows(it) {
 			return choice{}, false

@@ -21,6 +21,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 	"sigs.k8s.io/karpenter/pkg/utils/pdb"
+
+	"github.com/plumbline/plumbline/internal/upstream"
 )
 
 // Sources are what upstream's disruption controller is built from.
@@ -42,15 +44,20 @@ type Survey struct {
 	daemons []daemon
 	// bystanders are in every simulation, beside the candidates' pods: pending pods, and those of nodes that are going.
 	bystanders []*demand
+	// active are the nodes that are not going.
+	active            state.StateNodes
+	addDefaultSpreads func(context.Context, []*corev1.Pod)
 
 	placements map[string]*placement
 	hosts      *hosts
 	catalogue  *catalogue
+	// census is nil until a proof needs it.
+	census *census
 }
 
 // NewSurvey reads the cluster.
 func NewSurvey(ctx context.Context, from Sources) (*Survey, error) {
-	s := &Survey{Sources: from, placements: map[string]*placement{}}
+	s := &Survey{Sources: from, placements: map[string]*placement{}, addDefaultSpreads: upstream.NewSpreadDefaulter(from.Kube)}
 	pools, err := nodepoolutils.ListManaged(ctx, s.Kube, s.Provider)
 	if err != nil {
 		return nil, fmt.Errorf("listing NodePools: %w", err)
@@ -67,7 +74,8 @@ func NewSurvey(ctx context.Context, from Sources) (*Survey, error) {
 	if s.bystanders, err = s.readBystanders(ctx, nodes); err != nil {
 		return nil, err
 	}
-	s.hosts = newHosts(from, nodes.Active(), pools)
+	s.active = nodes.Active()
+	s.hosts = newHosts(from, s.active, pools)
 	s.catalogue = newCatalogue(ctx, s, nodes)
 	return s, nil
 }

@@ -52,6 +52,8 @@ type Agent struct {
 	// held has an entry for each step that is on hold, with the tasks that wait.
 	held         map[step][]task
 	bootFailures map[string]error
+	// broken is nil unless pods crash on some instances.
+	broken func(awssim.Instance) bool
 }
 
 // Start runs an agent until Stop.

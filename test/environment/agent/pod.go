@@ -49,20 +49,30 @@ func (a *Agent) startPod(ctx context.Context, pod *corev1.Pod) error {
 	if reason != "" {
 		return a.failPod(ctx, pod, reason)
 	}
+	if a.crashes(pod) {
+		return a.writeStatus(ctx, pod, corev1.PodStatus{
+			Phase: corev1.PodRunning, StartTime: new(metav1.Now()), Conditions: readiness(false),
+			ContainerStatuses: containers(pod, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}),
+		})
+	}
 	delay, ever := readyAfter(pod)
 	return a.writeStatus(ctx, pod, corev1.PodStatus{Phase: corev1.PodRunning, StartTime: new(metav1.Now()), Conditions: readiness(ever && delay == 0)})
 }
 
 func (a *Agent) probePod(ctx context.Context, pod *corev1.Pod, key string) error {
 	delay, ever := readyAfter(pod)
-	if !ever || pod.Status.StartTime == nil || isTrue(pod, corev1.PodReady) {
+	if !ever || pod.Status.StartTime == nil || isTrue(pod, corev1.PodReady) || a.crashes(pod) {
 		return nil
 	}
 	if left := time.Until(pod.Status.StartTime.Add(delay)); left > 0 {
 		a.queue.AddAfter(task{runPod, key}, left)
 		return nil
 	}
-	return a.writeStatus(ctx, pod, corev1.PodStatus{Conditions: readiness(true)})
+	status := corev1.PodStatus{Conditions: readiness(true)}
+	if len(pod.Status.ContainerStatuses) > 0 {
+		status.ContainerStatuses = containers(pod, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}})
+	}
+	return a.writeStatus(ctx, pod, status)
 }
 
 // readyAfter returns how long after its start a pod is ready, if it ever is. A probe passes after its initial delay,

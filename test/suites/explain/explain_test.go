@@ -137,6 +137,20 @@ var _ = Describe("A stuck pod", func() {
 		Consistently(eventsFrom("plumbline", reason), 3*time.Second).Should(And(HaveLen(60), HaveEach(HaveField("Count", BeEquivalentTo(1)))))
 	})
 
+	It("is told by kubectl plumbline why of a Spot shortage, and not to raise the pool's limit", Parity, func() {
+		Start()
+		AWS().SetFleetErrors(func(o awssim.Offering) string {
+			return lo.Ternary(o.CapacityType == karpv1.CapacityTypeSpot, "InsufficientInstanceCapacity", "")
+		})
+		pool := NodePool("spot", "main")
+		pool.Spec.Template.Spec.Requirements = []karpv1.NodeSelectorRequirementWithMinValues{
+			In(karpv1.CapacityTypeLabelKey, karpv1.CapacityTypeSpot), In(awsv1.LabelInstanceFamily, "m5")}
+		pool.Spec.Limits = karpv1.Limits{corev1.ResourceCPU: resource.MustParse("32")}
+		CreateReady(NodeClass("main"), pool, Pods("web", 2))
+		Eventually(why("deploy/web"), soon, "5s").Should(And(ContainSubstring("stuck (Capacity)"),
+			MatchRegexp(`Fix +Add on-demand .*\n +Rehearsed: it places 2 pods`), Not(ContainSubstring("Raise")), HaveSuffix("exit 1")))
+	})
+
 	It("is explained by kubectl plumbline why, with no help from the controller", Parity, func() {
 		Start(Gates("Explain=false"))
 		createMonitoringCase()
@@ -145,7 +159,7 @@ var _ = Describe("A stuck pod", func() {
 		output := why("alertmanager-0")()
 		Expect(output).To(HaveSuffix("exit 1"))
 		Expect(strings.Split(output, "\n")).To(And(
-			saying("Fix", "remove the leading space"), saying("monitoring", "subnets", "-> 0"), saying("ingress", "taints")))
+			saying("Fix", "remove the leading space"), saying("monitoring", "subnets", "-> 0"), saying("3 other pools", "taints")))
 		Consistently(Messages(reason), 6*time.Second).Should(BeEmpty())
 	})
 })

@@ -78,7 +78,7 @@ var _ = Describe("A pod that cannot use the nodes launched for it", func() {
 		Eventually(Metric(controller, "plumbline_launch_loop_nodes", "nodepool", "web")).Should(BeEquivalentTo(2))
 		Expect(Messages(reason)()).NotTo(saying("spec.limits"))
 		Expect(why()()).To(And(ContainSubstring("stuck (LaunchLoop)"), ContainSubstring("stuck (NodeMismatch)"),
-			ContainSubstring("see that something removes it. This replaces 2 nodes."), ContainSubstring("from that userData. This replaces 2 nodes."), HaveSuffix("exit 1")))
+			MatchRegexp(`see that something removes it\.\n +Not rehearsed: .* This replaces 2 nodes\.`), MatchRegexp(`from that userData\.\n +Not rehearsed: .* This replaces 2 nodes\.`), HaveSuffix("exit 1")))
 
 		By("asking as someone who can read only the namespace")
 		binding := &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{GenerateName: "viewer-"},

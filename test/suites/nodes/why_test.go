@@ -29,7 +29,7 @@ var _ = Describe("why, for a node", Parity, func() {
 		Create(web)
 		Bound(web)
 		name, pinning := "node/"+node.Name, "pod default/"+PodsOf(large)[0].Name
-		expectWhy(name, 0, "Why this type", "spec.nodeSelector[kubernetes.io/arch] of "+pinning+" rules out", pinning+" requests 6, rules out")
+		expectWhy(name, 0, "Why this type", "spec.nodeSelector[kubernetes.io/arch] of "+pinning+" rules out", pinning+" requests 6) rules out")
 
 		Delete(large)
 		budget := protect(web)
@@ -39,7 +39,7 @@ var _ = Describe("why, for a node", Parity, func() {
 		})
 		expectWhy(name, 0, "Otherwise Karpenter would replace it", "Karpenter's built-in on-demand prices", "consolidateAfter: Never",
 			"has karpenter.sh/do-not-disrupt", "PodDisruptionBudget default/web", "spec.disruption.budgets[1]")
-		expectWhy("nodepool/e2e", 0, "Running, ConsolidateAfter: "+node.Name, "Underutilized: none for as long as budgets[1] stands")
+		expectWhy("nodepool/e2e", 0, node.Name+": It stays", "Set consolidateAfter to 10m", "Rehearsed: it", "Underutilized: none for as long as budgets[1] stands")
 
 		Delete(budget)
 		Edit(&node, func(node *corev1.Node) { delete(node.Annotations, karpv1.DoNotDisruptAnnotationKey) })

@@ -72,15 +72,19 @@ var _ = Describe("Output for machines", Ours, func() {
 			}))
 		}
 		Expect(releases()).NotTo(BeEmpty())
+		var lost []string
 		for _, release := range releases() {
 			for name, now := range output {
 				if !slices.Contains(releasesWith(name), release) {
 					continue
 				}
 				then := fieldsOf(lo.Must(os.ReadFile(filepath.Join(release, name))))
-				Expect(lo.Without(then, fieldsOf(lo.Must(json.Marshal(now)))...)).To(BeEmpty(), "lost from %s since %s", name, release)
+				for _, field := range lo.Without(then, fieldsOf(lo.Must(json.Marshal(now)))...) {
+					lost = append(lost, fmt.Sprintf("%s/%s: %s", release, name, field))
+				}
 			}
 		}
+		Expect(lost).To(BeEmpty())
 	})
 })
 
@@ -196,6 +200,10 @@ func fieldsOf(document []byte) []string {
 				walk(path+"."+key, child)
 			}
 		case []any:
+			// These sentences are only those that could change the answer, so there may be none.
+			if path == ".unknowns" && len(value) == 0 {
+				walk(path+"[]", "")
+			}
 			for _, child := range value {
 				walk(path+"[]", child)
 			}

@@ -3,6 +3,7 @@
 package swap
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -59,14 +60,16 @@ func Judge(ctx context.Context, reader client.Reader, controller Controller, fle
 	if controller.Plumbline {
 		d.from, d.to = d.to, d.from
 	}
-	nodes, err := plan.Swap(ctx, snapshot.New(reader), d.from, d.to)
-	report := &Report{Running: controller, Verdict: Safe, Notes: append(d.consolidationNotes(fleet), d.notes(fleet)...),
+	view := snapshot.New(reader)
+	nodes, err := plan.Swap(ctx, view, d.from, d.to)
+	rolls, unread := d.troubledRolls(ctx, view, fleet, subjects)
+	report := &Report{Running: controller, Verdict: Safe, Notes: slices.Concat(d.consolidationNotes(fleet), d.notes(fleet), d.optInNotes(fleet, subjects)),
 		Nodes: lo.Filter(nodes, func(node plan.Node, _ int) bool { return node.Action != plan.Keep && !node.Already })}
 	unsure, sure := lo.FilterReject(report.Nodes, func(node plan.Node, _ int) bool { return node.Action == plan.Unknown })
 
-	report.Reasons = slices.Concat(wordNodes(sure), d.halfEdited(subjects), d.regainedZones(fleet), d.suppressedTaints(fleet))
+	report.Reasons = slices.Concat(wordNodes(sure), rolls, d.halfEdited(subjects), d.regainedZones(fleet), d.suppressedTaints(fleet))
 	doubts := wordNodes(unsure)
-	if err != nil {
+	if err := cmp.Or(err, unread); err != nil {
 		doubts = append(doubts, fmt.Sprintf("What it does to nodes is not known: %v.", err))
 	}
 	if controller.Karpenter == "" {
@@ -96,7 +99,7 @@ func Judge(ctx context.Context, reader client.Reader, controller Controller, fle
 func wordNodes(nodes []plan.Node) []string {
 	return lo.Map(plan.Effects(nodes), func(effect plan.Effect, _ int) string {
 		count := text.Count(len(effect.Nodes), "node")
-		if effect.Action == plan.Replace && effect.Kind == diagnose.KindPool && strings.HasPrefix(effect.Fields[0], "metadata.") {
+		if effect.Action == plan.Replace && effect.Kind == diagnose.KindPool && strings.HasPrefix(effect.Fields[0], "metadata.") && effect.Fields[0] != plan.MaxAgeField {
 			return fmt.Sprintf("An in-place edit of %s has yet to reach %s, which the official controller would replace. Wait, and check again.", effect.Object, count)
 		}
 		verb := map[plan.Action]string{plan.Replace: "would replace", plan.Edit: "would edit"}[effect.Action]

@@ -2,12 +2,14 @@ package swap_test
 
 import (
 	"testing"
+	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/plumbline/plumbline/internal/apis"
@@ -26,6 +28,7 @@ type cluster struct {
 	nodetemplate.Subject
 	class      *awsv1.EC2NodeClass
 	controller running.Controller
+	others     []client.Object
 }
 
 func newCluster(plumbline bool) *cluster {
@@ -50,6 +53,12 @@ func TestASwapCoversWhatOnlyOneControllerReads(t *testing.T) {
 	}
 	note := func(words ...any) types.GomegaMatcher {
 		return And(HaveField("Verdict", swap.Safe), HaveField("Notes", ConsistOf(lo.Map(words, func(w any, _ int) any { return ContainSubstring("%s", w) })...)))
+	}
+	rolling := func(fields string) func(*cluster) {
+		return func(c *cluster) {
+			c.Pool.Annotations[apis.RolloutAnnotation], c.Pool.Annotations[apis.RolloutRecordAnnotation] = string(apis.ByZone), `{"version":1`+fields+"}"
+			c.Claim.StatusConditions().SetTrueWithReason(karpv1.ConditionTypeDrifted, "InstanceTypeNotFound", "")
+		}
 	}
 	standIns := func(c *cluster) {
 		c.class.Spec.UserData = new(apis.ZoneIDStandIn + " " + apis.LabelsStandIn + " " + apis.TaintsStandIn)
@@ -85,13 +94,41 @@ func TestASwapCoversWhatOnlyOneControllerReads(t *testing.T) {
 			c.Pool.Annotations[apis.TemplateSyncAnnotation], c.Pool.Spec.Template.Labels["team"] = string(apis.InPlace), "b"
 			c.Claim = nodetemplate.Stamp(c.Claim, nodetemplate.Assess(c.Subject))
 		}, reason("would leave without it")},
+		"a halted roll":              {toOfficial, rolling(`,"halt":{"cause":"PodsNotReady","evidence":"It crashes."}`), reason("would go on to replace 1 node. It crashes.")},
+		"a roll that waits for pods": {toOfficial, rolling(`,"workloads":[{"kind":"Job","namespace":"shop","name":"db","state":"Slow"}]`), reason("waits for the moved pods of Job shop/db")},
+		"one whose launches fail":    {toOfficial, rolling(`,"proven":true,"failures":1`), reason("gave up 1 replacement")},
+		"one whose pool is not Ready": {toOfficial, func(c *cluster) {
+			rolling("")(c)
+			c.Pool.StatusConditions().SetFalse(karpv1.ConditionTypeNodeClassReady, "Invalid", "no such role")
+		}, reason("The pool is not Ready: no such role.")},
+		"a halt that was just overruled": {toOfficial, func(c *cluster) {
+			rolling("")(c)
+			fresh, pod := c.Claim.DeepCopy(), &corev1.Pod{Spec: corev1.PodSpec{NodeName: "fresh"}, Status: corev1.PodStatus{Phase: corev1.PodRunning}}
+			fresh.Name, fresh.Status, pod.Namespace, pod.Name = "fresh", karpv1.NodeClaimStatus{NodeName: "fresh"}, "shop", "web-1"
+			c.others = []client.Object{fresh, pod}
+		}, reason("pod shop/web-1 runs on node fresh, but is not Ready")},
+		"a roll that moves": {toOfficial, func(c *cluster) {
+			rolling("")(c)
+			c.Node.Spec.Taints = append(c.Node.Spec.Taints, apis.DriftedTaint)
+		}, note("1 drifted node, which would go in all zones at once. Its annotation plumbline/rollout-record stays", "plumbline/drifted:PreferNoSchedule is on 1 node")},
+		"a halt that was left": {toPlumbline, rolling(`,"halt":{"cause":"PodsNotReady"}`), note("still halted")},
+		"a halt of nodes that are only old": {toOfficial, func(c *cluster) {
+			rolling(`,"halt":{"cause":"PodsNotReady"}`)(c)
+			c.Pool.Annotations[apis.MaxAgeAnnotation], c.Claim.CreationTimestamp.Time = "24h", time.Now().Add(-25*time.Hour)
+			c.Claim.StatusConditions().SetTrueWithReason(karpv1.ConditionTypeDrifted, apis.MaxAgeDrifted, "")
+		}, note("ignores plumbline/rollout", "cease to be drifted")},
+		"an age that a node is over": {toPlumbline, func(c *cluster) {
+			c.Pool.Annotations[apis.MaxAgeAnnotation], c.Claim.CreationTimestamp.Time = "24h", time.Now().Add(-25*time.Hour)
+		}, reason("would replace 1 node in main. NodePool main: The node is older than 24h")},
+		"packing that would end":             {toOfficial, func(c *cluster) { c.Pool.Annotations[apis.PackingAnnotation] = apis.Cheapest }, note("replaces no node for that")},
+		"packing that would begin":           {toPlumbline, func(c *cluster) { c.Pool.Annotations[apis.PackingAnnotation] = apis.Cheapest }, note("replaced by cheaper ones")},
 		"a node that has drifted under both": {toOfficial, func(c *cluster) { c.Pool.Spec.Template.Labels["team"] = "b" }, note()},
 		"stand-ins that would stay":          {toOfficial, standIns, note("not replace "+apis.ZoneIDStandIn, "not replace "+apis.LabelsStandIn, "not replace "+apis.TaintsStandIn)},
 		"or be replaced":                     {toPlumbline, standIns, note(apis.ZoneIDStandIn, apis.LabelsStandIn, apis.TaintsStandIn)},
 	} {
 		ctx, cluster := instancetypes.WithDefaults(t.Context()), newCluster(c.plumbline)
 		c.change(cluster)
-		view := snapshot.Of(cluster.Pool, cluster.class, cluster.Claim, cluster.Node)
+		view := snapshot.Of(append(cluster.others, cluster.Pool, cluster.class, cluster.Claim, cluster.Node)...)
 		NewWithT(t).Expect(swap.Judge(ctx, view, cluster.controller, lo.Must(view.Fleet(ctx)), []nodetemplate.Subject{cluster.Subject})).To(c.want, name)
 	}
 }
