@@ -46,3 +46,9 @@ launchLoop:
   annotations:
     summary: 'NodePool {{ $labels.nodepool }} keeps launching nodes that a pod cannot use; {{ $value }} stand idle'
     description: 'Do not raise its limits. For the cause and the fix, run: kubectl plumbline why -A'
+rolloutHalted:
+  alert: PlumblineRolloutHalted
+  expr: max by (nodepool) (plumbline_rollout_halted) == 1
+  annotations:
+    summary: 'The rollout of NodePool {{ $labels.nodepool }} has halted'
+    description: 'Its new nodes do not start, or pods that it moved are not Ready. Run: kubectl plumbline why nodepool/{{ $labels.nodepool }}'

@@ -21,6 +21,9 @@ karpenter:
       # disruptionReports: true
       # It follows fastPath, unless it is set.
       # consolidationFastPath: true
+      # These two act only on pools that opt in. Unless they are set, they are on if any other gate is.
+      # packing: true
+      # rollouts: true
     # The most zonal launch templates that may exist at once. With null, the controller's default.
     launchTemplateBudget: null
 
@@ -36,6 +39,7 @@ alerts:
   launchLoop: {enabled: true, for: 1m, severity: critical}
   driftBlocked: {enabled: true, for: 24h, severity: warning}
   drainStuck: {enabled: true, for: 1h, severity: warning}
+  rolloutHalted: {enabled: true, for: 5m, severity: warning}
 
 # A ConfigMap with the Grafana dashboard, for the sidecar that Grafana's chart runs.
 dashboard:

@@ -20,6 +20,7 @@ var scenes = []scene{
 	{"A node is told why it stays, and why it went", nodeIsToldWhy},
 	{"A spot node is priced, with no AWS credentials", spotNodeIsPriced},
 	{"A change is played to its end, with its bill", changeIsRehearsed},
+	{"The same pods get a cheaper fleet", fleetIsPacked},
 }
 
 func demo(ctx context.Context, s *stage) error {

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	awsv1 "github.com/aws/karpenter-provider-aws/pkg/apis/v1"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -32,6 +35,8 @@ func (a aws) Create(context.Context, *karpv1.NodeClaim) (*karpv1.NodeClaim, erro
 func (a aws) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 	return []*karpv1.NodeClaim{lo.Must(a.Create(ctx, nil))}, nil
 }
+
+func (aws) IsDrifted(context.Context, *karpv1.NodeClaim) (core.DriftReason, error) { return "", nil }
 
 func (aws) GetInstanceTypes(context.Context, *karpv1.NodePool) ([]*core.InstanceType, error) {
 	return []*core.InstanceType{{Name: "m5.large", Offerings: lo.Map([]string{"us-east-1a", "us-east-1b"}, func(zone string, _ int) *core.Offering {
@@ -78,4 +83,19 @@ func ExampleWithNewInstancesSpared() {
 	_, _ = launcher.Create(ctx, claim)
 	fmt.Println(len(lo.Must(launcher.List(ctx))), len(lo.Must(collector.List(ctx))))
 	// Output: 1 0
+}
+
+func ExampleWithMaxAge() {
+	pool, claim, clock := &karpv1.NodePool{}, &karpv1.NodeClaim{}, clocktesting.NewFakeClock(time.Now())
+	pool.Name, pool.Annotations = "default", map[string]string{"plumbline/max-age": "720h"}
+	claim.Labels, claim.CreationTimestamp = map[string]string{karpv1.NodePoolLabelKey: "default"}, metav1.NewTime(clock.Now())
+	provider := cloudprovider.WithMaxAge(aws{}, fake.NewFakeClient(pool), clock)
+
+	for _, wait := range []time.Duration{719 * time.Hour, time.Hour} {
+		clock.Step(wait)
+		fmt.Printf("%q\n", lo.Must(provider.IsDrifted(context.Background(), claim)))
+	}
+	// Output:
+	// ""
+	// "MaxAgeDrifted"
 }

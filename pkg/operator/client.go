@@ -3,6 +3,7 @@ package operator
 import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/plumbline/plumbline/internal/controller/provisioner"
 	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/scheduling/zoneids"
 )
@@ -26,6 +27,9 @@ func newCoreClient(b base) coreClient {
 	}
 	if b.Gates.FastPath {
 		kube.Client = prune.Client{Client: kube.Client}
+	}
+	if b.Gates.Packing {
+		kube.Client = provisioner.Client{Client: kube.Client}
 	}
 	return kube
 }

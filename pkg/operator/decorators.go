@@ -60,6 +60,9 @@ func newCloudProviders(ctx context.Context, b base, p providers) cloudProviders 
 	if b.Gates.ZoneIDTopology {
 		aws = cloudprovider.WithTrueZoneIDs(aws, b.zones.ID)
 	}
+	if b.Gates.Rollouts {
+		aws = cloudprovider.WithMaxAge(aws, b.GetClient(), b.Clock)
+	}
 	c := cloudProviders{withoutOverlays: metrics.Decorate(aws), capacityErrors: retry.NewSignal()}
 	c.whole = overlay.Decorate(c.withoutOverlays, b.GetClient(), b.InstanceTypeStore)
 	if b.Gates.FastPath || b.Gates.ConsolidationFastPath {

@@ -14,12 +14,11 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 
 	"github.com/plumbline/plumbline/internal/controller/nodemetrics"
-	"github.com/plumbline/plumbline/internal/controller/provisioner"
 	"github.com/plumbline/plumbline/internal/controller/retry"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
-// fastPath wraps the provisioner, and rebuilds the collector of instances so that faster launches cannot outrun their claims.
+// fastPath retries after a capacity error, and rebuilds the collector of instances so that faster launches cannot outrun their claims.
 // It also paces the gauges of nodes and claims, unless the user has turned those off.
 func fastPath(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
 	controllers = lo.Map(controllers, func(c controller.Controller, _ int) controller.Controller {
@@ -38,13 +37,7 @@ func fastPath(p parts, controllers []controller.Controller) ([]controller.Contro
 	if err := errors.Join(noProvisioner, noQueue); err != nil {
 		return nil, err
 	}
-	controllers, err := upstream.Replace(controllers, func(stock *provisioning.Provisioner) controller.Controller {
-		return provisioner.NewController(stock, p.cluster.client.Client, p.cluster.state)
-	})
-	if err != nil {
-		return nil, err
-	}
-	controllers, err = upstream.Replace(controllers, func(*garbagecollection.Controller) controller.Controller {
+	controllers, err := upstream.Replace(controllers, func(*garbagecollection.Controller) controller.Controller {
 		return garbagecollection.NewController(p.GetClient(), p.cloud.forCollector)
 	})
 	state := retry.Karpenter{Kube: p.GetClient(), Cluster: p.cluster.state, Queue: queue}

@@ -35,7 +35,7 @@ func Run() error {
 	if err != nil {
 		return err
 	}
-	controllers, err := newControllers(ctx, parts{base, providers, cloud, cluster})
+	controllers, err := newControllers(ctx, parts{base, providers, cloud, cluster, newLedger(base, cluster)})
 	if err != nil {
 		return err
 	}
@@ -85,6 +85,8 @@ type parts struct {
 	providers providers
 	cloud     cloudProviders
 	cluster   cluster
+	// ledger is shared by packing's launches and its moves.
+	ledger *ledger
 }
 
 // A feature adds controllers to upstream's, or wraps some of them.
@@ -101,10 +103,13 @@ func newControllers(ctx context.Context, p parts) (controllers []controller.Cont
 		{p.Gates.TemplateSync, templateSync},
 		{p.Gates.Explain, explanations},
 		{p.Gates.DisruptionReports, disruptionReports},
-		{p.Gates.ConsolidationFastPath, func(p parts, all []controller.Controller) ([]controller.Controller, error) {
-			return fastConsolidation(ctx, p, all)
+		{p.Gates.ConsolidationFastPath || p.Gates.Packing || p.Gates.Rollouts, func(p parts, all []controller.Controller) ([]controller.Controller, error) {
+			return ownMethods(ctx, p, all)
 		}},
+		{p.Gates.Rollouts, wakingRolls},
+		{p.Gates.Packing, billGauges},
 		{p.Gates.FastPath, fastPath},
+		{p.Gates.FastPath || p.Gates.Packing, ownProvisioner},
 	} {
 		if !f.on {
 			continue

@@ -74,7 +74,7 @@ type account struct {
 	belowOverlays, provider cloudprovider.CloudProvider
 }
 
-func newAccount(t *testing.T, seed uint64, fast bool) *account {
+func newAccount(t testing.TB, seed uint64, fast bool) *account {
 	t.Helper()
 	a := &account{
 		Simulator: awssim.Start(awssim.Options{Seed: seed, Kind: true}), clock: clocktesting.NewFakeClock(time.Now()),

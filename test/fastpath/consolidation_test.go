@@ -118,18 +118,17 @@ func (r *running) compare(t *testing.T) map[string]string {
 	return decisions
 }
 
-// PLUMBLINE_TEST_FLEETS asks for more fleets than the usual number.
-func TestConsolidationDecidesAsUpstreamDoesForEachCandidate(t *testing.T) {
+// compareFleets returns the decisions for the candidates of random fleets, and for each fleet's several nodes. It skips
+// the rest of the test if only some seeds were asked for. PLUMBLINE_TEST_FLEETS asks for more than the usual number.
+func compareFleets(t *testing.T, generate func(*testing.T, uint64) *fleet) (single, multis []string) {
+	t.Helper()
 	fleets := lo.Must(strconv.Atoi(cmp.Or(os.Getenv("PLUMBLINE_TEST_FLEETS"), "120")))
-	var (
-		mu             sync.Mutex
-		single, multis []string
-	)
+	var mu sync.Mutex
 	t.Run("seed", func(t *testing.T) {
 		for seed := range uint64(fleets) {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
 				t.Parallel()
-				r := generateFleet(t, seed).open()
+				r := generate(t, seed).open()
 				decisions := r.compare(t)
 				// Upstream's own ties can make a validation fail, so the rarer outcome may be ours.
 				multi, _ := r.ours()
@@ -141,13 +140,34 @@ func TestConsolidationDecidesAsUpstreamDoesForEachCandidate(t *testing.T) {
 			})
 		}
 	})
-	kinds := lo.CountValuesBy(single, func(decision string) string {
-		return strings.FieldsFunc(decision, func(r rune) bool { return r == ':' || r == '\n' })[0]
-	})
-	t.Logf("candidates: %v; fleets with a command for several nodes: %d", kinds, len(multis)-lo.Count(multis, keep))
+	t.Logf("candidates: %v; fleets with a command for several nodes: %d", lo.CountValuesBy(single, kindOf), len(multis)-lo.Count(multis, keep))
 	if len(multis) < fleets {
-		return // Only some seeds were asked for.
+		t.SkipNow()
 	}
+	return single, multis
+}
+
+// bySpreads is the kind of a decision that only a proof about spreads could reach.
+const bySpreads = "proven by spreads"
+
+func kindOf(decision string) string {
+	if strings.HasSuffix(decision, "topology spread constraints") {
+		return bySpreads
+	}
+	return strings.FieldsFunc(decision, func(r rune) bool { return r == ':' || r == '\n' })[0]
+}
+
+func TestConsolidationDecidesAsUpstreamDoesWhereSpreadsHoldNodes(t *testing.T) {
+	single, _ := compareFleets(t, generateSpreadFleet)
+	g, kinds := NewWithT(t), lo.CountValuesBy(single, kindOf)
+	g.Expect(kinds[bySpreads]).To(BeNumerically(">", kinds[keep]/2), "a fair share of the nodes that stay need no simulation")
+	for _, kind := range []string{bySpreads, "delete"} {
+		g.Expect(kinds[kind]).To(BeNumerically(">", len(single)/15), kind)
+	}
+}
+
+func TestConsolidationDecidesAsUpstreamDoesForEachCandidate(t *testing.T) {
+	single, multis := compareFleets(t, generateFleet)
 	all := strings.Join(single, "\n")
 	for _, covered := range []string{
 		"delete", "replace", keep, "can move to no other node", "SpotToSpotConsolidation is disabled", "SpotToSpotConsolidation needs",

@@ -112,12 +112,12 @@ func TestConsolidationDecidesAsUpstreamDoesAtTheEdges(t *testing.T) {
 			s.poolOf("closed", "c6g.large").Spec.Template.Spec.Taints = s.other.Spec.Taints
 			s.pod(s.other, "a", cpu("100m"))
 			s.pod(s.candidate, "a", environment.SpreadOver(2, corev1.LabelArchStable))
-		}, keep},
+		}, "proven"},
 		"a spread whose other domain is of types that the pool excludes": {func(s *scene) {
 			larger(s, "m5.large")
 			s.pod(s.other, "a", cpu("100m"))
 			s.pod(s.candidate, "a", environment.SpreadBy(corev1.LabelArchStable))
-		}, keep},
+		}, "proven"},
 		"a pending pod that needs the largest type of a pool that no other pod wants": {func(s *scene) {
 			closed := s.poolOf("closed", "c5.large", "c6g.large", "c7i.large", "m7a.large", "m6g.large", "m6i.large", "r5.large", "r6g.large", "r5.4xlarge")
 			closed.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "closed", Effect: corev1.TaintEffectNoSchedule}}

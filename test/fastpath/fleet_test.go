@@ -40,7 +40,7 @@ type fleet struct {
 	objects []client.Object
 }
 
-func newFleet(t *testing.T, seed uint64) *fleet {
+func newFleet(t testing.TB, seed uint64) *fleet {
 	s := &scenario{account: newAccount(t, seed, true), Rand: rand.New(rand.NewPCG(seed, 1))}
 	s.ctx = injection.WithControllerName(s.ctx, "disruption")
 	return &fleet{scenario: s, objects: []client.Object{s.class}}

@@ -100,6 +100,8 @@ func TestAPanicInADecoratorLeavesUpstreamsAnswer(t *testing.T) {
 		},
 		"trimmed labels": func(g Gomega) {
 			round := prune.StartProvisioningRound(f.ctx, r.Kube, r.Cluster)
+			// In the controller, the decorator of usable offerings lists types with the user's own gates.
+			options.FromContext(round).FeatureGates.ReservedCapacity = true
 			g.Expect(r.Kube.List(round, &corev1.PodList{})).To(Succeed())
 			g.Expect(offerings(prune.Provider{CloudProvider: &spoiledOnce{CloudProvider: f.belowOverlays}}.GetInstanceTypes(round, pool))).To(Equal(whole))
 		},

@@ -199,3 +199,35 @@ func TestProofsDoNotFloodTheEventQueue(t *testing.T) {
 	g.Expect(r.count(events.Unconsolidatable)).To(And(BeNumerically(">=", 2*250), BeNumerically("<", 2*300)), "for the node and the claim")
 	g.Expect(fmt.Sprint(r.published)).To(ContainSubstring("Can't replace with a cheaper node. Pod default/large-"))
 }
+
+// Each team has a node with room, in a zone that has too many of its pods. This is the fleet of BenchmarkPass/zones.
+func TestAPassSimulatesNoNodeThatZoneSpreadsHold(t *testing.T) {
+	const nodes, teams = 1000, 4
+	g, f := NewWithT(t), newFleet(t, 1)
+	pool := f.poolOf("main", "m5.large")
+	for i := range nodes {
+		f.pod(f.node(pool, "m5.large", i%3), fmt.Sprint("team-", i%teams), environment.CPU("1200m"),
+			environment.SpreadBy(environment.ZoneLabel), lo.Ternary(i%2 == 0, nothing, softly))
+	}
+	for team := range teams {
+		roomy := f.node(pool, "m5.large", 0)
+		roomy.Annotations = map[string]string{karpv1.DoNotDisruptAnnotationKey: "true"}
+		for range 4 {
+			f.pod(roomy, fmt.Sprint("team-", team), environment.CPU("10m"))
+		}
+	}
+	r, budgetReads := f.open(), 0
+	r.Kube = meddling{r.Kube, func(list client.ObjectList, _ *client.ListOptions) error {
+		if _, ofBudgets := list.(*policyv1.PodDisruptionBudgetList); ofBudgets {
+			budgetReads++
+		}
+		return nil
+	}}
+	_, single := r.ours()
+	candidates := r.candidates(single)
+	g.Expect(candidates).To(HaveLen(nodes))
+	budgetReads = 0
+	g.Expect(describe(single.ComputeCommands(r.ctx, r.budgets(), candidates...))).To(Equal(keep))
+	g.Expect(budgetReads).To(Equal(1), "the survey reads them, and so would each simulation")
+	g.Expect(describe(r.stockSingle().ComputeCommands(r.ctx, r.budgets(), candidates[:3]...))).To(Equal(keep))
+}

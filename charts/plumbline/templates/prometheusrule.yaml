@@ -11,7 +11,8 @@ spec:
     - name: plumbline
       {{- $rules := list }}
       {{- range $key, $rule := .Files.Get "alerts.yaml" | fromYaml }}
-        {{- $chosen := get $.Values.alerts $key }}
+        {{- /* An upgrade with --reuse-values has no key for an alert that is new. */}}
+        {{- $chosen := get $.Values.alerts $key | default (dict) }}
         {{- if $chosen.enabled }}
           {{- $rules = append $rules (merge (dict "for" $chosen.for "labels" (dict "severity" $chosen.severity)) $rule) }}
         {{- end }}

@@ -69,9 +69,10 @@ var _ = Describe("Our chart", Parity, func() {
 		official := render(officialChart(), "--set", "settings.clusterName=prod,controller.env[0].name=OWN,controller.env[0].value=kept")
 		ours := render(ourChart(), ourValues("karpenter.controller.env[0].name=OWN,karpenter.controller.env[0].value=kept",
 			"karpenter.plumbline.featureGates.fastPath=false,karpenter.plumbline.featureGates.disruptionReports=true",
+			"karpenter.plumbline.featureGates.packing=false,karpenter.plumbline.featureGates.rollouts=true",
 			"karpenter.plumbline.featureGates.consolidationFastPath=true", "karpenter.plumbline.launchTemplateBudget=0")...)
 
-		const gates = "ConsolidationFastPath=true,DisruptionReports=true,Explain=true,FastPath=false,TemplateSync=true,ZoneIDAtBoot=true,ZoneIDTopology=true"
+		const gates = "ConsolidationFastPath=true,DisruptionReports=true,Explain=true,FastPath=false,Packing=false,Rollouts=true,TemplateSync=true,ZoneIDAtBoot=true,ZoneIDTopology=true"
 		Expect(regexp.MustCompile(`[A-Z]\w+`).FindAllString(gates, -1)).To(Equal(settings.GateNames()))
 		want := takeDeployment(official)
 		container := &want.Spec.Template.Spec.Containers[0]
@@ -103,6 +104,7 @@ var _ = Describe("Our chart", Parity, func() {
 			HaveKeyWithValue("alert", "PlumblineLaunchLoop"),
 			HaveKeyWithValue("alert", "PlumblineDriftBlocked"),
 			HaveKeyWithValue("alert", "PlumblineDrainStuck"),
+			HaveKeyWithValue("alert", "PlumblineRolloutHalted"),
 			HaveKeyWithValue("alert", "PlumblineNodesBornWithoutZoneID"))))))
 	})
 

@@ -41,7 +41,7 @@ var _ = Describe("The controller", func() {
 	It("refuses to start with an unknown gate, and lists the valid ones", Ours, func() {
 		output, err := runBriefly(UnderTest(), "PLUMBLINE_FEATURE_GATES=ZoneIdAtBoot=true")
 		Expect(err).To(HaveOccurred())
-		Expect(output).To(ContainSubstring("Explain, FastPath, TemplateSync, ZoneIDAtBoot, ZoneIDTopology"))
+		Expect(output).To(ContainSubstring("Explain, FastPath, Packing, Rollouts, TemplateSync, ZoneIDAtBoot, ZoneIDTopology"))
 	})
 
 	It("registers every controller that stock does, with all of stock's options on", Parity, func(ctx context.Context) {

@@ -32,6 +32,7 @@ var texts = map[string]string{
 	"PlumblineDriftBlocked":           "1 drifted nodes of NodePool drifted",
 	"PlumblineDrainStuck":             "1 nodes of NodePool draining",
 	"PlumblineLaunchLoop":             "NodePool looping keeps launching nodes that a pod cannot use; 2 stand idle",
+	"PlumblineRolloutHalted":          "The rollout of NodePool halted has halted",
 }
 
 var (

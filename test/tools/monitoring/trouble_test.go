@@ -69,11 +69,16 @@ func causeTrouble(ctx context.Context) {
 	editing := poolFor("editing")
 	editing.Annotations = map[string]string{"plumbline/template-sync": "InPlace"}
 
+	// A record that cannot be read halts a roll.
+	halted := poolFor("halted")
+	halted.Annotations = map[string]string{"plumbline/rollout": "Careful", "plumbline/rollout-record": "x"}
+
 	workloads := []*appsv1.Deployment{
 		podFor("custom"), podFor("large"), podFor("editing"), podFor("diverged"), podFor("drifted", protected), podFor("draining", protected),
+		podFor("halted"),
 	}
-	objects := []client.Object{custom, large, misspelt, editing, classWithTaints("looping", "undeclared=true:NoSchedule"), podFor("looping")}
-	for _, name := range []string{"editing", "diverged", "drifted", "draining"} {
+	objects := []client.Object{custom, large, misspelt, editing, halted, classWithTaints("looping", "undeclared=true:NoSchedule"), podFor("looping")}
+	for _, name := range []string{"editing", "diverged", "drifted", "draining", "halted"} {
 		objects = append(objects, NodeClass(name))
 	}
 	for _, name := range []string{"custom", "large", "looping", "diverged", "drifted", "draining"} {
@@ -83,7 +88,9 @@ func causeTrouble(ctx context.Context) {
 	nodes := lo.SliceToMap(workloads, func(workload *appsv1.Deployment) (string, *corev1.Node) { return workload.Name, &Bound(workload)[0] })
 
 	Edit(nodes["diverged"], func(node *corev1.Node) { delete(node.Labels, "team") })
-	Edit(NodeClass("drifted"), func(class *awsv1.EC2NodeClass) { class.Spec.Tags = map[string]string{"owner": "b"} })
+	for _, name := range []string{"drifted", "halted"} {
+		Edit(NodeClass(name), func(class *awsv1.EC2NodeClass) { class.Spec.Tags = map[string]string{"owner": "b"} })
+	}
 	Expect(Cluster.Client.Delete(ctx, &Claims("draining")[0])).To(Succeed())
 
 	// The API server refuses the new label on the node, so the edit stays unfinished.
