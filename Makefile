@@ -82,9 +82,9 @@ test-race: ## Run the concurrent packages under the race detector, which needs a
 	CGO_ENABLED=1 $(GO_TEST) -race ./test/fastpath ./pkg/cloudprovider ./pkg/providers/... ./internal/controller/... ./internal/plugin/rehearsal
 
 # Without a package argument, go test prints as it goes.
-BENCHMARK = go test -vet=off -ldflags='-s -w' -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 4h
+BENCHMARK = go test -vet=off -ldflags='-s -w' -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 0
 
-bench: kubernetes controllers ## Measure against the official controller, for over three hours; BENCH narrows by name
+bench: kubernetes controllers ## Measure against the official controller, for over ten hours; BENCH narrows by name
 	cd pkg/providers/launchtemplate && $(BENCHMARK)
 	cd internal/plugin/snapshotfile && $(BENCHMARK)
 	cd test/benchmarks && $(BENCHMARK)

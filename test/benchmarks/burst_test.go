@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/test/environment"
 	"github.com/plumbline/plumbline/test/environment/awssim"
 )
@@ -21,6 +22,11 @@ func BenchmarkBurst(b *testing.B) {
 	alike := func(int) corev1.PodTemplateSpec { return environment.Pods("web", 1).Spec.Template }
 	b.Run("200-pods", func(b *testing.B) { small = burst(b, 200, onePool(), alike) })
 	b.Run("2000-pods", func(b *testing.B) { burst(b, 2000, onePool(), alike) })
+	b.Run("2000-pods-packed", func(b *testing.B) {
+		pools := onePool()
+		pools[0].Annotations = map[string]string{apis.PackingAnnotation: apis.Cheapest}
+		burst(b, 2000, pools, alike)
+	})
 	b.Run("5000-mixed-pods", func(b *testing.B) { large = burst(b, 5000, lo.Times(10, mixedPool), mixedPod) })
 	for _, unit := range lo.Ternary(small != nil && large != nil, []string{"s", "cpu-s", "MiB"}, nil) {
 		fmt.Printf("    from 200 to 5,000 pods, %s grow by %.2f of stock's factor\n", unit, large[unit]/small[unit])

@@ -45,7 +45,7 @@ func createDaemonSets(ctx context.Context, env *environment.Environment, count i
 	}
 }
 
-// BenchmarkPass times one pass, single-node plus multi-node, over 60 nodes that cannot be improved.
+// BenchmarkPass times one pass, single-node plus multi-node, over nodes that cannot be improved: 60, or 1,000 for zones.
 func BenchmarkPass(b *testing.B) {
 	b.Run("tainted", func(b *testing.B) {
 		pass(b, teamPools(true), func(team string) *appsv1.Deployment {
@@ -59,6 +59,41 @@ func BenchmarkPass(b *testing.B) {
 				pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
 			})
 		})
+	})
+	b.Run("zones", passHeldByZones)
+}
+
+// passHeldByZones has 1,000 nodes of one pod each. Every team has one more node, with room for such a pod, but in a zone
+// that has too many of them. Half of the teams' spreads are hard, and half soft.
+func passHeldByZones(b *testing.B) {
+	const nodes = 1000
+	g, ctx, env := NewWithT(b), b.Context(), newEnvironment(b)
+	pools := teamPools(true)
+	createReadyPools(ctx, env, pools...)
+	createPendingPods(ctx, env, nodes+teams, func(i int) corev1.PodTemplateSpec {
+		team := pools[i%teams].Name
+		pod := environment.Pods(team, 1, environment.Tolerating(team), environment.CPU("1200m"), environment.Selecting(awsv1.LabelInstanceCPU, "2"),
+			environment.SpreadOver(3, environment.ZoneLabel)).Spec.Template
+		if spread := &pod.Spec.TopologySpreadConstraints[0]; i%2 == 1 {
+			spread.WhenUnsatisfiable, spread.MinDomains = corev1.ScheduleAnyway, nil
+		}
+		return pod
+	})
+	settle(ctx, env, nodes+teams, karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized)
+	for i, pool := range pools {
+		replacePod(ctx, env, fmt.Sprint(pool.Name, ".", i), 5, "10m", metav1.ObjectMeta{
+			Labels: map[string]string{"app": pool.Name}, Annotations: map[string]string{karpv1.DoNotDisruptAnnotationKey: "true"},
+		})
+	}
+	compare(b, func(binary environment.Binary) figures {
+		controller := start(ctx, b, env, binary)
+		defer controller.Kill()
+		result := firstPass(ctx, g, binary, controller, nodes)
+		if result["timeouts"] = timeouts(ctx, controller); binary == environment.Plumbline {
+			g.Expect(result).To(HaveKeyWithValue("timeouts", 0.0))
+			g.Expect(controller.Metric(ctx, "plumbline_consolidation_candidates_total", "judged_by", "proof")).To(BeNumerically(">=", nodes))
+		}
+		return result
 	})
 }
 
@@ -74,14 +109,19 @@ func pass(b *testing.B, pools []*karpv1.NodePool, workload func(team string) *ap
 	compare(b, func(binary environment.Binary) figures {
 		controller := start(ctx, b, env, binary)
 		defer controller.Kill()
-		var ended map[string]environment.Sample
-		until(ctx, 5*time.Second, func() bool { ended = passes(ctx, controller); return ended["single"].Value > 0 })
-		result := usage(controller)
-		result["s"] = secondsOf(ended)
-		g.Expect(controller.Metric(ctx, "karpenter_voluntary_disruption_eligible_nodes", "reason", "underutilized")).To(BeEquivalentTo(60))
-		expectAtRest(ctx, g, binary, controller)
-		return result
+		return firstPass(ctx, g, binary, controller, 60)
 	})
+}
+
+// firstPass measures a controller that has just started, until it has ended a pass over that many candidates.
+func firstPass(ctx context.Context, g Gomega, binary environment.Binary, controller *environment.Controller, candidates int) figures {
+	var ended map[string]environment.Sample
+	until(ctx, 5*time.Second, func() bool { ended = passes(ctx, controller); return ended["single"].Value > 0 })
+	result := usage(controller)
+	result["s"] = secondsOf(ended)
+	g.Expect(controller.Metric(ctx, "karpenter_voluntary_disruption_eligible_nodes", "reason", "underutilized")).To(BeEquivalentTo(candidates))
+	expectAtRest(ctx, g, binary, controller)
+	return result
 }
 
 // BenchmarkLargeFleet has 20 nodes that can go among 1,000. They run more pods than the others, so Karpenter's order
@@ -150,19 +190,24 @@ const halfLabel = "half"
 
 // splitPod puts two pods that fit anywhere in the place of one that fits nowhere else, and returns their instance's ID.
 func splitPod(ctx context.Context, env *environment.Environment, name string) string {
+	id, _, _ := strings.Cut(replacePod(ctx, env, name, 2, "400m", metav1.ObjectMeta{Labels: map[string]string{halfLabel: "true"}}), ".")
+	return id
+}
+
+// replacePod puts small pods with the given labels and annotations in the place of a team's pod, and returns their node.
+func replacePod(ctx context.Context, env *environment.Environment, name string, count int, cpu string, meta metav1.ObjectMeta) string {
 	var large corev1.Pod
 	lo.Must0(env.Client.Get(ctx, client.ObjectKey{Namespace: environment.Namespace, Name: name}, &large))
 	lo.Must0(env.Client.Delete(ctx, &large, client.GracePeriodSeconds(0)))
-	for i := range 2 {
+	for i := range count {
 		small := &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Namespace: environment.Namespace, Name: fmt.Sprint(name, ".", i), Labels: map[string]string{halfLabel: "true"}},
-			Spec:       environment.Pods("small", 1, environment.Tolerating(large.Labels["app"]), environment.CPU("400m")).Spec.Template.Spec,
+			ObjectMeta: *meta.DeepCopy(),
+			Spec:       environment.Pods("small", 1, environment.Tolerating(large.Labels["app"]), environment.CPU(cpu)).Spec.Template.Spec,
 		}
-		small.Spec.NodeName = large.Spec.NodeName
+		small.Namespace, small.Name, small.Spec.NodeName = environment.Namespace, fmt.Sprint(name, ".", i), large.Spec.NodeName
 		lo.Must0(env.Client.Create(ctx, small))
 	}
-	id, _, _ := strings.Cut(large.Spec.NodeName, ".")
-	return id
+	return large.Spec.NodeName
 }
 
 // BenchmarkHalfEmpty ends one of the two pods on each of 200 nodes, and measures until the fleet has settled.
