@@ -145,18 +145,7 @@ func (p *Picture) InStock(ctx context.Context, pool *karpv1.NodePool, class *aws
 		return nil, err
 	}
 	list, _ := p.prices()
-	for _, it := range types {
-		it.Offerings = lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering {
-			// One that does not suit the class is not available either, and has not been refused.
-			if row, listed := list.Row(instancetypes.OfferingOf(it, o)); !o.Available || !listed || row.Available {
-				return o
-			}
-			refused := *o
-			refused.Available = false
-			p.refused.Insert(&refused)
-			return &refused
-		})
-	}
+	p.refused.Insert(instancetypes.Withhold(types, list.Avoids)...)
 	return types, nil
 }
 

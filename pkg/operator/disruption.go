@@ -14,6 +14,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/controller/disruption"
 	"github.com/plumbline/plumbline/internal/scheduling/proof"
+	"github.com/plumbline/plumbline/internal/scheduling/prune"
 	"github.com/plumbline/plumbline/internal/upstream"
 )
 
@@ -21,6 +22,17 @@ import (
 type disrupting struct {
 	proof.Sources
 	queue *coredisruption.Queue
+}
+
+// noRound is for a cloud provider that lacks the fast path's decorators.
+func noRound(ctx context.Context) context.Context { return ctx }
+
+// simulationRound is what starts each simulation of ours.
+func (p parts) simulationRound() func(context.Context) context.Context {
+	if p.Gates.FastPath || p.Gates.ConsolidationFastPath {
+		return prune.StartRound
+	}
+	return noRound
 }
 
 // newMethods returns the methods in the order in which they are tried, and the controllers that ours need.

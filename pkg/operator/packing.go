@@ -20,9 +20,6 @@ func newLedger(b base, c cluster) *ledger {
 	return packing.NewLedger(proof.Sources{Clock: b.Clock, Kube: c.client.Client, Cluster: c.state, Recorder: b.EventRecorder})
 }
 
-// noRound is for a cloud provider that lacks the fast path's decorators.
-func noRound(ctx context.Context) context.Context { return ctx }
-
 // ownProvisioner wraps the provisioner for the fast path, for packing, or for both. No later feature can find upstream's.
 func ownProvisioner(p parts, controllers []controller.Controller) ([]controller.Controller, error) {
 	kube, cluster := p.cluster.client.Client, p.cluster.state
@@ -42,9 +39,5 @@ func ownProvisioner(p parts, controllers []controller.Controller) ([]controller.
 
 // withPacking adds the moves that split a node, or replace several with several.
 func withPacking(p parts, d disrupting, methods []coredisruption.Method) ([]coredisruption.Method, error) {
-	options := packing.Options{Sources: d.Sources, Queue: d.queue, Ledger: p.ledger, StartRound: noRound}
-	if p.Gates.FastPath || p.Gates.ConsolidationFastPath {
-		options.StartRound = prune.StartRound
-	}
-	return packing.After(methods, options)
+	return packing.After(methods, packing.Options{Sources: d.Sources, Queue: d.queue, Ledger: p.ledger, StartRound: p.simulationRound()})
 }

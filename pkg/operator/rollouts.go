@@ -9,17 +9,13 @@ import (
 	"github.com/plumbline/plumbline/internal/controller/check"
 	"github.com/plumbline/plumbline/internal/controller/rollout"
 	"github.com/plumbline/plumbline/internal/upstream"
-	"github.com/plumbline/plumbline/pkg/cloudprovider"
 )
 
 // withRollouts paces the drift of pools that opt in, and keeps consolidation out of their rolls.
 func withRollouts(_ context.Context, p parts, d disrupting, methods []coredisruption.Method) ([]coredisruption.Method, []controller.Controller, error) {
 	from := rollout.Sources{
 		Sources: d.Sources, Queue: d.queue, Client: p.GetClient(), Live: p.GetAPIReader(), Indexer: p.GetFieldIndexer(),
-		StartRound: noRound, BeforeExit: rollout.BeforeExit,
-	}
-	if p.Gates.FastPath || p.Gates.ConsolidationFastPath {
-		from.StartRound = cloudprovider.StartSchedulingRound
+		StartRound: p.simulationRound(), BeforeExit: rollout.BeforeExit,
 	}
 	rolls := rollout.NewRolls(from)
 	methods, err := rolls.Wrap(methods)

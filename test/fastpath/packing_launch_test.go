@@ -119,7 +119,7 @@ func TestPodsGetNoSecondNodeWhileTheirsIsOnItsWay(t *testing.T) {
 		"a node has just come up, and the other has not": {func(f *fleet, _ packing.Plans) {
 			ofType[*corev1.Node](f)[1].Labels[karpv1.NodeInitializedLabelKey] = "true"
 			f.clock.SetTime(ofType[*karpv1.NodeClaim](f)[1].CreationTimestamp.Add(10 * time.Second))
-		}, 0},
+		}, 1},
 		"a new pod is dealt their room": {func(f *fleet, _ packing.Plans) { f.pod(nil, "late", environment.CPU("3900m")) }, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -136,7 +136,7 @@ func TestPodsGetNoSecondNodeWhileTheirsIsOnItsWay(t *testing.T) {
 			c.change(f, planned)
 			r := f.open()
 			ctx, results := r.schedule()
-			claims, _ := packing.WithoutRepeats(results, lo.Must(packing.Pools(ctx, r.Kube)), planned, f.clock.Now())
+			claims, _ := packing.WithoutRepeats(results, lo.Must(packing.Pools(ctx, r.Kube)), planned)
 			NewWithT(t).Expect([]int{len(results.NewNodeClaims), len(claims)}).To(Equal([]int{1, c.claims}))
 		})
 	}

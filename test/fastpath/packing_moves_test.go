@@ -173,6 +173,33 @@ func TestPackingKeepsToThePoliciesAndItsRecord(t *testing.T) {
 	}
 }
 
+func TestASpotNodeIsSplitOnlyWithFifteenTypesThatAllSave(t *testing.T) {
+	for _, gate := range []bool{true, false} {
+		g, f := NewWithT(t), newFleet(t, 1)
+		f.options().FeatureGates.SpotToSpotConsolidation = gate
+		pool := optedIn(f.add(environment.NodePool("main", f.class.Name, environment.In(capacityTypeKey, karpv1.CapacityTypeSpot), environment.Requirement(awsv1.LabelInstanceCPU, "Lt", "20"))))
+		node := f.node(pool, "r5.24xlarge", 0)
+		node.Labels[capacityTypeKey] = karpv1.CapacityTypeSpot
+		for range 24 {
+			f.pod(node, "web")
+		}
+		r := f.open()
+		command := r.commandOf(r.withPacking())
+		if !gate {
+			g.Expect(command).To(BeNil())
+			continue
+		}
+		g.Expect(command).NotTo(BeNil())
+		g.Expect(r.published).To(ContainElement(HaveField("Reason", apis.ReasonRepacking)))
+		g.Expect(len(command.Replacements)).To(BeNumerically(">", 1))
+		for _, replacement := range command.Replacements {
+			g.Expect(replacement.InstanceTypeOptions).To(HaveLen(disruption.MinInstanceTypesForSpotToSpotConsolidation))
+			g.Expect(replacement.Requirements.Get(capacityTypeKey).Values()).To(ConsistOf(karpv1.CapacityTypeSpot))
+		}
+		g.Expect(lo.SumBy(command.Replacements, func(r *disruption.Replacement) float64 { return dearestOf(r).B.Price })).To(BeNumerically("<", command.SourceCost()*0.97))
+	}
+}
+
 // writable lets a provisioner make claims, and the ledger patch a pool.
 type writable struct {
 	client.Client

@@ -96,3 +96,20 @@ func (p *Provider) reprice(it *cloudprovider.InstanceType) {
 func OfferingOf(it *cloudprovider.InstanceType, o *cloudprovider.Offering) prices.Offering {
 	return prices.Offering{Type: it.Name, CapacityType: o.CapacityType(), Zone: o.Zone()}
 }
+
+// Withhold makes the chosen offerings of the types unavailable, and returns them. Offerings are shared between lists of
+// types, so each is replaced by a copy. One that is unavailable already, as for not suiting the class, is passed over.
+func Withhold(types []*cloudprovider.InstanceType, chosen func(prices.Offering) bool) (withheld []*cloudprovider.Offering) {
+	for _, it := range types {
+		it.Offerings = lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering {
+			if !o.Available || !chosen(OfferingOf(it, o)) {
+				return o
+			}
+			own := *o
+			own.Available = false
+			withheld = append(withheld, &own)
+			return &own
+		})
+	}
+	return withheld
+}

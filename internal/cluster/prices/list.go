@@ -59,6 +59,9 @@ func (s Source) Words() string {
 	return map[Source]string{Controller: "the controller's prices", Given: "the prices from --prices", Static: "Karpenter's built-in on-demand prices"}[s]
 }
 
+// HoursInMonth is the figure that AWS goes by.
+const HoursInMonth = 730
+
 // Offering is one way to buy an instance type.
 type Offering struct {
 	Type         string `json:"type"`
@@ -264,4 +267,10 @@ func BuiltIn(instanceType, region string) (float64, bool) {
 		provider, _ = builtIn.LoadOrStore(region, pricing.NewDefaultProvider(nil, nil, region, true))
 	}
 	return provider.(pricing.Provider).OnDemandPrice(ec2types.InstanceType(instanceType))
+}
+
+// Avoids tells whether the controller lists an offering, and would not launch it just now.
+func (l *List) Avoids(o Offering) bool {
+	row, listed := l.Row(o)
+	return listed && !row.Available
 }

@@ -71,7 +71,7 @@ func (l Launcher) pack(ctx context.Context, results scheduler.Results, planned p
 	if err != nil {
 		return nil, err
 	}
-	needed, awaited := packing.WithoutRepeats(results, pools, planned, l.Clock.Now())
+	needed, awaited := packing.WithoutRepeats(results, pools, planned)
 	if len(needed) < len(results.NewNodeClaims) {
 		launches.WithLabelValues(outcomeAwaited).Inc()
 		l.Cluster.UpdatePodToNodeClaimMapping(awaited)

@@ -169,7 +169,7 @@ func TestPodsThatKarpenterIgnores(t *testing.T) {
 	w = newWorld()
 	w.addVolume("data", zoneA)
 	w.others = nil
-	g.Expect(w.explain(t)).To(And(HaveField("Cause", podcause.CauseVolume), HaveField("Message()", MatchRegexp(`volume data: .*"data" not found`))))
+	g.Expect(w.explain(t)).To(And(HaveField("Cause", podcause.CauseVolume), HaveField("Message()", ContainSubstring("volume data needs PersistentVolumeClaim data, which does not exist in namespace"))))
 }
 
 func TestWhenItCannotTellItPassesOnKarpentersMessage(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/diagnose"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -87,7 +88,11 @@ func (q *inquiry) refusedVolume(ctx context.Context) (Explanation, bool) {
 		}
 		e := q.refused(CauseVolume, fmt.Sprintf("spec.volumes[%d]", i), "its volume "+volume.Name, err, v.unboundAdvice())
 		e.Waiting = lo.Ternary(age < time.Minute, WaitingMayHelp, WaitingUnlikely)
-		if statement, others := q.missingClass(ctx, v.claim); statement != "" {
+		if v.claim == nil {
+			statement := fmt.Sprintf("its volume %s needs PersistentVolumeClaim %s, which does not exist in namespace %s, so Karpenter ignores the pod",
+				volume.Name, podspec.ClaimName(q.pod, volume), q.pod.Namespace)
+			e.Summary, e.Conflict[0].Statement = statement+".", statement
+		} else if statement, others := q.missingClass(ctx, v.claim); statement != "" {
 			e.Summary, e.Conflict[0].Statement, e.Waiting = sentences(statement+".", others), statement, WaitingUnlikely
 		}
 		return e, true
@@ -95,9 +100,9 @@ func (q *inquiry) refusedVolume(ctx context.Context) (Explanation, bool) {
 	return Explanation{}, false
 }
 
-// missingClass returns no statement unless an unbound claim names a StorageClass that does not exist. claim may be nil.
+// missingClass returns no statement unless an unbound claim names a StorageClass that does not exist.
 func (q *inquiry) missingClass(ctx context.Context, claim *corev1.PersistentVolumeClaim) (statement, others string) {
-	spec := lo.FromPtr(claim).Spec
+	spec := claim.Spec
 	wanted := lo.FromPtr(spec.StorageClassName)
 	var classes storagev1.StorageClassList
 	if wanted == "" || spec.VolumeName != "" || q.client.List(ctx, &classes) != nil {

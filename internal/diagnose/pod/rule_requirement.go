@@ -57,7 +57,7 @@ func (p *problem) requirementConstraint(ctx context.Context, i int, written karp
 			add := remedy{text: fmt.Sprintf("Add %s to the pool's requirements[%d], for %s.", value, i, written.Key), pools: setValues(values)}
 			remedies = append(remedies, p.guarded(ctx, add, c, in(r.Key, slices.Clone(values)...), s))
 		}
-		remove := remedy{text: fmt.Sprintf("%s or remove the pool's requirements[%d].", lo.Ternary(mistake, "Correct", "Widen"), i), pools: p.editPool(func(np *karpv1.NodePool) {
+		remove := remedy{text: fmt.Sprintf("%s the pool's requirements[%d], for %s.", lo.Ternary(mistake, "Correct or remove", "Remove"), i, written.Key), pools: p.editPool(func(np *karpv1.NodePool) {
 			np.Spec.Template.Spec.Requirements = slices.Delete(np.Spec.Template.Spec.Requirements, i, i+1)
 		})}
 		return append(remedies, p.guarded(ctx, remove, c, scheduling.NewRequirement(r.Key, corev1.NodeSelectorOpExists), s))

@@ -12,6 +12,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // identityLabels tell the pods of one workload apart.
@@ -20,15 +22,9 @@ var identityLabels = []string{appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLab
 // Shape is equal for pods that get the same explanation, so that one analysis serves them all.
 // It may change between releases: do not store it.
 func Shape(pod *corev1.Pod) string {
-	claims := lo.FilterMap(pod.Spec.Volumes, func(v corev1.Volume, _ int) (string, bool) {
-		if v.Ephemeral != nil {
-			return pod.Name + "-" + v.Name, true
-		}
-		return lo.FromPtr(v.PersistentVolumeClaim).ClaimName, v.PersistentVolumeClaim != nil
-	})
 	hash := sha256.New()
 	lo.Must0(json.NewEncoder(hash).Encode([]any{
-		pod.Namespace, lo.OmitByKeys(pod.Labels, identityLabels), claims, podutils.HasDRARequirements(pod),
+		pod.Namespace, lo.OmitByKeys(pod.Labels, identityLabels), podspec.ClaimNames(pod), podutils.HasDRARequirements(pod),
 		pod.Spec.SchedulerName, pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations, pod.Spec.TopologySpreadConstraints,
 		resources.Ceiling(pod).Requests, scheduling.GetHostPorts(pod), workloadOf(pod), pod.Annotations[limitRangerAnnotation],
 		lo.Map(containersOf(pod), func(c *corev1.Container, _ int) []any { return []any{c.Name, c.Resources.Requests} }),

@@ -8,6 +8,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/plugin/cost"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -44,7 +45,7 @@ func costTables(r cost.Report) []costTable {
 			nodes += fmt.Sprintf(" (%d with no price)", pool.UnpricedNodes)
 		}
 		if pool.Floor != nil && !pools.rows[i].several {
-			floor = wholeDollars(int64(pool.Floor.Dollars() * hoursInMonth))
+			floor = wholeDollars(int64(pool.Floor.Dollars() * prices.HoursInMonth))
 		}
 		pools.rows[i].cells = append(pools.rows[i].cells, floor, nodes)
 	}
@@ -73,9 +74,9 @@ func shareOut(total int64, s cost.Split) []int64 {
 	return cost.Apportion(total, []float64{s.Requested.Dollars(), s.DaemonSets.Dollars(), s.Idle.Dollars()})
 }
 
-func dollarsAMonth(m cost.Money) int64 { return int64(math.Round(m.Dollars() * hoursInMonth)) }
+func dollarsAMonth(m cost.Money) int64 { return int64(math.Round(m.Dollars() * prices.HoursInMonth)) }
 
-func wholeDollars(dollars int64) string { return monthly(float64(dollars) / hoursInMonth) }
+func wholeDollars(dollars int64) string { return monthly(float64(dollars) / prices.HoursInMonth) }
 
 // costSummary is the bill and the floor.
 func costSummary(r cost.Report) []planRow {
@@ -95,7 +96,7 @@ func costSummary(r cost.Report) []planRow {
 	floor, least := row("Floor"), lo.FromPtr(r.Floor).Dollars()
 	switch {
 	case least > 0:
-		floor = floor.say("%s a month: these pods cannot run for less in these pools. The bill is %.2f times that.", wholeDollars(int64(least*hoursInMonth)), r.Hourly.Dollars()/least)
+		floor = floor.say("%s a month: these pods cannot run for less in these pools. The bill is %.2f times that.", wholeDollars(int64(least*prices.HoursInMonth)), r.Hourly.Dollars()/least)
 	case r.FloorDoubt != "":
 		floor = floor.say("Not known.")
 	default:

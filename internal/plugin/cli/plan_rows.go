@@ -9,13 +9,12 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/plugin/plan"
 	"github.com/plumbline/plumbline/internal/plugin/rehearsal"
 	"github.com/plumbline/plumbline/internal/text"
 )
-
-const hoursInMonth = 730
 
 // restRows are the rows of a plan that are about no one edit, kind by kind.
 func restRows(p plan.Plan) [][]planRow {
@@ -184,7 +183,7 @@ func percentage(change, of float64) string {
 
 // monthly is in whole dollars, as in "$1,104".
 func monthly(hourly float64) string {
-	digits := strconv.Itoa(int(math.Round(hourly * hoursInMonth)))
+	digits := strconv.Itoa(int(math.Round(hourly * prices.HoursInMonth)))
 	for i := len(digits) - 3; i > 0; i -= 3 {
 		digits = digits[:i] + "," + digits[i:]
 	}

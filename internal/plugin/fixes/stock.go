@@ -28,20 +28,8 @@ func (t *Trial) inStock(sold cluster.TypesFor) cluster.TypesFor {
 	return func(ctx context.Context, pool *karpv1.NodePool, class *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error) {
 		types, err := sold(ctx, pool, class)
 		list, _ := t.picture.Prices()
-		if list == nil && len(t.refused) == 0 {
-			return types, err
-		}
-		for _, it := range types {
-			it.Offerings = lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering {
-				offering := instancetypes.OfferingOf(it, o)
-				row, listed := list.Row(offering)
-				if refused := listed && !row.Available || among(offering, t.refused); !refused || !o.Available {
-					return o
-				}
-				own := *o
-				own.Available = false
-				return &own
-			})
+		if list != nil || len(t.refused) > 0 {
+			instancetypes.Withhold(types, func(o prices.Offering) bool { return list.Avoids(o) || among(o, t.refused) })
 		}
 		return types, err
 	}

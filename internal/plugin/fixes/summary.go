@@ -7,12 +7,10 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/text"
 )
-
-// hoursInMonth is the figure that AWS goes by.
-const hoursInMonth = 730
 
 // Summary is a fix's effect in one line, or why it was not rehearsed. It is empty for a fix that has been through no trial.
 func Summary(fix diagnose.Fix) string {
@@ -51,5 +49,5 @@ func bill(hourly *float64) string {
 	if amount < 0.0005 {
 		return "The bill stays the same."
 	}
-	return fmt.Sprintf("It %s $%.*f an hour, or $%.0f a month.", lo.Ternary(*hourly < 0, "saves", "costs"), lo.Ternary(amount < 0.1, 3, 2), amount, amount*hoursInMonth)
+	return fmt.Sprintf("It %s $%.*f an hour, or $%.0f a month.", lo.Ternary(*hourly < 0, "saves", "costs"), lo.Ternary(amount < 0.1, 3, 2), amount, amount*prices.HoursInMonth)
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster"
+	"github.com/plumbline/plumbline/internal/cluster/instancetypes"
 	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	nodecause "github.com/plumbline/plumbline/internal/diagnose/node"
@@ -103,20 +104,10 @@ func (s *Search) readPresent(ctx context.Context) (*rehearsal.Present, error) {
 // launchable is what is in stock, less what EC2 keeps refusing.
 func (s *Search) launchable(ctx context.Context, of *karpv1.NodePool, class *awsv1.EC2NodeClass) ([]*cloudprovider.InstanceType, error) {
 	types, err := s.picture.InStock(ctx, of, class)
-	if err != nil || len(s.refused) == 0 {
-		return types, err
+	if len(s.refused) > 0 {
+		instancetypes.Withhold(types, func(o prices.Offering) bool { return s.refused[o] })
 	}
-	for _, it := range types {
-		it.Offerings = lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering {
-			if !s.refused[prices.Offering{Type: it.Name, CapacityType: o.CapacityType(), Zone: o.Zone()}] {
-				return o
-			}
-			refused := *o
-			refused.Available = false
-			return &refused
-		})
-	}
-	return types, nil
+	return types, err
 }
 
 func (s *Search) read(ctx context.Context) error {

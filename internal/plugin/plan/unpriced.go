@@ -142,9 +142,5 @@ func (c *comparison) priceDoubtAbout(ctx context.Context, claim *karpv1.NodeClai
 // admits tells whether the pool's labels and taints allow all of the pods.
 func admits(pool *karpv1.NodePool, pods []*corev1.Pod) bool {
 	offered := requirementsOf(pool)
-	return lo.EveryBy(pods, func(pod *corev1.Pod) bool {
-		return podspec.Tolerates(pod, pool.Spec.Template.Spec.Taints) && slices.ContainsFunc(podspec.Alternatives(pod), func(wanted scheduling.Requirements) bool {
-			return offered.IsCompatible(wanted, scheduling.AllowUndefinedWellKnownLabels)
-		})
-	})
+	return lo.EveryBy(pods, func(pod *corev1.Pod) bool { return podspec.MayUse(pod)(pool.Spec.Template.Spec.Taints, offered) })
 }

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
@@ -52,12 +51,8 @@ func (w *world) aimOf(object *corev1.Pod) *aim {
 
 // usable never leaves out a pool that could make a node for the pod.
 func usable(object *corev1.Pod, pools []*group) []*group {
-	alternatives := podspec.Alternatives(object)
-	return lo.Filter(pools, func(g *group, _ int) bool {
-		return podspec.Tolerates(object, g.pool.Spec.Template.Spec.Taints) && slices.ContainsFunc(alternatives, func(wanted scheduling.Requirements) bool {
-			return g.template.IsCompatible(wanted, scheduling.AllowUndefinedWellKnownLabels)
-		})
-	})
+	mayUse := podspec.MayUse(object)
+	return lo.Filter(pools, func(g *group, _ int) bool { return mayUse(g.pool.Spec.Template.Spec.Taints, g.template) })
 }
 
 // look brings the aim's lists up to the world's nodes.

@@ -91,10 +91,10 @@ func (c *catalogue) rate(needs typeNeeds, limited []corev1.ResourceName) ratedTy
 		}
 		rated := &ratedType{allowedType: it, kind: kinds[kind]}
 		for _, name := range needs.resources {
-			rated.scores = append(rated.scores, amount(it.Allocatable(), name))
+			rated.scores = append(rated.scores, podspec.Amount(it.Allocatable(), name))
 		}
 		for _, name := range limited {
-			rated.scores = append(rated.scores, -amount(it.Capacity, name))
+			rated.scores = append(rated.scores, -podspec.Amount(it.Capacity, name))
 		}
 		rated.scores = append(rated.scores, float64(lo.Ternary(needs.volumes, lo.Sum(lo.Values(upstream.VolumeLimits(it.InstanceType))), 0)))
 		rated.scores = append(rated.scores, lo.Map(it.prices, func(price float64, _ int) float64 { return -price })...)
@@ -103,15 +103,10 @@ func (c *catalogue) rate(needs typeNeeds, limited []corev1.ResourceName) ratedTy
 	return ratedTypes{all, frontier(all, slices.Clone)}
 }
 
-func amount(list corev1.ResourceList, name corev1.ResourceName) float64 {
-	quantity := list[name]
-	return quantity.AsApproximateFloat64()
-}
-
 // enough returns a function that flattens a type's scores where more is of no use to this scene.
 func (needs typeNeeds) enough(limits int) func([]float64) []float64 {
 	// The margin is for rounding.
-	most := lo.Map(needs.resources, func(name corev1.ResourceName, _ int) float64 { return amount(needs.demand, name) * 1.0001 })
+	most := lo.Map(needs.resources, func(name corev1.ResourceName, _ int) float64 { return podspec.Amount(needs.demand, name) * 1.0001 })
 	return func(scores []float64) []float64 {
 		scores = slices.Clone(scores)
 		for i := range most {
@@ -148,12 +143,14 @@ func largestWithin(types []*ratedType, limited []corev1.ResourceName, left corev
 		return nil
 	}
 	within := lo.Filter(types, func(it *ratedType, _ int) bool {
-		return lo.EveryBy(limited, func(name corev1.ResourceName) bool { return amount(it.Capacity, name) <= amount(left, name) })
+		return lo.EveryBy(limited, func(name corev1.ResourceName) bool {
+			return podspec.Amount(it.Capacity, name) <= podspec.Amount(left, name)
+		})
 	})
 	for _, alike := range lo.PartitionBy(within, func(it *ratedType) int { return it.kind }) {
 		for _, name := range limited {
 			largest = append(largest, slices.MaxFunc(alike, func(a, b *ratedType) int {
-				return cmp.Compare(amount(a.Capacity, name), amount(b.Capacity, name))
+				return cmp.Compare(podspec.Amount(a.Capacity, name), podspec.Amount(b.Capacity, name))
 			}))
 		}
 	}

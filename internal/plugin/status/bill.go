@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-
 	"github.com/plumbline/plumbline/internal/cluster/prices"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -21,8 +18,7 @@ func (s *survey) bill(ctx context.Context, waste float64) error {
 		if claim.Status.ProviderID == "" {
 			continue
 		}
-		hourly, source := s.picture.Price(prices.Offering{
-			Type: claim.Labels[corev1.LabelInstanceTypeStable], CapacityType: claim.Labels[karpv1.CapacityTypeLabelKey], Zone: claim.Labels[corev1.LabelTopologyZone]})
+		hourly, source := s.picture.Price(prices.OfferingOfNode(claim.Labels))
 		if bill.Nodes++; source == "" {
 			bill.Unpriced++
 			continue

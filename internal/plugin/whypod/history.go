@@ -16,6 +16,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
 
@@ -90,9 +91,7 @@ func (v *investigation) claimErrors(ctx context.Context, pod *corev1.Pod, e podc
 	if e.Cause != podcause.CauseVolume {
 		return ""
 	}
-	claims := lo.Map(pod.Spec.Volumes, func(volume corev1.Volume, _ int) string {
-		return cmp.Or(lo.FromPtr(volume.PersistentVolumeClaim).ClaimName, pod.Name+"-"+volume.Name)
-	})
+	claims := podspec.ClaimNames(pod)
 	var list corev1.EventList
 	v.note("what provisioners have said", v.Direct.List(ctx, &list, client.InNamespace(pod.Namespace), client.MatchingFields{"involvedObject.kind": "PersistentVolumeClaim"}))
 	said := lo.Filter(list.Items, func(e corev1.Event, _ int) bool {

@@ -2,23 +2,16 @@ package packing
 
 import (
 	"slices"
-	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
-)
 
-const (
-	// joining is how long after one node of a launch the next may come up, and still be waited for.
-	joining = 30 * time.Second
-	// longestJoining bounds that wait in all.
-	longestJoining = 2 * time.Minute
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // Plans has the claim that each pod was last planned on.
@@ -29,8 +22,8 @@ type Plans map[types.UID]string
 //
 // While nodes boot, upstream's scheduler deals their pods out again every few seconds, the largest first and by the
 // order of the nodes' names. That seldom finds a tight plan a second time, and the pods that it leaves over would get
-// nodes twice.
-func WithoutRepeats(results scheduler.Results, pools map[string]*karpv1.NodePool, planned Plans, now time.Time) (claims []*scheduler.NodeClaim, awaited map[string][]*corev1.Pod) {
+// nodes twice. A pod whose node has come up without it is never held back: that would slow its launch.
+func WithoutRepeats(results scheduler.Results, pools map[string]*karpv1.NodePool, planned Plans) (claims []*scheduler.NodeClaim, awaited map[string][]*corev1.Pod) {
 	nodes := map[string]*scheduler.ExistingNode{}
 	for _, node := range results.ExistingNodes {
 		if node.NodeClaim != nil && pools[node.Labels()[karpv1.NodePoolLabelKey]] != nil {
@@ -40,13 +33,12 @@ func WithoutRepeats(results scheduler.Results, pools map[string]*karpv1.NodePool
 	pods := lo.Flatten(lo.Values(results.NodePoolToPodMapping()))
 	awaited = lo.PickByKeys(lo.GroupBy(pods, func(pod *corev1.Pod) string { return planned[pod.UID] }), lo.Keys(nodes))
 	stands := func(pod *corev1.Pod) bool { return awaited[planned[pod.UID]] != nil }
-	ahead := aheadOfTheirLaunch(lo.PickByKeys(nodes, lo.Keys(awaited)), now)
 	// A pod with no such plan goes where the scheduler has just put it. That may take the room of others, and so on.
 	for before := -1; before != len(awaited); {
 		before = len(awaited)
 		for name, own := range awaited {
 			node := nodes[name]
-			if !ahead.Has(name) && !mayTake(node, slices.Concat(own, slices.DeleteFunc(slices.Clone(node.Pods), stands))) {
+			if !mayTake(node, slices.Concat(own, slices.DeleteFunc(slices.Clone(node.Pods), stands))) {
 				delete(awaited, name)
 			}
 		}
@@ -59,7 +51,7 @@ func WithoutRepeats(results scheduler.Results, pools map[string]*karpv1.NodePool
 
 // isUnused tells whether a node runs nothing but DaemonSets.
 func isUnused(node *scheduler.ExistingNode) bool {
-	return amount(node.PodRequests(), corev1.ResourcePods) <= amount(node.DaemonSetRequests(), corev1.ResourcePods)
+	return podspec.Amount(node.PodRequests(), corev1.ResourcePods) <= podspec.Amount(node.DaemonSetRequests(), corev1.ResourcePods)
 }
 
 func mayTake(node *scheduler.ExistingNode, pods []*corev1.Pod) bool {
@@ -68,34 +60,4 @@ func mayTake(node *scheduler.ExistingNode, pods []*corev1.Pod) bool {
 		// kube-scheduler has had its chance to bind a pod that has no node to one that is up.
 		return taints.ToleratesPod(pod) == nil && (pod.Spec.NodeName != "" || !node.Initialized())
 	})
-}
-
-// aheadOfTheirLaunch names the nodes that have come up while others of their launch are still joining. kube-scheduler
-// has filled them with pods of those others, whose room their own pods will get. Which pods are left over shows only
-// when all have come.
-func aheadOfTheirLaunch(nodes map[string]*scheduler.ExistingNode, now time.Time) sets.Set[string] {
-	ahead := sets.New[string]()
-	for _, pool := range lo.GroupBy(lo.Values(nodes), func(node *scheduler.ExistingNode) string { return node.Labels()[karpv1.NodePoolLabelKey] }) {
-		coming, come := lo.FilterReject(pool, func(node *scheduler.ExistingNode, _ int) bool {
-			return node.Node == nil || isUnused(node) && !node.Initialized()
-		})
-		if !slices.ContainsFunc(come, func(node *scheduler.ExistingNode) bool { return now.Sub(upSince(node)) < joining }) {
-			continue
-		}
-		for _, node := range come {
-			if now.Sub(upSince(node)) < longestJoining && slices.ContainsFunc(coming, func(other *scheduler.ExistingNode) bool {
-				return other.NodeClaim.CreationTimestamp.Sub(node.NodeClaim.CreationTimestamp.Time).Abs() < joining
-			}) {
-				ahead.Insert(node.NodeClaim.Name)
-			}
-		}
-	}
-	return ahead
-}
-
-func upSince(node *scheduler.ExistingNode) time.Time {
-	if initialized := node.NodeClaim.StatusConditions().Get(karpv1.ConditionTypeInitialized); initialized.IsTrue() {
-		return initialized.LastTransitionTime.Time
-	}
-	return node.Node.CreationTimestamp.Time
 }

@@ -89,7 +89,7 @@ func (c *catalogue) groupsOf(nodes []*Node, budget int) []Group {
 	for _, members := range all {
 		g := Group{Nodes: members}
 		g.promise = lo.SumBy(members, func(node *Node) float64 { return waste[node] }) - leastSaving*g.Price()
-		pods := lo.SumBy(members, func(node *Node) float64 { return amount(node.Requests, corev1.ResourcePods) })
+		pods := lo.SumBy(members, func(node *Node) float64 { return podspec.Amount(node.Requests, corev1.ResourcePods) })
 		if g.promise > 0 && len(members) <= budget && (len(members) == 1 || pods <= mostMovedPods) {
 			groups = append(groups, g)
 		}

@@ -9,6 +9,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // headroom is what is left of one limit of a pool.
@@ -19,17 +21,12 @@ type headroom struct {
 	reserve float64
 }
 
-func amount(list corev1.ResourceList, name corev1.ResourceName) float64 {
-	quantity := list[name]
-	return quantity.AsApproximateFloat64()
-}
-
 // takenBy is how much of the limit a node of the type uses.
 func (h headroom) takenBy(it *cloudprovider.InstanceType) float64 {
 	if h.resource == resources.Node {
 		return 1
 	}
-	return amount(it.Capacity, h.resource)
+	return podspec.Amount(it.Capacity, h.resource)
 }
 
 // newHeadroom counts as upstream does: each node that stays, and the largest type of each claim that is kept as it is.
@@ -41,12 +38,12 @@ func newHeadroom(pool *karpv1.NodePool, plain scheduler.Results, kept []*schedul
 	for name, limit := range pool.Spec.Limits {
 		h := headroom{resource: name, left: limit.AsApproximateFloat64()}
 		// A node takes more than its pods ask for.
-		if h.reserve = h.left/10 + 2*amount(waiting, name); name == resources.Node {
+		if h.reserve = h.left/10 + 2*podspec.Amount(waiting, name); name == resources.Node {
 			h.reserve = h.left/2 + float64(len(plain.PodErrors))
 		}
 		for _, node := range plain.ExistingNodes {
 			if node.Labels()[karpv1.NodePoolLabelKey] == pool.Name {
-				h.left -= amount(node.Capacity(), name)
+				h.left -= podspec.Amount(node.Capacity(), name)
 			}
 		}
 		for _, claim := range kept {

@@ -193,3 +193,9 @@ func hostPorts(pod *corev1.Pod) (all []hostPort) {
 	}
 	return all
 }
+
+// Amount is how much of a resource a list has, in whole CPUs, bytes or items.
+func Amount(list corev1.ResourceList, name corev1.ResourceName) float64 {
+	quantity := list[name]
+	return quantity.AsApproximateFloat64()
+}

@@ -93,9 +93,32 @@ func Tolerates(pod *corev1.Pod, taints []corev1.Taint) bool {
 	return len(Untolerated(pod, taints)) == 0
 }
 
+// MayUse returns a test of whether a pool, with these taints and requirements, could make a node for the pod.
+func MayUse(pod *corev1.Pod) func([]corev1.Taint, scheduling.Requirements) bool {
+	alternatives := Alternatives(pod)
+	return func(taints []corev1.Taint, offered scheduling.Requirements) bool {
+		return Tolerates(pod, taints) && slices.ContainsFunc(alternatives, func(wanted scheduling.Requirements) bool {
+			return offered.IsCompatible(wanted, scheduling.AllowUndefinedWellKnownLabels)
+		})
+	}
+}
+
 // ClaimVolumes returns the volumes that have a PersistentVolumeClaim, and so may tie the pod to some nodes.
 func ClaimVolumes(pod *corev1.Pod) []corev1.Volume {
 	return lo.Filter(pod.Spec.Volumes, func(v corev1.Volume, _ int) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+}
+
+// ClaimName is that of the PersistentVolumeClaim behind one of those volumes. An ephemeral volume's is made from the pod's.
+func ClaimName(pod *corev1.Pod, volume corev1.Volume) string {
+	if volume.PersistentVolumeClaim != nil {
+		return volume.PersistentVolumeClaim.ClaimName
+	}
+	return pod.Name + "-" + volume.Name
+}
+
+// ClaimNames has that name for each of the pod's claims.
+func ClaimNames(pod *corev1.Pod) []string {
+	return lo.Map(ClaimVolumes(pod), func(volume corev1.Volume, _ int) string { return ClaimName(pod, volume) })
 }
 
 // HasClaims tells whether the pod has any ClaimVolumes.
