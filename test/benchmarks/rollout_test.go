@@ -2,6 +2,7 @@ package benchmarks_test
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"strconv"
 	"testing"
@@ -34,13 +35,23 @@ func BenchmarkRolloutBrokenImage(b *testing.B) {
 	NewWithT(b).Expect(ours["nodes-replaced"]).To(BeEquivalentTo(1))
 }
 
-// BenchmarkRolloutLarge rolls 1,000 full nodes, or ROLLOUT_NODES, in 12 pools with a budget of 10%.
+// BenchmarkRolloutLarge rolls 1,000 full nodes, or ROLLOUT_NODES, in 12 pools with a budget of 10%. It is one pair. The
+// official controller goes second, and is stopped after twice Plumbline's time: the target is that it is not done by then.
 func BenchmarkRolloutLarge(b *testing.B) {
 	nodes := lo.Must(strconv.Atoi(cmp.Or(os.Getenv("ROLLOUT_NODES"), "1000")))
-	ratios, ours := compareRolls(b, roll{mode: apis.Careful, pools: min(12, max(1, nodes/40)), nodes: nodes, budget: "10%", podsPerNode: 3, cpu: "1200m", limit: time.Hour})
+	r := roll{mode: apis.Careful, pools: min(12, max(1, nodes/40)), nodes: nodes, budget: "10%", podsPerNode: 3, cpu: "1200m", limit: time.Hour}
+	measure := func(binary environment.Binary) (measured figures) {
+		b.Run(string(binary), func(b *testing.B) { measured = r.run(b, newEnvironment(b), binary) })
+		fmt.Printf("    %s: %s\n", binary, measured)
+		return measured
+	}
+	ours := measure(environment.Plumbline)
+	r.limit = 2 * time.Duration(ours["seconds"]) * time.Second
+	stock := measure(environment.Stock)
 	g := NewWithT(b)
 	g.Expect(ours["budget-used-%"]).To(BeNumerically(">=", 80))
-	g.Expect(ratios["seconds"]).To(BeNumerically("<=", 0.5))
+	g.Expect(ours["nodes-left"]).To(BeZero())
+	g.Expect(stock["nodes-left"]).To(BeNumerically(">", 0))
 }
 
 // compareRolls returns the ratios of the medians, and Plumbline's own medians.

@@ -65,7 +65,7 @@ func (r roll) run(b *testing.B, env *environment.Environment, binary environment
 	took, pods := time.Since(began), r.nodes/r.pools*r.pools*r.podsPerNode
 	return figures{
 		"seconds": took.Seconds(), "moves/100-pods": 100 * float64(stopCounting()-pods) / float64(pods), "zones-at-once": float64(seen.zones),
-		"nodes-replaced": float64(len(old) - left), "nodes-after": float64(len(listClaims(ctx, env))),
+		"nodes-replaced": float64(len(old) - left), "nodes-left": float64(left), "nodes-after": float64(len(listClaims(ctx, env))),
 		"budget-used-%": 100 * float64(seen.used) / float64(max(seen.allowed, 1)), "cpu-s": usage(controller)["cpu-s"] - before["cpu-s"],
 	}
 }
