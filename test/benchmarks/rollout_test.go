@@ -35,23 +35,29 @@ func BenchmarkRolloutBrokenImage(b *testing.B) {
 	NewWithT(b).Expect(ours["nodes-replaced"]).To(BeEquivalentTo(1))
 }
 
-// BenchmarkRolloutLarge rolls 1,000 full nodes, or ROLLOUT_NODES, in 12 pools with a budget of 10%. It is one pair. The
-// official controller goes second, and is stopped after twice Plumbline's time: the target is that it is not done by then.
+// BenchmarkRolloutLarge rolls 1,000 full nodes, or ROLLOUT_NODES, in 12 pools with a budget of 10%. Then the official
+// controller rolls the same fleet again, for as long as Plumbline took. The target is that it is not half done by then.
 func BenchmarkRolloutLarge(b *testing.B) {
 	nodes := lo.Must(strconv.Atoi(cmp.Or(os.Getenv("ROLLOUT_NODES"), "1000")))
 	r := roll{mode: apis.Careful, pools: min(12, max(1, nodes/40)), nodes: nodes, budget: "10%", podsPerNode: 3, cpu: "1200m", limit: time.Hour}
-	measure := func(binary environment.Binary) (measured figures) {
-		b.Run(string(binary), func(b *testing.B) { measured = r.run(b, newEnvironment(b), binary) })
-		fmt.Printf("    %s: %s\n", binary, measured)
-		return measured
-	}
-	ours := measure(environment.Plumbline)
-	r.limit = 2 * time.Duration(ours["seconds"]) * time.Second
-	stock := measure(environment.Stock)
-	g := NewWithT(b)
-	g.Expect(ours["budget-used-%"]).To(BeNumerically(">=", 80))
+	g, ctx, env := NewWithT(b), b.Context(), newEnvironment(b)
+	controller := start(ctx, b, env, environment.Plumbline)
+	pools := r.launch(ctx, env)
+	ours := r.measure(ctx, env, controller, pools, rollNewImage)
+	fmt.Printf("    Plumbline %s\n", ours)
+	controller.Kill()
+
+	controller, r.limit = start(ctx, b, env, environment.Stock), time.Duration(ours["seconds"])*time.Second
+	until(ctx, 5*time.Second, func() bool {
+		synced, _ := controller.Metric(ctx, "karpenter_cluster_state_synced")
+		return synced == 1
+	})
+	awaitQuiet(ctx)
+	stock := r.measure(ctx, env, controller, pools, "echo newer image")
+	fmt.Printf("    stock %s\n", stock)
 	g.Expect(ours["nodes-left"]).To(BeZero())
-	g.Expect(stock["nodes-left"]).To(BeNumerically(">", 0))
+	g.Expect(ours["budget-used-%"]).To(BeNumerically(">=", 80))
+	g.Expect(stock["nodes-replaced"]).To(BeNumerically("<=", stock["nodes-left"]))
 }
 
 // compareRolls returns the ratios of the medians, and Plumbline's own medians.

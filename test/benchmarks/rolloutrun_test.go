@@ -45,19 +45,23 @@ func (r roll) run(b *testing.B, env *environment.Environment, binary environment
 	ctx := b.Context()
 	lo.Must0(env.Reset(ctx, seed))
 	controller := start(ctx, b, env, binary)
-	pools := r.launch(ctx, env)
+	return r.measure(ctx, env, controller, r.launch(ctx, env), rollNewImage)
+}
+
+// measure gives the class new user data, and watches the roll.
+func (r roll) measure(ctx context.Context, env *environment.Environment, controller *environment.Controller, pools []*karpv1.NodePool, script string) figures {
 	skipTagging(ctx, env)
 	delays := awssim.DefaultDelays()
 	delays.Pending = rollBootTime
 	env.AWS.SetDelays(delays)
 	if r.broken {
-		env.Agent.CrashPods(rollNewImage)
+		env.Agent.CrashPods(script)
 	}
 	old, before := sets.New(lo.Map(listClaims(ctx, env), func(c karpv1.NodeClaim, _ int) string { return c.Name })...), usage(controller)
 	stopCounting := countPods(ctx, env)
 
 	began, seen := time.Now(), &rollWatch{old: old, pools: pools}
-	lo.Must0(env.Client.Patch(ctx, environment.NodeClass("main"), client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"userData":"#!/bin/bash\n%s"}}`, rollNewImage))))
+	lo.Must0(env.Client.Patch(ctx, environment.NodeClass("main"), client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"userData":"#!/bin/bash\n%s"}}`, script))))
 	left := len(old)
 	for ; left > 0 && time.Since(began) < cmp.Or(r.limit, 20*time.Minute); left = seen.sample(listClaims(ctx, env)) {
 		time.Sleep(time.Second * time.Duration(1+r.nodes/250))

@@ -11,6 +11,7 @@ import (
 	"github.com/patrickmn/go-cache"
 	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
@@ -25,6 +26,8 @@ const (
 	rolling fallback.Step = "rollout"
 	// asideTime is how long a node that got no command leaves its turn to the others.
 	asideTime = 2 * time.Minute
+	// poolsAtOnce bounds the pools whose records are read and stored at one time.
+	poolsAtOnce = 16
 )
 
 var errOvertaken = errors.New("the roll changed during the simulation")
@@ -115,10 +118,14 @@ func (d *drift) takeTurns(ctx context.Context, budgets map[string]int, candidate
 	var chosen []*disruption.Candidate
 	turns := map[string]turn{}
 	byPool := lo.GroupBy(candidates, func(c *disruption.Candidate) string { return c.NodePool.Name })
-	for _, pool := range slices.Sorted(maps.Keys(byPool)) {
-		next, err := d.choose(ctx, pool, byPool[pool], budgets[pool])
+	for _, next := range forEachPool(ctx, byPool, func(pool string, candidates []*disruption.Candidate) turn {
+		next, err := d.choose(ctx, pool, candidates, budgets[pool])
 		logHeld(ctx, pool, err)
-		turns[pool], chosen = next, append(chosen, next.candidates...)
+		return next
+	}) {
+		if len(next.candidates) > 0 {
+			turns[next.roll.pool.Name], chosen = next, append(chosen, next.candidates...)
+		}
 	}
 	if len(chosen) == 0 {
 		return nil
@@ -159,21 +166,31 @@ func (d *drift) choose(ctx context.Context, pool string, candidates []*disruptio
 }
 
 // begin returns the commands whose steps are stored.
-func (d *drift) begin(ctx context.Context, turns map[string]turn, commands []disruption.Command) (begun []disruption.Command) {
-	for pool, group := range lo.GroupBy(commands, func(c disruption.Command) string { return c.Candidates[0].NodePool.Name }) {
+func (d *drift) begin(ctx context.Context, turns map[string]turn, commands []disruption.Command) []disruption.Command {
+	byPool := lo.GroupBy(commands, func(c disruption.Command) string { return c.Candidates[0].NodePool.Name })
+	return lo.Flatten(forEachPool(ctx, byPool, func(pool string, group []disruption.Command) []disruption.Command {
 		if turns[pool].MustLaunch && slices.ContainsFunc(group, func(c disruption.Command) bool { return len(c.Replacements) == 0 }) {
 			d.drop(group)
-			continue
+			return nil
 		}
 		claims := lo.Map(group, func(c disruption.Command, _ int) *karpv1.NodeClaim { return c.Candidates[0].NodeClaim })
 		if err := d.rolls.begin(ctx, turns[pool].roll, claims); err != nil {
 			logHeld(ctx, pool, err)
 			d.release(group)
-			continue
+			return nil
 		}
-		begun = append(begun, group...)
-	}
-	return begun
+		return group
+	}))
+}
+
+// forEachPool works on several pools at once, since each waits for the API server while the budgets stand unused. The
+// results are in the order of the pools' names. A pool whose work panics has the zero value.
+func forEachPool[In, Out any](ctx context.Context, byPool map[string]In, work func(pool string, in In) Out) []Out {
+	pools, results := slices.Sorted(maps.Keys(byPool)), make([]Out, len(byPool))
+	workqueue.ParallelizeUntil(ctx, poolsAtOnce, len(pools), func(i int) {
+		fallback.Try(ctx, rolling, func() { results[i] = work(pools[i], byPool[pools[i]]) })
+	})
+	return results
 }
 
 // drop gives up commands, and leaves their turn to other nodes.
