@@ -16,6 +16,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/cluster/snapshot"
+	"github.com/plumbline/plumbline/internal/diagnose/budgets"
 	"github.com/plumbline/plumbline/internal/diagnose/drift"
 	"github.com/plumbline/plumbline/internal/diagnose/rollout"
 	"github.com/plumbline/plumbline/internal/nodetemplate"
@@ -29,11 +30,17 @@ func stillDrifted(pool *karpv1.NodePool, subjects []nodetemplate.Subject) int {
 	})
 }
 
+// neverRolls tells whether a pool's budgets keep its drifted nodes at all hours, under either controller.
+func neverRolls(pool *karpv1.NodePool) bool {
+	allowed := budgets.Allowed(pool, 1, karpv1.DisruptionReasonDrifted, time.Now())
+	return allowed.Closed() && allowed.Opens.IsZero()
+}
+
 // troubledRolls finds the nodes that a roll is keeping because their replacements may not work.
 func (d direction) troubledRolls(ctx context.Context, view *snapshot.Snapshot, fleet snapshot.Fleet, subjects []nodetemplate.Subject) (reasons []string, err error) {
 	for _, pool := range fleet.Pools {
 		record, nodes := rollout.Of(pool), stillDrifted(pool, subjects)
-		if !d.from.Rollouts || record == nil || nodes == 0 {
+		if !d.from.Rollouts || record == nil || nodes == 0 || neverRolls(pool) {
 			continue
 		}
 		trouble, failed := troubleOf(ctx, view, pool, record)
@@ -96,7 +103,9 @@ func (d direction) rolloutNote(pool *karpv1.NodePool, mode apis.RolloutMode, dri
 		return ""
 	}
 	note := fmt.Sprintf("The official controller ignores %s. It replaces drifted nodes as fast as the budgets allow, and never halts.", settingOn(pool, apis.RolloutAnnotation))
-	if drifted > 0 {
+	if drifted > 0 && neverRolls(pool) {
+		note += fmt.Sprintf(" A budget keeps the pool's %s, but consolidation may still replace one.", text.Count(drifted, "drifted node"))
+	} else if drifted > 0 {
 		note += fmt.Sprintf(" The pool has %s%s.", text.Count(drifted, "drifted node"), lo.Ternary(mode == apis.ByZone, ", which would go in all zones at once", ""))
 	}
 	if record != nil {

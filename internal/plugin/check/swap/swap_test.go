@@ -9,6 +9,7 @@ import (
 	"github.com/onsi/gomega/types"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -101,6 +102,14 @@ func TestASwapCoversWhatOnlyOneControllerReads(t *testing.T) {
 			rolling("")(c)
 			c.Pool.StatusConditions().SetFalse(karpv1.ConditionTypeNodeClassReady, "Invalid", "no such role")
 		}, reason("The pool is not Ready: no such role.")},
+		"a halted roll with a budget of no nodes": {toOfficial, func(c *cluster) {
+			rolling(`,"halt":{"cause":"PodsNotReady","evidence":"It crashes."}`)(c)
+			c.Pool.Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: "100%"}, {Nodes: "0", Reasons: []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted}}}
+		}, note("A budget keeps the pool's 1 drifted node")},
+		"one whose budget opens again": {toOfficial, func(c *cluster) {
+			rolling(`,"halt":{"cause":"PodsNotReady","evidence":"It crashes."}`)(c)
+			c.Pool.Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: "0", Schedule: new("@daily"), Duration: &metav1.Duration{Duration: 23 * time.Hour}}}
+		}, reason("would go on to replace 1 node")},
 		"a halt that was just overruled": {toOfficial, func(c *cluster) {
 			rolling("")(c)
 			fresh, pod := c.Claim.DeepCopy(), &corev1.Pod{Spec: corev1.PodSpec{NodeName: "fresh"}, Status: corev1.PodStatus{Phase: corev1.PodRunning}}
