@@ -68,11 +68,12 @@ func (h *History) Churn(pool *karpv1.NodePool) *Churn {
 	if slices.Sort(spans); len(spans) > 0 {
 		c.MedianLifeSeconds = int(max(spans[len(spans)/2], 0).Seconds())
 	}
-	removal, gap := earlyRemovals(lives, withoutFirstRoll(ended))
+	early := earlyRemovals(lives, withoutFirstRoll(ended))
 	var fix diagnose.Fix
-	if cameUp := lo.Latest(lo.FilterMap(lives, func(l *Life, _ int) (time.Time, bool) { return l.Created, l.Registered })...); removal != "" {
-		replacements := lo.CountBy(ended, func(l *Life) bool { return l.Replacing == nodecause.RemovedConsolidated })
-		c.Cause, fix = remedy(pool, removal, gap, 2*replacements > len(ended))
+	if cameUp := lo.Latest(lo.FilterMap(lives, func(l *Life, _ int) (time.Time, bool) { return l.Created, l.Registered })...); len(early) >= several {
+		gap := lo.Max(lo.Map(early, func(r earlyRemoval, _ int) time.Duration { return r.gap }))
+		replacements := lo.CountBy(early, func(r earlyRemoval) bool { return r.Replacing == nodecause.RemovedConsolidated })
+		c.Cause, fix = remedy(pool, nodecause.Removal(removedFor(early[0].Life, 0)), gap, 2*replacements > len(early))
 	} else if lo.CountBy(failed, func(l *Life) bool { return l.Ended().After(cameUp) }) >= manyFailures {
 		c.Cause = "Its launches keep failing. " + lo.LatestBy(failed, (*Life).Ended).WhyFailed()
 		fix = diagnose.Fix{Text: "If EC2 lacks capacity, allow more instance types or zones. Otherwise, why nodeclaim/NAME on the next claim says where it stops.", Unrehearsed: outsideTheCluster}
@@ -96,27 +97,36 @@ func withoutFirstRoll(ended []*Life) []*Life {
 	})
 }
 
-// earlyRemovals returns the commonest reason for which nodes went soon after their launch and soon before another's, if
-// several did, and the longest time until that next launch.
-func earlyRemovals(lives, ended []*Life) (nodecause.Removal, time.Duration) {
-	launches := lo.Map(lives, func(l *Life, _ int) time.Time { return l.Created })
-	slices.SortFunc(launches, time.Time.Compare)
-	// gaps has, by the reason of each early removal, the time until the next launch. Nodes that one launch follows
-	// count once, so that a single scale-down is no churn.
-	gaps, followed := map[string][]time.Duration{}, map[int]bool{}
+// An earlyRemoval is of a node that went soon after its launch, and soon before another's.
+type earlyRemoval struct {
+	*Life
+	// gap is the time until that next launch.
+	gap time.Duration
+}
+
+// earlyRemovals returns those of the commonest reason. Nodes that one launch follows count once, so that a single
+// scale-down is no churn.
+func earlyRemovals(lives, ended []*Life) []earlyRemoval {
+	launches := slices.SortedStableFunc(slices.Values(lives), func(a, b *Life) int { return a.Created.Compare(b.Created) })
+	forPods := lo.Filter(launches, func(l *Life, _ int) bool { return l.Replacing == "" })
 	slices.SortStableFunc(ended, func(a, b *Life) int { return cmp.Or(a.Ended().Compare(b.Ended()), cmp.Compare(a.Claim, b.Claim)) })
-	var early []string
+	var early []earlyRemoval
+	followed := map[*Life]bool{}
 	for _, l := range ended {
-		next, _ := slices.BinarySearchFunc(launches, l.Ended(), time.Time.Compare)
-		if l.Ended().Sub(l.Created) < shortLife && next < len(launches) && !followed[next] && launches[next].Sub(l.Ended()) < shortLife {
-			reason := removedFor(l, 0)
-			gaps[reason], early, followed[next] = append(gaps[reason], launches[next].Sub(l.Ended())), append(early, reason), true
+		// Consolidation that replaces one node after another is at work, and no pods have come back for them.
+		unneeded := l.Removal == nodecause.RemovedEmpty || l.Removal == nodecause.RemovedConsolidated
+		later := lo.Ternary(unneeded && l.Replacing != nodecause.RemovedConsolidated, forPods, launches)
+		next, _ := slices.BinarySearchFunc(later, l.Ended(), func(launch *Life, at time.Time) int { return launch.Created.Compare(at) })
+		if l.Ended().Sub(l.Created) >= shortLife || next == len(later) || followed[later[next]] {
+			continue
+		}
+		if gap := later[next].Created.Sub(l.Ended()); gap < shortLife {
+			early, followed[later[next]] = append(early, earlyRemoval{l, gap}), true
 		}
 	}
-	if commonest := lo.FirstOrEmpty(tally(early)); commonest.Nodes >= several {
-		return nodecause.Removal(commonest.Name), slices.Max(gaps[commonest.Name])
-	}
-	return "", 0
+	reasonOf := func(r earlyRemoval, _ int) string { return removedFor(r.Life, 0) }
+	commonest := lo.FirstOrEmpty(tally(lo.Map(early, reasonOf))).Name
+	return lo.Filter(early, func(r earlyRemoval, i int) bool { return reasonOf(r, i) == commonest })
 }
 
 func removedFor(l *Life, _ int) string { return string(cmp.Or(l.Removal, nodecause.RemovedUnknown)) }

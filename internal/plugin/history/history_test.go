@@ -85,3 +85,21 @@ func TestChurnByDriftNeedsReplacementsThatDrift(t *testing.T) {
 	roll(15)
 	g.Expect(h.Churn(pool).Cause).To(ContainSubstring("drift soon after"))
 }
+
+func TestChurnByConsolidationNeedsPodsThatComeBackOrReplacementsThatGo(t *testing.T) {
+	g, h, pool := NewWithT(t), &History{}, &karpv1.NodePool{}
+	pool.Spec.Disruption.ConsolidateAfter = karpv1.MustParseNillableDuration("0s")
+	minute := func(n int) time.Time { return time.Date(2030, 1, 1, 0, n, 0, 0, time.UTC) }
+	// shrink replaces the last four nodes, one at a time.
+	shrink := func(from int) {
+		for i, old := range h.lives[len(h.lives)-4:] {
+			old.Removal, old.Ending = nodecause.RemovedConsolidated, minute(from+2*i+1)
+			h.lives = append(h.lives, &Life{Created: minute(from + 2*i), Registered: true, Replacing: nodecause.RemovedConsolidated})
+		}
+	}
+	h.lives = lo.Times(4, func(int) *Life { return &Life{Created: minute(0), Registered: true} })
+	shrink(5)
+	g.Expect(h.Churn(pool)).To(And(HaveField("Removed", 4), HaveField("Churning", false)))
+	shrink(15)
+	g.Expect(h.Churn(pool).Cause).To(ContainSubstring("keeps removing the nodes that it has just launched"))
+}
