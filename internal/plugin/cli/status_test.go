@@ -160,7 +160,7 @@ func TestStatusGroupsByCauseWorstFirst(t *testing.T) {
 		"Problem Rolls: 2 nodes drifted and stalled (PodDisruptionBudget): NodePool main",
 		"Problem Rolls: 1 node drifted and waiting behind leaving, which is stuck deleting",
 		"Problem Configuration: 1 error (MalformedID): EC2NodeClass main",
-		"Warning Churn: NodePool main is churning: 5 removals on record, and it has 5 nodes",
+		"Warning Churn: NodePool main is churning: 5 failures to launch on record, and it has 5 nodes",
 	}))
 	expectCommandsToWork(t, s.Reader(), report)
 	expectTheSameStatusFromASnapshot(t, s.Reader(), report)
@@ -239,6 +239,7 @@ func TestStatusNeverCallsHealthyWhatItCouldNotRead(t *testing.T) {
 	}
 	tenant := partlyForbidden{s.server(), []string{"List"}}
 	g.Expect(execute(t, tenant, "", "status", types)).To(And(HaveField("Code", exitFailed), HaveField("Stderr", ContainSubstring("forbidden"))))
+	g.Expect(execute(t, tenant, "", "status", "-n", "shop", types)).To(And(HaveField("Code", exitFindings), HaveField("Stdout", ContainSubstring("shop, where none is waiting"))))
 
 	s.Objects = append(s.Objects, pendingPod("shop", "web-1", "web", "12"), podEvent("web-1", "karpenter", "FailedScheduling", "no \x1b[2Jtype", time.Minute))
 	tenant.Reader = s.server()

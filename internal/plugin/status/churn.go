@@ -42,8 +42,12 @@ func (s *survey) churn(ctx context.Context, past *history.History) {
 		c := lo.FromPtr(past.Churn(pool))
 		if removed[pool.Name] = c.Removed + c.FailedLaunches; c.Churning {
 			churning = true
+			record := text.Count(c.Removed, "removal")
+			if c.FailedLaunches > 0 {
+				record = lo.Ternary(c.Removed > 0, record+" and ", "") + text.Count(c.FailedLaunches, "failure") + " to launch"
+			}
 			s.add(Line{Level: Warning, Topic: Churn, Objects: []string{pool.Name}, Command: s.Commands.plugin("why", "nodepool/"+pool.Name), Detail: c.Cause,
-				Summary: fmt.Sprintf("NodePool %s is churning: %s on record, and it has %s", pool.Name, text.Count(removed[pool.Name], "removal"), text.Count(nodes[pool.Name], "node"))})
+				Summary: fmt.Sprintf("NodePool %s is churning: %s on record, and it has %s", pool.Name, record, text.Count(nodes[pool.Name], "node"))})
 		}
 	}
 	if churning {

@@ -29,7 +29,8 @@ func (s *survey) pods(ctx context.Context) error {
 			return err
 		}
 		report = own
-		s.unknown(Pods, "Could be read only in namespace "+s.Namespace, err.Error())
+		none := lo.Ternary(len(own.Groups) == 0, ", where none is waiting", "")
+		s.unknown(Pods, "Could be read only in namespace "+s.Namespace+none, err.Error())
 	case err != nil:
 		return err
 	case len(report.Unread) > 0:

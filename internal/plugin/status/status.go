@@ -47,7 +47,8 @@ func Ask(ctx context.Context, picture *cluster.Picture, q Question) (Report, err
 	}
 	s := &survey{Question: q, picture: picture, report: Report{Cuts: []Cut{}}}
 	s.controller(ctx)
-	s.unread(s.pods(ctx), Pods)
+	podsErr := s.pods(ctx)
+	s.unread(podsErr, Pods)
 	past, pastErr := s.readPast(ctx)
 	waste, err := s.nodes(ctx, past)
 	s.unread(err, Nodes, Rolls)
@@ -57,7 +58,7 @@ func Ask(ctx context.Context, picture *cluster.Picture, q Question) (Report, err
 	}
 	s.unread(s.bill(ctx, waste), Cost)
 
-	if fleetErr != nil && lo.EveryBy(s.report.Lines, func(l Line) bool { return l.Level == Unknown }) {
+	if fleetErr != nil && podsErr != nil && lo.EveryBy(s.report.Lines, func(l Line) bool { return l.Level == Unknown }) {
 		return Report{}, fleetErr
 	}
 	slices.SortStableFunc(s.report.Lines, worstFirst)
