@@ -205,6 +205,11 @@ func TestWhatTheRehearsalDoesNotFinishIsUnknown(t *testing.T) {
 func TestAPoolThatNeverSettlesIsNamed(t *testing.T) {
 	w, _ := runningOn(teamPool, onePerNode, "m5.large", "subnet-a1")
 	NewWithT(t).Expect(w.plan(merged(teamPool, `{spec: {template: {spec: {expireAfter: 10m}}}}`)).Restless).To(ConsistOf(HaveField("Message", HavePrefix("NodePool main never settles"))))
+	aged := func(age string) []plan.Restless {
+		return w.plan(merged(teamPool, `{metadata: {annotations: {plumbline/max-age: `+age+`}}}`)).Restless
+	}
+	NewWithT(t).Expect(aged("5m")).To(ConsistOf(HaveField("Message", ContainSubstring("drifts at an age of 5m"))))
+	NewWithT(t).Expect(aged("90m")).To(BeEmpty())
 }
 
 func TestALostZoneStrandsOnlyWhatIsTiedToIt(t *testing.T) {

@@ -13,11 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/plumbline/plumbline/internal/apis"
 	"github.com/plumbline/plumbline/internal/diagnose"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
-// shortLife is the expireAfter up to which a pool is said never to rest.
+// shortLife is the expireAfter, or the max-age, up to which a pool is said never to rest.
 const shortLife = time.Hour
 
 // outcome uses the world up: to find the pods that would be stranded later, it plays on.
@@ -98,11 +99,14 @@ func (w *world) departure(n *node) Departure {
 func (w *world) restless() map[string]string {
 	why := map[string]string{}
 	for _, g := range w.pools {
+		age, _ := apis.MaxAgeOf(g.pool)
 		switch life := g.pool.Spec.Template.Spec.ExpireAfter.Duration; {
 		case g.restless:
 			why[g.name] = "consolidation keeps replacing its nodes with nodes like them"
 		case g.version > 0 && len(g.nodes) > 0 && life != nil && *life <= shortLife:
 			why[g.name] = fmt.Sprintf("each of its new nodes expires after %s", duration.HumanDuration(*life))
+		case w.cluster.Rollouts && len(g.nodes) > 0 && age > 0 && age <= shortLife:
+			why[g.name] = fmt.Sprintf("each of its nodes drifts at an age of %s", duration.HumanDuration(age))
 		}
 	}
 	return why
