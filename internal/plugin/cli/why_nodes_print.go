@@ -94,7 +94,8 @@ func (a *app) describeNodes(question whynode.Question, report whynode.Report) st
 	if more := len(report.Removals) - mostRemovals; more > 0 {
 		removals = append(removals, fmt.Sprintf("and %d more; -o json has them all", more))
 	} else if report.NodePool != nil && len(removals)+len(report.Churn) == 0 {
-		removals = []string{"none on record; only Plumbline's controller reports them, in events that last about an hour"}
+		who := lo.Ternary(a.picture.Controller.Plumbline, "they are reported", "only Plumbline's controller reports them,")
+		removals = []string{"none on record; " + who + " in events that last about an hour"}
 	}
 	out.addList("Recent removals", removals)
 	a.describeBackground(out, report)

@@ -176,6 +176,6 @@ func (c *cluster) failureWords(failed history.Failures, pool string) string {
 	case failed.Count == 1:
 		return fmt.Sprintf("Karpenter tried to replace it %s, and the launch failed.", ago)
 	default:
-		return fmt.Sprintf("Karpenter has tried to replace it %d times, the last %s, and each launch failed.", failed.Count, ago)
+		return fmt.Sprintf("Karpenter has tried %d launches to replace it, the last %s, and each failed.", failed.Count, ago)
 	}
 }

@@ -169,7 +169,7 @@ func (a *Answer) conclude(result holds.Result, blockers, causes int) {
 	case causes > 0:
 		a.dropAdvice(blockers, staysAnyway)
 	case slices.ContainsFunc(a.Reasons, func(r nodecause.Reason) bool { return r.Cause == nodecause.NoCheaperType }):
-		a.Summary = "It stays, and is as cheap as its pods allow. " + a.requested
+		a.Summary = "It stays, and no change that was tried makes it cheaper. " + a.requested
 		a.dropAdvice(blockers, staysAnyway)
 	case a.Price != nil:
 		a.Summary = "It stays, and no change that was tried would move it."

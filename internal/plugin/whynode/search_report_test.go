@@ -23,7 +23,7 @@ func TestSpotAndArm64AreChoicesAndNoWaste(t *testing.T) {
 	g, p := NewWithT(t), newPuzzle("c6a.large")
 	p.market(t)
 	p.Deployment("web", p.nodes(1, "c6a.large"), nil, "cpu=1500m")
-	g.Expect(search(t, p.Fleet, "node/n0").Nodes[0]).To(And(HaveField("Summary", HavePrefix("It stays, and is as cheap as its pods allow. They request 78% of its CPU")), HaveField("Waste", HaveValue(BeZero())),
+	g.Expect(search(t, p.Fleet, "node/n0").Nodes[0]).To(And(HaveField("Summary", HavePrefix("It stays, and no change that was tried makes it cheaper. They request 78% of its CPU")), HaveField("Waste", HaveValue(BeZero())),
 		HaveField("Fixes", ConsistOf(HaveField("Choice", holds.Spot), HaveField("Choice", holds.Arm64)))))
 }
 
@@ -33,7 +33,7 @@ func TestAFailedReplacementIsBlamedOnlyOnItsOwnNode(t *testing.T) {
 	p.Deployment("web", nodes, apart("web"), "cpu=1")
 	p.refuse(nodes[0], 8*time.Minute)
 	p.refuse(nodes[0], 4*time.Minute)
-	g.Expect(search(t, p.Fleet, "node/n0").Nodes[0].Reasons).To(ContainElement(reason(nodecause.ReplacementFails, "", "replace it 2 times", "failed. EC2 answered InsufficientInstanceCapacity.")))
+	g.Expect(search(t, p.Fleet, "node/n0").Nodes[0].Reasons).To(ContainElement(reason(nodecause.ReplacementFails, "", "2 launches to replace it", "failed. EC2 answered InsufficientInstanceCapacity.")))
 	g.Expect(ask(t, p.Fleet, someFamilies(), "nodes").Nodes).To(ContainElement(And(HaveField("Name", "n1"), HaveField("Verdict", whynode.Replace))))
 }
 
