@@ -120,6 +120,7 @@ func (w podWorld) reader() client.Reader {
 	}
 	return fake.NewClientBuilder().WithObjects(lo.Map(w.Objects, func(o client.Object, _ int) client.Object { return o.DeepCopyObject().(client.Object) })...).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
+		WithIndex(&corev1.Event{}, "reason", func(o client.Object) []string { return []string{o.(*corev1.Event).Reason} }).
 		WithIndex(&corev1.Event{}, "involvedObject.kind", involved(func(r corev1.ObjectReference) string { return r.Kind })).
 		WithIndex(&corev1.Event{}, "involvedObject.name", involved(func(r corev1.ObjectReference) string { return r.Name })).Build()
 }

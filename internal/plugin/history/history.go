@@ -97,6 +97,13 @@ func List(ctx context.Context, reader client.Reader, namespace, field, value str
 	return list.Items, err
 }
 
+// NominatedClaim returns the claim that Karpenter has planned a pod on, or "" for any other event. A nomination that
+// names a node too is for one that was there already.
+func NominatedClaim(e corev1.Event) string {
+	claim, found := strings.CutPrefix(e.Message, "Pod should schedule on: nodeclaim/")
+	return lo.Ternary(e.Reason == events.Nominated && found && !strings.Contains(claim, ","), claim, "")
+}
+
 // NodeEvents returns the events of all NodeClaims, and those of removals.
 func NodeEvents(ctx context.Context, reader client.Reader) ([]corev1.Event, error) {
 	// Events about objects that have no namespace are kept in this one.
@@ -159,8 +166,7 @@ func (h *History) AddEvents(all []corev1.Event) {
 		case e.Reason == apis.ReasonNodeRemoved:
 			h.addRemoval(e)
 		case e.Reason == events.Nominated:
-			// A nomination that names a node too is for one that was there already.
-			if claim, found := strings.CutPrefix(e.Message, "Pod should schedule on: nodeclaim/"); found && !strings.Contains(claim, ",") {
+			if claim := NominatedClaim(*e); claim != "" {
 				l := h.life(claim, "")
 				l.For = append(l.For, e.Namespace+"/"+about.Name)
 			}

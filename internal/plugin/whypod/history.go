@@ -16,6 +16,7 @@ import (
 
 	"github.com/plumbline/plumbline/internal/apis"
 	podcause "github.com/plumbline/plumbline/internal/diagnose/pod"
+	"github.com/plumbline/plumbline/internal/plugin/history"
 	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 	"github.com/plumbline/plumbline/internal/text"
 )
@@ -61,15 +62,32 @@ func (v *investigation) failure(pod *corev1.Pod) string {
 const refusalMemory = 5 * time.Minute
 
 // launchError returns EC2's code if it has just refused launches for the pods, and that has kept them waiting.
-func (v *investigation) launchError(pods []*corev1.Pod) string {
-	refusals := lo.Filter(lo.FlatMap(pods, func(pod *corev1.Pod, _ int) []corev1.Event { return v.history[pod.UID] }), func(e corev1.Event, _ int) bool {
+func (v *investigation) launchError(ctx context.Context, pods []*corev1.Pod) string {
+	// One refusal is routine: Karpenter moves on to other offerings.
+	if v.failure(pods[0]) == "" && v.waited(pods[0]) < schedulerPatience {
+		return ""
+	}
+	said := lo.FlatMap(pods, func(pod *corev1.Pod, _ int) []corev1.Event { return v.history[pod.UID] })
+	refusals := lo.Filter(slices.Concat(said, v.claimRefusals(ctx, said)), func(e corev1.Event, _ int) bool {
 		return e.Reason == events.InsufficientCapacityError && v.Clock.Since(e.LastTimestamp.Time) < refusalMemory
 	})
-	// One refusal is routine: Karpenter moves on to other offerings.
-	if len(refusals) == 0 || v.failure(pods[0]) == "" && v.waited(pods[0]) < schedulerPatience {
+	if len(refusals) == 0 {
 		return ""
 	}
 	return cmp.Or(podcause.CodeIn(latest(refusals).Message), events.InsufficientCapacityError)
+}
+
+// claimRefusals returns those of the claims that pods were nominated for. Karpenter v1.14 tells the pods nothing of a
+// refusal, and later ones tell only a few each second.
+func (v *investigation) claimRefusals(ctx context.Context, ofPods []corev1.Event) []corev1.Event {
+	claims := lo.Uniq(lo.Compact(lo.Map(ofPods, func(e corev1.Event, _ int) string { return history.NominatedClaim(e) })))
+	if len(claims) > 0 && v.refusals == nil {
+		// Events about objects that have no namespace are kept in this one.
+		all, err := history.List(ctx, v.Direct, corev1.NamespaceDefault, "reason", events.InsufficientCapacityError)
+		v.note("the launches that EC2 has refused", err)
+		v.refusals = lo.GroupBy(all, func(e corev1.Event) string { return e.InvolvedObject.Kind + "/" + e.InvolvedObject.Name })
+	}
+	return lo.FlatMap(claims, func(claim string, _ int) []corev1.Event { return v.refusals["NodeClaim/"+claim] })
 }
 
 // explanation is the newest that the controller gave any of the pods, or nil.

@@ -27,6 +27,8 @@ type investigation struct {
 	// These are set once a pod needs them.
 	facts     podcause.Cluster
 	explainer *podcause.Explainer
+	// refusals has EC2's, by the kind and name of the object that was told.
+	refusals map[string][]corev1.Event
 	// unread has what could not be read, and why.
 	unread []string
 }
@@ -118,7 +120,7 @@ func (v *investigation) group(ctx context.Context, pods []*corev1.Pod) (Group, e
 		return Group{}, err
 	}
 	wait := otherWait(pod)
-	verdict := podcause.Observed{Failure: v.failure(pod), LaunchError: v.launchError(pods), Alike: len(pods), Unmarked: wait.summary != ""}
+	verdict := podcause.Observed{Failure: v.failure(pod), LaunchError: v.launchError(ctx, pods), Alike: len(pods), Unmarked: wait.summary != ""}
 	e, err := v.explainer.Explain(ctx, pod, verdict)
 	if err != nil {
 		return Group{}, err
