@@ -119,13 +119,13 @@ func TestASpotShortageIsNotBlamedOnTheLimit(t *testing.T) {
 	g.Expect(e).To(And(HaveField("Cause", podcause.CauseCapacity), HaveField("Fixes", HaveExactElements(rehearsed("Add on-demand", 1), advised("more instance types")))))
 
 	// Karpenter v1.14 tells only the claim.
-	for claim, cause := range map[string]bool{"main-x": true, "main-y": false} {
+	for claim, cause := range map[string]OmegaMatcher{"main-x": Equal(podcause.CauseCapacity), "main-y": Not(Equal(podcause.CauseCapacity))} {
 		w, pods = spotOnly()
 		refusal := podEvent(claim, "karpenter", "InsufficientCapacityError", "NodeClaim "+claim+" event: with fleet error(s), InsufficientInstanceCapacity: no", time.Minute)
 		refusal.Namespace, refusal.InvolvedObject.Kind = corev1.NamespaceDefault, "NodeClaim"
 		w.Objects = append(w.Objects, refusal, podEvent(pods[0].Name, "karpenter", "Nominated", "Pod should schedule on: nodeclaim/main-x", time.Minute),
 			podEvent(pods[0].Name, "karpenter", "FailedScheduling", "Failed to schedule pod, all available instance types exceed limits", time.Second))
-		g.Expect(w.answers(t, time.Hour)["web"].Explanation.Cause == podcause.CauseCapacity).To(Equal(cause), claim)
+		g.Expect(w.answers(t, time.Hour)["web"].Explanation.Cause).To(cause, claim)
 	}
 }
 

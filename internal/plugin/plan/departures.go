@@ -221,8 +221,9 @@ func (c *comparison) restarts(ctx context.Context, nodes []Node) []Restart {
 			continue
 		}
 		if !slices.Contains([]string{kindDaemonSet, "Job", "CronJob", "Pod"}, workload.Kind) {
-			r.SingleReplica = len(pods) == 1 && c.scale <= 1 && c.replicasOf(ctx, workload) <= 1
-			r.Down = len(pods) == 1 && c.scale <= 1 && !surged[pods[0].UID] || lo.EveryBy(pods, func(pod *corev1.Pod) bool { return together[pod.UID] })
+			alone := len(pods) == 1 && c.scale <= 1
+			r.SingleReplica = alone && c.replicasOf(ctx, workload) <= 1
+			r.Down = alone && !surged[pods[0].UID] || lo.EveryBy(pods, func(pod *corev1.Pod) bool { return together[pod.UID] })
 		}
 		restarts = append(restarts, r)
 	}
