@@ -212,6 +212,14 @@ func TestAPoolThatNeverSettlesIsNamed(t *testing.T) {
 	NewWithT(t).Expect(aged("90m")).To(BeEmpty())
 }
 
+func TestASingleReplicaThatIsScaledUpIsNotSaidToGoDown(t *testing.T) {
+	for scale, down := range map[float64]bool{0: true, 3: false} {
+		w, _ := runningOn(teamPool, onePerNode, "m5.large", "subnet-a1")
+		p := w.planChange(plan.Change{Scale: scale, Manifests: []plan.Manifest{{Content: merged(idClass, `{spec: {tags: {a: b}}}`)}}})
+		NewWithT(t).Expect(p.Restarts).To(ConsistOf(And(HaveField("Down", down), HaveField("SingleReplica", down))), "at %gx", scale)
+	}
+}
+
 func TestALostZoneStrandsOnlyWhatIsTiedToIt(t *testing.T) {
 	g := NewWithT(t)
 	w, _ := runningOn(allowing("m5.large"), onePerNode, "m5.large", threeSubnets...)
