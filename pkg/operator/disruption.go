@@ -46,7 +46,7 @@ func newMethods(ctx context.Context, p parts, d disrupting) (methods []coredisru
 		methods, err = withPacking(p, d, methods)
 	}
 	if err == nil && p.Gates.Rollouts {
-		methods, added, err = withRollouts(ctx, p, d, methods)
+		methods, added, err = withRollouts(p, d, methods)
 	}
 	return methods, added, err
 }

@@ -1,8 +1,6 @@
 package operator
 
 import (
-	"context"
-
 	"github.com/awslabs/operatorpkg/controller"
 	coredisruption "sigs.k8s.io/karpenter/pkg/controllers/disruption"
 
@@ -12,7 +10,7 @@ import (
 )
 
 // withRollouts paces the drift of pools that opt in, and keeps consolidation out of their rolls.
-func withRollouts(_ context.Context, p parts, d disrupting, methods []coredisruption.Method) ([]coredisruption.Method, []controller.Controller, error) {
+func withRollouts(p parts, d disrupting, methods []coredisruption.Method) ([]coredisruption.Method, []controller.Controller, error) {
 	from := rollout.Sources{
 		Sources: d.Sources, Queue: d.queue, Client: p.GetClient(), Live: p.GetAPIReader(), Indexer: p.GetFieldIndexer(),
 		StartRound: p.simulationRound(), BeforeExit: rollout.BeforeExit,

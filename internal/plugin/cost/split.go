@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/plumbline/plumbline/internal/scheduling/floor"
+	"github.com/plumbline/plumbline/internal/scheduling/podspec"
 )
 
 // The kinds of resource among which a node's price is shared.
@@ -33,8 +34,7 @@ var devices = []corev1.ResourceName{awsv1.ResourceNVIDIAGPU, awsv1.ResourceAMDGP
 // sizeOf measures some resources of a node that has allocatable.
 func sizeOf(list, allocatable corev1.ResourceList) (size [kinds]float64) {
 	amount := func(of corev1.ResourceList, name corev1.ResourceName) float64 {
-		quantity := of[name]
-		return max(quantity.AsApproximateFloat64(), 0)
+		return max(podspec.Amount(of, name), 0)
 	}
 	size[cpu], size[memory] = amount(list, corev1.ResourceCPU), amount(list, corev1.ResourceMemory)/(1<<30)
 	for _, name := range devices {
